@@ -1,0 +1,59 @@
+//! The presets, and the policies for well-known servers.
+
+use crate::Source;
+
+/// The policy of a server that has no other.
+pub const DEFAULT: &str = "moderate";
+
+struct BuiltIn {
+    name: &'static str,
+    /// The package that gets this policy by default. Presets have none.
+    package: Option<&'static str>,
+    text: &'static str,
+}
+
+macro_rules! built_in {
+    ($name:literal, $package:expr) => {
+        BuiltIn {
+            name: $name,
+            package: $package,
+            text: include_str!(concat!("../builtin/", $name, ".toml")),
+        }
+    };
+}
+
+const ALL: &[BuiltIn] = &[
+    built_in!("strict", None),
+    built_in!("moderate", None),
+    built_in!("permissive", None),
+    built_in!("server-everything", Some("@modelcontextprotocol/server-everything")),
+    built_in!("server-filesystem", Some("@modelcontextprotocol/server-filesystem")),
+    built_in!("server-memory", Some("@modelcontextprotocol/server-memory")),
+    built_in!(
+        "server-sequential-thinking",
+        Some("@modelcontextprotocol/server-sequential-thinking")
+    ),
+    built_in!("mcp-server-fetch", Some("mcp-server-fetch")),
+    built_in!("mcp-server-git", Some("mcp-server-git")),
+    built_in!("mcp-server-sqlite", Some("mcp-server-sqlite")),
+    built_in!("mcp-server-time", Some("mcp-server-time")),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().map(|policy| policy.name)
+}
+
+pub fn get(name: &str) -> Option<Source> {
+    let policy = ALL.iter().find(|policy| policy.name == name)?;
+    Some(Source { name: name.into(), path: None, text: policy.text.to_owned() })
+}
+
+/// The name of the built-in policy for `package`, which is given without a version.
+pub fn for_package(package: &str) -> Option<&'static str> {
+    // Python ignores case and treats `-`, `_` and `.` alike. A scoped npm name is exact.
+    let package = match package.starts_with('@') {
+        true => package.to_owned(),
+        false => package.to_ascii_lowercase().replace(['_', '.'], "-"),
+    };
+    ALL.iter().find(|policy| policy.package == Some(&package)).map(|policy| policy.name)
+}

@@ -1,0 +1,104 @@
+//! The policy's answer to one operation.
+
+use std::sync::Arc;
+
+use crate::Mode;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Allowed to every server.
+    Runtime,
+    /// `calls` holds the calls whose own grants allowed it. It is empty if any call could have.
+    Granted {
+        rule: Arc<str>,
+        calls: Vec<u64>,
+    },
+    Denied(Denial),
+}
+
+/// Why something is denied. Where several apply, the greatest is reported.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Denial {
+    /// Not granted, and known to be a runtime's harmless probe.
+    Quiet,
+    NoGrant,
+    /// A granted name led to an address that `private_ranges` does not list.
+    PrivateAddress,
+    /// An entry of `deny`, by where it was written.
+    Rule(Arc<str>),
+    /// A symlink or folder here would redirect a grant at the next launch.
+    Anchor,
+    RunsCode,
+    Secrets,
+    /// mcpbox's own files.
+    Mcpbox,
+}
+
+impl Decision {
+    pub fn granted(rule: &Arc<str>) -> Self {
+        Self::Granted { rule: rule.clone(), calls: Vec::new() }
+    }
+
+    /// Whether the operation must be stopped. Audit mode keeps only the built-in denials.
+    pub fn blocks(&self, mode: Mode) -> bool {
+        match self {
+            Self::Runtime | Self::Granted { .. } => false,
+            Self::Denied(denial) => mode == Mode::Enforce || denial.holds_in_audit(),
+        }
+    }
+
+    /// The decision on an operation that needs both `self` and `other`.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Denied(first), Self::Denied(second)) => Self::Denied(first.max(second)),
+            (denied @ Self::Denied(_), _) | (_, denied @ Self::Denied(_)) => denied,
+            (Self::Runtime, other) | (other, Self::Runtime) => other,
+            (Self::Granted { rule, mut calls }, Self::Granted { calls: more, .. }) => {
+                calls.extend(more);
+                calls.sort_unstable();
+                calls.dedup();
+                Self::Granted { rule, calls }
+            }
+        }
+    }
+
+    /// The `rule` of a record.
+    pub fn rule(&self) -> &str {
+        match self {
+            Self::Runtime => "runtime",
+            Self::Granted { rule, .. } => rule,
+            Self::Denied(denial) => denial.rule(),
+        }
+    }
+}
+
+impl Denial {
+    pub fn holds_in_audit(&self) -> bool {
+        *self >= Self::Anchor
+    }
+
+    pub fn rule(&self) -> &str {
+        match self {
+            Self::Quiet | Self::NoGrant => "no-grant",
+            Self::PrivateAddress => "private-address",
+            Self::Rule(rule) => rule,
+            Self::Anchor => "grant-root",
+            Self::RunsCode => "runs-code",
+            Self::Secrets => "secrets",
+            Self::Mcpbox => "mcpbox",
+        }
+    }
+
+    /// The reason, for a person.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Quiet | Self::NoGrant => "the policy does not grant it",
+            Self::PrivateAddress => "the name leads to a loopback, private or link-local address",
+            Self::Rule(_) => "the policy denies it",
+            Self::Anchor => "a symlink or a moved folder there would redirect a grant",
+            Self::RunsCode => "programs outside the sandbox run what is written there",
+            Self::Secrets => "it holds secrets",
+            Self::Mcpbox => "it belongs to mcpbox",
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Decides on file operations. Every path here is absolute and already resolved.
+//!
+//! [`FileRules`] is what holds for a server's whole life. A [`Lease`] is a grant that comes and
+//! goes: a call's, start-up's, or one over the client's roots.
+
+mod built_in;
+mod lease;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::ops::BitOr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use built_in::{CODE_NAMES, CODE_PAIRS, GIT_CODE_NAMES, protected_paths};
+pub use lease::{Lease, LeaseKind};
+
+use crate::{Decision, Denial};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rights(u8);
+
+impl Rights {
+    pub const READ: Self = Self(1);
+    pub const LIST: Self = Self(2);
+    pub const WRITE: Self = Self(4);
+    pub const EXEC: Self = Self(8);
+    /// What a policy's `read` gives.
+    pub const VIEW: Self = Self(1 | 2);
+    /// What a policy's `write` gives.
+    pub const EDIT: Self = Self(1 | 2 | 4);
+    pub const ALL: Self = Self(15);
+    pub const EACH: [Self; 4] = [Self::READ, Self::LIST, Self::WRITE, Self::EXEC];
+
+    pub fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn bits(self) -> u8 {
+        self.0
+    }
+}
+
+impl BitOr for Rights {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What an operation does to one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    List,
+    Exec,
+    /// Creates a file, or changes what it holds.
+    Write,
+    /// Either name in a rename or a link.
+    Move,
+    /// Puts a symlink or an existing folder here, which decides what the paths beneath lead to.
+    Place,
+    MakeFolder,
+    Remove,
+    Metadata,
+}
+
+impl Access {
+    pub fn right(self) -> Rights {
+        match self {
+            Self::Read => Rights::READ,
+            Self::List => Rights::LIST,
+            Self::Exec => Rights::EXEC,
+            _ => Rights::WRITE,
+        }
+    }
+}
+
+/// What a rule does to a path and, unless it says otherwise, to everything beneath.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Granted to every server, and summarised in the log.
+    Runtime,
+    /// Like `Runtime`, for this folder alone.
+    RuntimeHere,
+    /// One of the server's own folders. No rule from above reaches into it.
+    Private,
+    /// `named` is set when the policy spells the path out, which lifts the built-in denials at and
+    /// above it.
+    Grant {
+        rule: Arc<str>,
+        named: bool,
+    },
+    Deny(Denial),
+    /// A harmless probe: denied like any other path, without an alarm.
+    Quiet,
+    /// Like `Quiet`, for this folder alone.
+    QuietHere,
+    /// Grants nothing, but a lease starts here, so no symlink may take its place.
+    Anchor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub effect: Effect,
+    pub rights: Rights,
+}
+
+#[derive(Debug, Default)]
+pub struct FileRules {
+    root: Node,
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    children: BTreeMap<OsString, Node>,
+    marks: Vec<Mark>,
+    /// The firmest denial of anything further down.
+    holds: Option<Denial>,
+}
+
+/// The rules that bear on one access to one path. Depths count path components.
+#[derive(Default)]
+struct Standing<'a> {
+    grant: Option<(usize, &'a Effect)>,
+    /// The deepest built-in denial that a named grant could still lift.
+    guard: Option<(usize, Denial)>,
+    /// A denial that nothing lifts.
+    firm: Option<Denial>,
+    private: Option<usize>,
+    quiet: bool,
+}
+
+impl FileRules {
+    pub fn add(&mut self, path: &Path, effect: Effect, rights: Rights) {
+        let mut node = &mut self.root;
+        for name in names(path) {
+            if let Effect::Deny(denial) = &effect {
+                node.holds = node.holds.take().max(Some(denial.clone()));
+            }
+            node = node.children.entry(name.to_owned()).or_default();
+        }
+        let mark = Mark { effect, rights };
+        if !node.marks.contains(&mark) {
+            node.marks.push(mark);
+            node.marks.sort_by_key(|mark| mark.effect.order());
+        }
+    }
+
+    /// Every rule, parents before children.
+    pub fn marks(&self) -> Vec<(PathBuf, &Mark)> {
+        let mut marks = Vec::new();
+        self.root.collect(&mut PathBuf::from("/"), &mut marks);
+        marks
+    }
+
+    /// The denials of `right` that lie strictly beneath `path`.
+    pub fn denials_beneath(&self, path: &Path, right: Rights) -> Vec<(PathBuf, &Denial)> {
+        let node = names(path).try_fold(&self.root, |node, name| node.children.get(name));
+        let mut marks = Vec::new();
+        if let Some(node) = node.filter(|node| node.holds.is_some()) {
+            node.collect(&mut path.to_owned(), &mut marks);
+        }
+        marks
+            .into_iter()
+            .filter(|(beneath, mark)| beneath != path && mark.rights.includes(right))
+            .filter_map(|(beneath, mark)| match &mark.effect {
+                Effect::Deny(denial) => Some((beneath, denial)),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// Whether `path` lies in one of the server's own folders.
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.standing(path, Access::Read).private.is_some()
+    }
+
+    /// `leases` pairs each lease in force with the call that holds it, if a call does.
+    pub fn decide<'a>(
+        &self,
+        path: &Path,
+        access: Access,
+        leases: impl IntoIterator<Item = (Option<u64>, &'a Lease)>,
+    ) -> Decision {
+        let standing = self.standing(path, access);
+        let guard_depth = standing.guard.as_ref().map(|(depth, _)| *depth);
+        let mut guard = standing.guard.map(|(_, denial)| denial);
+        let mut leased = None;
+        let mut calls = Vec::new();
+        for (call, lease) in leases {
+            let depth = names(&lease.path).count();
+            // A wide lease must not claim the runtime's files, nor reach into a private folder.
+            let shadowed = standing.private.is_some_and(|at| at > depth)
+                || matches!(standing.grant, Some((at, effect))
+                    if at > depth && !matches!(effect, Effect::Grant { .. }));
+            if shadowed || !lease.covers(path, access) {
+                continue;
+            }
+            if lease.kind == LeaseKind::Named && guard_depth.is_some_and(|at| depth >= at) {
+                guard = None;
+            }
+            leased.get_or_insert(&lease.rule);
+            calls.extend(call.filter(|call| calls.last() != Some(call)));
+        }
+        if let Some(denial) = standing.firm.max(guard) {
+            return Decision::Denied(denial);
+        }
+        match (leased, standing.grant) {
+            // Any call could have done what is granted for life, so a lease proves nothing then.
+            (_, Some((_, Effect::Grant { rule, .. }))) => Decision::granted(rule),
+            (Some(rule), Some(_)) => Decision::granted(rule),
+            (Some(rule), None) => Decision::Granted { rule: rule.clone(), calls },
+            (None, Some(_)) => Decision::Runtime,
+            (None, None) if standing.quiet => Decision::Denied(Denial::Quiet),
+            (None, None) => Decision::Denied(Denial::NoGrant),
+        }
+    }
+
+    fn standing(&self, path: &Path, access: Access) -> Standing<'_> {
+        let right = access.right();
+        let last = names(path).count();
+        let mut standing = Standing::default();
+        let mut code = built_in::CodeScan::default();
+        let mut node = Some(&self.root);
+        standing.apply(&self.root, access, 0, last);
+        for (depth, name) in (1..).zip(names(path)) {
+            if code.runs_code(name) && right == Rights::WRITE && standing.private.is_none() {
+                standing.guard = Some((depth, Denial::RunsCode));
+            }
+            node = node.and_then(|node| node.children.get(name));
+            if let Some(node) = node {
+                standing.apply(node, access, depth, last);
+            }
+        }
+        // Replacing or moving a folder on the way to a denied path would get round the denial.
+        if matches!(access, Access::Write | Access::Move | Access::Place) {
+            let placing = access == Access::Place;
+            let leads_to_code = code.leads_to_code() || (placing && code.inside_git());
+            let held = node.and_then(|node| node.holds.clone());
+            let code = (leads_to_code && standing.private.is_none()).then_some(Denial::RunsCode);
+            let anchor = (placing && node.is_some()).then_some(Denial::Anchor);
+            standing.firm = standing.firm.max(held).max(code).max(anchor);
+        }
+        standing
+    }
+}
+
+impl<'a> Standing<'a> {
+    fn apply(&mut self, node: &'a Node, access: Access, depth: usize, last: usize) {
+        for mark in &node.marks {
+            if mark.effect == Effect::Private {
+                *self = Self { private: Some(depth), ..Self::default() };
+            }
+            if !mark.rights.includes(access.right()) {
+                continue;
+            }
+            match &mark.effect {
+                Effect::RuntimeHere | Effect::QuietHere if depth != last => {}
+                // A device such as /dev/null may be written to, but not changed or replaced.
+                Effect::Runtime if access.right() == Rights::WRITE && access != Access::Write => {}
+                Effect::Runtime | Effect::RuntimeHere | Effect::Private => {
+                    self.grant = Some((depth, &mark.effect));
+                }
+                Effect::Grant { named, .. } => {
+                    self.grant = Some((depth, &mark.effect));
+                    self.guard.take_if(|_| *named);
+                }
+                Effect::Deny(denial @ (Denial::Secrets | Denial::RunsCode)) => {
+                    self.guard = Some((depth, denial.clone()));
+                }
+                Effect::Deny(denial) => self.firm = self.firm.take().max(Some(denial.clone())),
+                Effect::Quiet | Effect::QuietHere => self.quiet = true,
+                Effect::Anchor => {}
+            }
+        }
+    }
+}
+
+impl Effect {
+    pub fn grants(&self) -> bool {
+        matches!(self, Self::Runtime | Self::RuntimeHere | Self::Private | Self::Grant { .. })
+    }
+
+    /// The order in which the marks of one path apply.
+    fn order(&self) -> u8 {
+        match self {
+            Self::Private => 0,
+            Self::Deny(_) | Self::Quiet | Self::QuietHere | Self::Anchor => 1,
+            Self::Runtime | Self::RuntimeHere => 2,
+            Self::Grant { .. } => 3,
+        }
+    }
+}
+
+impl Node {
+    fn collect<'a>(&'a self, path: &mut PathBuf, marks: &mut Vec<(PathBuf, &'a Mark)>) {
+        marks.extend(self.marks.iter().map(|mark| (path.clone(), mark)));
+        for (name, child) in &self.children {
+            path.push(name);
+            child.collect(path, marks);
+            path.pop();
+        }
+    }
+}
+
+fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.iter().skip(1)
+}

@@ -1,0 +1,216 @@
+//! A policy as its files and flags declare it, before any path is looked up.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::Condition;
+use crate::net::{Endpoint, IpNet};
+
+/// The kinds of finding that the poisoning scan reports, and that `accept` may name.
+pub const FINDING_CATEGORIES: [&str; 11] = [
+    "credential_theft",
+    "exfiltration",
+    "hidden_instructions",
+    "concealment",
+    "tool_override",
+    "shell_injection",
+    "invisible_characters",
+    "look_alike",
+    "terminal_escape",
+    "encoded_payload",
+    "custom",
+];
+
+/// Where a rule was written. Records and errors name a rule by this.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// A file's path, a built-in policy's name, or a flag such as `--read`.
+    pub source: Arc<str>,
+    /// Absent for a flag.
+    pub line: Option<u32>,
+    /// Built-in rules use what the host has. The user's own are enforced or stop the launch.
+    pub built_in: bool,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}", self.source),
+            None => f.write_str(&self.source),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// A policy with everything that it extends merged in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub mode: Option<Sourced<Mode>>,
+    pub concurrency: Option<Sourced<Concurrency>>,
+    pub refusal: Option<Sourced<Refusal>>,
+    pub on_change: Option<Sourced<OnChange>>,
+    /// What to do with a poisoned definition.
+    pub on_finding: Option<Sourced<OnFinding>>,
+    pub on_low_trust: Option<Sourced<OnLowTrust>>,
+    /// Whether to refuse the tools that write or delete.
+    pub read_only: Option<Sourced<bool>>,
+    pub sampling: Option<Sourced<Permission>>,
+    pub elicitation: Option<Sourced<Permission>>,
+    /// Base policies first, flags last. Several sections may have the same scope.
+    pub sections: Vec<Section>,
+    pub rules: Vec<Sourced<Rule>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Audit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Concurrency {
+    #[default]
+    Parallel,
+    Serial,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Result,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnChange {
+    #[default]
+    Deny,
+    Warn,
+}
+
+pub type OnFinding = OnChange;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnLowTrust {
+    #[default]
+    Warn,
+    Deny,
+    WithholdSecrets,
+}
+
+/// Whether the server may send a kind of request of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Permission {
+    #[default]
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Allow,
+    Warn,
+    Ask,
+    Deny,
+}
+
+/// When a section's grants are held.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Server,
+    Startup,
+    Tool(ToolPattern),
+    OtherTools,
+}
+
+/// A tool's name, or a glob over names.
+#[derive(Clone, Debug)]
+pub struct ToolPattern(pub(crate) globset::GlobMatcher);
+
+impl ToolPattern {
+    pub fn matches(&self, tool: &str) -> bool {
+        self.0.is_match(tool)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.glob().glob()
+    }
+}
+
+impl PartialEq for ToolPattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Section {
+    pub scope: Scope,
+    pub read: Vec<Sourced<Grant<PathSpec>>>,
+    pub write: Vec<Sourced<Grant<PathSpec>>>,
+    pub exec: Vec<Sourced<Grant<PathSpec>>>,
+    pub connect: Vec<Sourced<Grant<Endpoint>>>,
+    pub listen: Vec<Sourced<Endpoint>>,
+    /// `[server]` only, like the three below.
+    pub private_ranges: Vec<Sourced<IpNet>>,
+    /// Names of variables to pass on. A trailing `*` matches any ending.
+    pub env: Vec<Sourced<String>>,
+    /// Variables with a fixed value.
+    pub set_env: Vec<Sourced<(String, String)>>,
+    pub deny: Vec<Sourced<PathSpec>>,
+    /// Tool sections only, like the three below.
+    pub action: Option<Sourced<Action>>,
+    pub rate: Option<Sourced<Rate>>,
+    pub redact: Option<Sourced<bool>>,
+    /// Entries of [`FINDING_CATEGORIES`].
+    pub accept: Vec<Sourced<&'static str>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant<T> {
+    Plain(T),
+    /// What the call's argument names, if that lies under one of `under`.
+    Bound {
+        /// The keys of a dotted path.
+        arg: Vec<String>,
+        under: Vec<T>,
+    },
+}
+
+/// A path as written. A `suffix` is the text after the placeholder, appended to each path as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PathSpec {
+    /// Absolute: `~` and the policy file's folder are already applied.
+    Path(PathBuf),
+    /// A bare name under `exec`, to be looked up on `PATH`.
+    Program(String),
+    /// `${args}`: the paths on the server's command line.
+    Args { suffix: String },
+    /// `${roots}`: the client's roots.
+    Roots { suffix: String },
+    /// `${package}`: the folder of the server's own package.
+    Package { suffix: String },
+    /// `${env:NAME}`: the path in that variable, if it is set.
+    Env { name: String, suffix: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub calls: u32,
+    pub per: std::time::Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: String,
+    pub when: Condition,
+    pub action: Action,
+    pub priority: i64,
+}

@@ -1,0 +1,139 @@
+//! Decides on look-ups, connections and listening.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::address::untranslated;
+use super::{Endpoint, HostPattern, IpNet, is_public};
+use crate::{Decision, Denial};
+
+/// One network grant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    pub endpoint: Endpoint,
+    pub usage: Usage,
+    pub rule: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Connect,
+    /// A name taken from an argument under `*`, which may therefore lead to any address.
+    ConnectAnywhere,
+    Listen,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Request<'a> {
+    /// Names are in lower-case ASCII, without a trailing dot.
+    Resolve(&'a str),
+    /// `name` is one that resolved to the address.
+    Connect {
+        name: Option<&'a str>,
+        to: SocketAddr,
+    },
+    /// Port 0 stands for one that the kernel picks.
+    Listen(SocketAddr),
+    Unix {
+        path: &'a Path,
+        listen: bool,
+    },
+    Abstract {
+        name: &'a [u8],
+        listen: bool,
+    },
+}
+
+/// What holds for a server's whole life.
+#[derive(Debug, Default)]
+pub struct NetRules {
+    pub permits: Vec<Permit>,
+    pub private_ranges: Vec<IpNet>,
+}
+
+impl NetRules {
+    /// `leased` pairs each further permit in force with the call that holds it, if a call does.
+    pub fn decide<'a>(
+        &self,
+        request: Request<'_>,
+        leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
+    ) -> Decision {
+        let mut denial = Denial::NoGrant;
+        let mut allows = |permit: &Permit| {
+            self.check(permit, request).map_err(|why| denial = denial.clone().max(why)).is_ok()
+        };
+        if let Some(permit) = self.permits.iter().find(|permit| allows(permit)) {
+            return Decision::granted(&permit.rule);
+        }
+        let matching: Vec<_> = leased.into_iter().filter(|(_, permit)| allows(permit)).collect();
+        let mut calls: Vec<_> = matching.iter().filter_map(|(call, _)| *call).collect();
+        calls.dedup();
+        match matching.first() {
+            Some((_, permit)) => Decision::Granted { rule: permit.rule.clone(), calls },
+            None => Decision::Denied(denial),
+        }
+    }
+
+    fn check(&self, permit: &Permit, request: Request<'_>) -> Result<(), Denial> {
+        let listens = permit.usage == Usage::Listen;
+        let covered = match (&permit.endpoint, request) {
+            (Endpoint::Inet { host, .. }, Request::Resolve(name)) => {
+                !listens && host.has_name(name)
+            }
+            (Endpoint::Inet { host, ports }, Request::Connect { name, to }) => {
+                let fits = !listens && ports.contains(&to.port());
+                let by_name = name.is_some_and(|name| host.has_name(name));
+                let anywhere = permit.usage == Usage::ConnectAnywhere;
+                if fits && by_name && !host.has_address(to.ip()) && !anywhere {
+                    return self
+                        .may_resolve_to(to.ip())
+                        .then_some(())
+                        .ok_or(Denial::PrivateAddress);
+                }
+                fits && (by_name || host.has_address(to.ip()))
+            }
+            (Endpoint::Inet { host, ports }, Request::Listen(at)) => {
+                let local = at.ip().to_canonical().is_loopback() && host.has_name("localhost");
+                let named = *host != HostPattern::Public && local;
+                listens && ports.contains(&at.port()) && (named || host.has_address(at.ip()))
+            }
+            (Endpoint::Unix(granted), Request::Unix { path, listen }) => {
+                listens == listen && path.starts_with(granted)
+            }
+            (Endpoint::Abstract(granted), Request::Abstract { name, listen }) => {
+                listens == listen && granted.as_bytes() == name
+            }
+            _ => false,
+        };
+        covered.then_some(()).ok_or(Denial::NoGrant)
+    }
+
+    fn may_resolve_to(&self, address: IpAddr) -> bool {
+        let forms = [address, untranslated(address)];
+        let listed = |range: &IpNet| forms.iter().any(|form| range.contains(form));
+        is_public(address) || self.private_ranges.iter().any(listed)
+    }
+}
+
+impl HostPattern {
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        match self {
+            Self::Any | Self::Public => true,
+            Self::Name(granted) => name == granted,
+            Self::Subdomains(parent) => {
+                name.strip_suffix(parent).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
+            }
+            Self::Addresses(_) => false,
+        }
+    }
+
+    pub(super) fn has_address(&self, address: IpAddr) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Public => is_public(address),
+            Self::Addresses(range) => range.contains(&address.to_canonical()),
+            Self::Name(_) | Self::Subdomains(_) => false,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Which key belongs where.
+
+use super::reader::Entry;
+use crate::Problem;
+use crate::diagnostic::quoted;
+
+pub(super) const TOP: &[&str] = &[
+    "version",
+    "extends",
+    "mode",
+    "concurrency",
+    "refusal",
+    "on_change",
+    "on_finding",
+    "on_low_trust",
+    "read_only",
+    "sampling",
+    "elicitation",
+    "server",
+    "startup",
+    "tools",
+    "other_tools",
+    "rules",
+];
+pub(super) const SERVER: &[&str] =
+    &["read", "write", "exec", "connect", "listen", "private_ranges", "env", "set_env", "deny"];
+pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen"];
+pub(super) const TOOL: &[&str] =
+    &["read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept"];
+pub(super) const RULE: &[&str] = &["name", "when", "action", "priority"];
+pub(super) const BOUND: &[&str] = &["arg", "under"];
+
+/// Each set of keys, with the way to get a stray key there.
+const HOMES: &[(&[&str], &str)] = &[
+    (TOP, "move it to the top level, above the first section"),
+    (SERVER, "move it under `[server]`"),
+    (TOOL, "move it under `[tools.NAME]` or `[other_tools]`"),
+    (RULE, "move it under `[[rules]]`"),
+    (BOUND, "use it in a tool's grant, as in `read = [{ arg = \"path\", under = \"~/dir\" }]`"),
+];
+
+/// The problem with a key that is not among `known`.
+pub(super) fn stray(entry: Entry<'_>, known: &[&str]) -> Problem {
+    match HOMES.iter().find(|(keys, _)| keys.contains(&entry.key)) {
+        Some(&(_, help)) => {
+            Problem::new(format!("{} does not belong here", quoted(entry.key)), help)
+        }
+        None => Problem::unknown("key", entry.key, known),
+    }
+}
