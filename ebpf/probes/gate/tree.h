@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What user space tells the gate about one tree of processes. src/gate/layout.rs writes it.
+#pragma once
+#include "../kernel.h"
+
+#define TREE_WORDS (1 << 18)
+#define MAX_HOLDERS 1024
+#define MAX_TEMPORARIES 256
+#define NAME_WORDS 32
+
+enum { TREE_AUDIT = 1 << 0, TREE_NO_CONNECT = 1 << 1 };
+enum { RIGHT_READ = 1 << 0, RIGHT_LIST = 1 << 1, RIGHT_WRITE = 1 << 2, RIGHT_EXEC = 1 << 3 };
+
+// A name is its bytes and at least one NUL, padded to whole words. A path is its names in a row.
+// A span is a word that holds an index into `words`, and a count in its upper half.
+
+// The words of a node in the trie of rules.
+enum { NODE_NAME, NODE_CHILDREN, NODE_MARKS, NODE_WORDS };
+// The two nodes that have no parent. The children of the second are the reserved names.
+enum { ROOT_NODE = 0, RESERVED_NODE = NODE_WORDS };
+
+// A rule's NODE_MARKS has four bits of rights for each of these, and then the flags below.
+enum mark {
+    MARK_BASE,
+    MARK_BASE_HERE,
+    MARK_PRIVATE,
+    MARK_GRANT,
+    MARK_NAMED,
+    MARK_GUARD,
+    MARK_DENY,
+    MARK_FORBID,
+    MARK_QUIET,
+    MARK_QUIET_HERE,
+};
+#define IS_PRIVATE (1ULL << 60)
+#define HOLDS_DENIED (1ULL << 61)
+#define HOLDS_FORBIDDEN (1ULL << 62)
+
+// A reserved name's NODE_MARKS has the states in which it is guarded, and in its upper half the
+// states that follow it.
+enum {
+    ANYWHERE = 1 << 0,
+    AFTER_REPOSITORY = 1 << 1,
+    IN_REPOSITORY = 1 << 2,
+    IN_NEST = 1 << 3,
+    AFTER_FOLDER = 0x7ffffff0, // One bit for each folder that has guarded entries.
+};
+
+// A lease is a span for its path, then a word with one byte each for its kind, its rights and
+// the length of a target's name, and its depth in the upper half. A target's span leaves out its
+// own name, which follows.
+enum { LEASE_PATH, LEASE_TERMS, LEASE_WORDS };
+enum { LEASE_TREE, LEASE_NAMED, LEASE_PARENT, LEASE_TARGET };
+
+struct holder {
+    u64 stamp; // Never used twice. 0 while the rest, or the words that it points to, may change.
+    u64 leases;
+    u64 temporaries; // Counted by the gate.
+};
+
+struct tree {
+    u64 generation;
+    u64 flags;
+    u64 holders_used;
+    struct holder holders[MAX_HOLDERS];
+    u64 words[TREE_WORDS];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1); // Set before loading.
+    __type(key, u32);
+    __type(value, struct tree);
+} trees SEC(".maps");
+
+// On every confined task. User space writes the first two fields for a tree's first process.
+struct member {
+    u64 tree, generation;
+    u64 root_mount, root_dentry;
+    u64 write_mount, write_syscall; // The last mount that the task asked to change, and in what.
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct member);
+} members SEC(".maps");
+
+// A file that was made beside a target.
+struct temporary {
+    u64 stamp;
+    u32 tree, holder;
+    u64 target;
+    u64 name[NAME_WORDS];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, 8192);
+    __type(key, struct temporary);
+    __type(value, u8);
+} temporaries SEC(".maps");
+
+#define READ_ONCE(place) (*(volatile typeof(place) *)&(place))
+
+// Keeps an index below a power of two, in a way that the compiler cannot drop.
+static __always_inline u64 below(u64 index, u64 limit)
+{
+    barrier_var(index);
+    return index & (limit - 1);
+}
+
+static __always_inline u64 word(struct tree *tree, u64 index)
+{
+    return READ_ONCE(tree->words[below(index, TREE_WORDS)]);
+}
