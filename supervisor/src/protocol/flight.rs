@@ -1,0 +1,410 @@
+//! The client's open requests, and the tasks that calls have turned into.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::guard::{Listed, Page, Topic};
+use super::id::Id;
+use super::json::{self, member, text_member};
+use super::note::{self, Edit};
+use super::scan::Message;
+use super::{CANCEL_GRACE, Call, MAX_ID_BYTES, MAX_OPEN, MAX_TASK_LIFE, Observer, Outcome};
+
+/// How many cancelled requests, and how many notes of finished tasks, are remembered.
+const REMEMBERED: usize = 1024;
+
+pub struct Request {
+    /// The id as the client wrote it.
+    pub raw_id: String,
+    /// Orders the errors that a dead server's requests get.
+    order: u64,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    Call {
+        call: OpenCall,
+        accepts_task: bool,
+    },
+    /// `tasks/get` or `tasks/cancel`, answered with the task's state.
+    TaskState(String),
+    /// `tasks/result`, answered as the call itself would have been.
+    TaskResult(String),
+    TaskList,
+    Subscription,
+    Other(Topic),
+}
+
+impl Request {
+    pub fn topic(&self) -> Topic {
+        match &self.purpose {
+            Purpose::Call { call, .. } => Topic::Call(call.n),
+            Purpose::Other(topic) => topic.clone(),
+            _ => Topic::Other,
+        }
+    }
+}
+
+struct OpenCall {
+    n: u64,
+    cancelled: bool,
+    deadline: Option<Instant>,
+}
+
+enum Timer {
+    Request(Id),
+    Task(String),
+}
+
+type Timers = BTreeMap<(Instant, u64), Timer>;
+
+impl OpenCall {
+    /// A deadline only ever moves closer.
+    fn end_by(&mut self, deadline: Instant, timer: Timer, timers: &mut Timers) {
+        let deadline = self.deadline.map_or(deadline, |old| old.min(deadline));
+        if let Some(old) = self.deadline.replace(deadline) {
+            timers.remove(&(old, self.n));
+        }
+        timers.insert((deadline, self.n), timer);
+    }
+}
+
+#[derive(Default)]
+pub struct Flight {
+    requests: HashMap<Id, Request>,
+    tasks: HashMap<String, OpenCall>,
+    timers: Timers,
+    /// Requests that were given up, and that the server may still answer.
+    abandoned: VecDeque<Id>,
+    /// Notes by task id, for the messages that carry those tasks' outcomes.
+    task_notes: VecDeque<(String, String)>,
+    requests_seen: u64,
+    calls_seen: u64,
+    calls_closed: u64,
+}
+
+pub fn is_call(method: &str) -> bool {
+    matches!(method, "tools/call" | "resources/read" | "prompts/get")
+}
+
+/// A call's tool and its raw arguments.
+pub fn subject<'a>(method: &'a str, message: &Message<'a>) -> (Cow<'a, str>, &'a str) {
+    let (tool, args) = match method {
+        "tools/call" => (message.name.and_then(json::text), message.arguments),
+        _ => (None, message.params),
+    };
+    (tool.unwrap_or(method.into()), args.unwrap_or("{}"))
+}
+
+impl Flight {
+    /// The number of a call that ends without having opened.
+    pub fn number_refused(&mut self) -> u64 {
+        self.calls_closed += 1;
+        self.calls_seen += 1;
+        self.calls_seen
+    }
+
+    pub fn is_open(&self, id: &Id) -> bool {
+        self.requests.contains_key(id)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.requests.len() >= MAX_OPEN
+    }
+
+    /// Whether any call is open, as a request or as a task.
+    pub fn has_call(&self) -> bool {
+        self.calls_seen > self.calls_closed
+    }
+
+    /// Opens a request whose id is free.
+    pub fn open(
+        &mut self,
+        id: Id,
+        method: &str,
+        message: &Message<'_>,
+        now: Instant,
+        observer: &mut impl Observer,
+    ) {
+        let task_id = || message.params.and_then(task_id);
+        let purpose = match method {
+            _ if is_call(method) => Some(self.open_call(&id, method, message, observer)),
+            "tasks/get" => task_id().map(Purpose::TaskState),
+            "tasks/result" => task_id().map(Purpose::TaskResult),
+            "tasks/cancel" => {
+                task_id().inspect(|task| self.cancel_task(task, now)).map(Purpose::TaskState)
+            }
+            "tasks/list" => Some(Purpose::TaskList),
+            "subscriptions/listen" => Some(Purpose::Subscription),
+            "initialize" | "server/discover" => Some(Purpose::Other(Topic::Greeting)),
+            _ => Listed::by(method).map(|of| {
+                let cursor = message.params.and_then(|params| text_member(params, "cursor"));
+                Purpose::Other(Topic::Page(Page { of, cursor: cursor.map(Into::into), own: false }))
+            }),
+        };
+        self.requests_seen += 1;
+        let request = Request {
+            raw_id: message.id.unwrap_or_default().to_owned(),
+            order: self.requests_seen,
+            purpose: purpose.unwrap_or(Purpose::Other(Topic::Other)),
+        };
+        self.requests.insert(id, request);
+    }
+
+    fn open_call(
+        &mut self,
+        id: &Id,
+        method: &str,
+        message: &Message<'_>,
+        observer: &mut impl Observer,
+    ) -> Purpose {
+        let (tool, args) = subject(method, message);
+        self.calls_seen += 1;
+        let n = self.calls_seen;
+        observer.call_opened(&Call { n, id: id.to_value(), method, tool: &tool, args });
+        // Were a task taken on the server's word alone, any call could outlive its result.
+        let accepts_task = message.task.is_some() || message.meta.is_some_and(declares_tasks);
+        Purpose::Call { call: OpenCall { n, cancelled: false, deadline: None }, accepts_task }
+    }
+
+    /// The open id that `id` stands for: itself, or else its alias.
+    fn resolve(&self, id: &Id) -> Option<Id> {
+        if self.is_open(id) { Some(id.clone()) } else { id.alias().filter(|id| self.is_open(id)) }
+    }
+
+    /// Removes the request that a response with this id answers.
+    pub fn take(&mut self, id: &Id) -> Option<Request> {
+        self.requests.remove(id).or_else(|| {
+            // A late answer to `7` is not the answer to `"7"`.
+            let alias = id.alias().filter(|_| !self.abandoned.contains(id))?;
+            self.requests.remove(&alias)
+        })
+    }
+
+    /// Whether this id is that of a request that was given up. It is so only once.
+    pub fn take_abandoned(&mut self, id: &Id) -> bool {
+        let alias = id.alias();
+        let position = |id: &Id| self.abandoned.iter().position(|old| old == id);
+        let found = position(id).or_else(|| position(alias.as_ref()?));
+        found.and_then(|at| self.abandoned.remove(at)).is_some()
+    }
+
+    /// The client has cancelled a request.
+    pub fn cancel(&mut self, id: &Id, now: Instant) {
+        let Some(id) = self.resolve(id) else { return };
+        if let Some(Request { purpose: Purpose::Call { call, .. }, .. }) =
+            self.requests.get_mut(&id)
+        {
+            call.cancelled = true;
+            call.end_by(now + CANCEL_GRACE, Timer::Request(id), &mut self.timers);
+        } else {
+            self.abandon(id);
+        }
+    }
+
+    /// The server has sent a cancellation. That names one of its own requests, or a subscription.
+    pub fn end_subscription(&mut self, id: Id) {
+        if matches!(self.requests.get(&id), Some(Request { purpose: Purpose::Subscription, .. })) {
+            self.abandon(id);
+        }
+    }
+
+    fn abandon(&mut self, id: Id) -> Option<Request> {
+        let request = self.requests.remove(&id);
+        remember(&mut self.abandoned, id);
+        request
+    }
+
+    fn cancel_task(&mut self, task: &str, now: Instant) {
+        if let Some(call) = self.tasks.get_mut(task) {
+            call.cancelled = true;
+            call.end_by(now + CANCEL_GRACE, Timer::Task(task.to_owned()), &mut self.timers);
+        }
+    }
+
+    /// Applies the server's response to a request, and gives the edit that adds a note to it.
+    pub fn answer<'a>(
+        &mut self,
+        request: Request,
+        response: &Message<'a>,
+        now: Instant,
+        observer: &mut impl Observer,
+    ) -> Option<Edit<'a>> {
+        let result = response.result.filter(|_| response.error.is_none());
+        match request.purpose {
+            Purpose::Call { call, accepts_task } => {
+                let task = if has_type(response, "task") { result } else { response.task };
+                let outcome =
+                    match task.filter(|_| accepts_task).and_then(|t| task_id(t).zip(Some(t))) {
+                        Some((id, _)) if self.tasks.contains_key(&id) => Outcome::Error,
+                        Some(_) if self.tasks.len() >= MAX_OPEN => Outcome::Expired,
+                        Some((id, state)) => {
+                            self.start_task(call, &id, state, now);
+                            return self.task_state(&id, state, observer);
+                        }
+                        None => outcome_of(response),
+                    };
+                note::in_outcome(response.text, &self.close(call, outcome, observer)?)
+            }
+            Purpose::TaskState(task) => self.task_state(&task, result?, observer),
+            Purpose::TaskResult(task) => {
+                self.end_task(&task, outcome_of(response), observer);
+                note::in_outcome(response.text, self.task_note(&task)?)
+            }
+            Purpose::TaskList => {
+                for state in json::items(member(result?, "tasks")?) {
+                    self.task_news(state, observer);
+                }
+                None
+            }
+            Purpose::Subscription | Purpose::Other(_) => None,
+        }
+    }
+
+    fn start_task(&mut self, mut call: OpenCall, id: &str, state: &str, now: Instant) {
+        let life = member(state, "ttlMs")
+            .or_else(|| member(state, "ttl"))
+            .and_then(|milliseconds| milliseconds.parse::<f64>().ok())
+            .and_then(|milliseconds| Duration::try_from_secs_f64(milliseconds / 1000.0).ok())
+            .map_or(MAX_TASK_LIFE, |ttl| ttl.min(MAX_TASK_LIFE));
+        call.end_by(now + life, Timer::Task(id.to_owned()), &mut self.timers);
+        self.tasks.insert(id.to_owned(), call);
+    }
+
+    /// Applies the state of a task that names itself, as in a notification.
+    pub fn task_news<'a>(
+        &mut self,
+        state: &'a str,
+        observer: &mut impl Observer,
+    ) -> Option<Edit<'a>> {
+        self.task_state(&task_id(state)?, state, observer)
+    }
+
+    fn task_state<'a>(
+        &mut self,
+        task: &str,
+        state: &'a str,
+        observer: &mut impl Observer,
+    ) -> Option<Edit<'a>> {
+        let is_error = || member(state, "result").and_then(|result| member(result, "isError"));
+        let outcome = match &*text_member(state, "status")? {
+            "completed" if is_error() == Some("true") => Outcome::ToolError,
+            "completed" => Outcome::Ok,
+            "failed" => Outcome::Error,
+            "cancelled" => Outcome::Cancelled,
+            _ => return None,
+        };
+        self.end_task(task, outcome, observer);
+        note::in_outcome(state, self.task_note(task)?)
+    }
+
+    fn end_task(&mut self, task: &str, outcome: Outcome, observer: &mut impl Observer) {
+        let Some((task, call)) = self.tasks.remove_entry(task) else { return };
+        self.task_notes.retain(|(old, _)| *old != task);
+        if let Some(note) = self.close(call, outcome, observer) {
+            remember(&mut self.task_notes, (task, note));
+        }
+    }
+
+    fn task_note(&self, task: &str) -> Option<&str> {
+        self.task_notes.iter().find(|(id, _)| id == task).map(|(_, note)| note.as_str())
+    }
+
+    fn close(
+        &mut self,
+        call: OpenCall,
+        outcome: Outcome,
+        observer: &mut impl Observer,
+    ) -> Option<String> {
+        if let Some(deadline) = call.deadline {
+            self.timers.remove(&(deadline, call.n));
+        }
+        self.calls_closed += 1;
+        let gave_way = call.cancelled && matches!(outcome, Outcome::Error | Outcome::Expired);
+        observer.call_closed(call.n, if gave_way { Outcome::Cancelled } else { outcome })
+    }
+
+    /// Ends a request that mcpbox answers in the server's place, and gives the note for it.
+    pub fn fail(
+        &mut self,
+        request: Request,
+        outcome: Outcome,
+        observer: &mut impl Observer,
+    ) -> Option<String> {
+        match request.purpose {
+            Purpose::Call { call, .. } => self.close(call, outcome, observer),
+            Purpose::TaskResult(task) => {
+                self.end_task(&task, outcome, observer);
+                self.task_note(&task).map(str::to_owned)
+            }
+            _ => None,
+        }
+    }
+
+    /// Ends every task, and removes every request, oldest first.
+    pub fn drain(&mut self, observer: &mut impl Observer) -> Vec<Request> {
+        let mut tasks: Vec<_> = self.tasks.iter().map(|(id, call)| (call.n, id.clone())).collect();
+        tasks.sort_unstable();
+        for (_, task) in tasks {
+            self.end_task(&task, Outcome::ServerExit, observer);
+        }
+        let mut requests: Vec<_> = self.requests.drain().map(|(_, request)| request).collect();
+        requests.sort_unstable_by_key(|request| request.order);
+        requests
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.first_key_value().map(|((deadline, _), _)| *deadline)
+    }
+
+    pub fn expire(&mut self, now: Instant, observer: &mut impl Observer) {
+        while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+            match due.remove() {
+                Timer::Task(task) => self.end_task(&task, Outcome::Expired, observer),
+                Timer::Request(id) => {
+                    if let Some(request) = self.abandon(id) {
+                        self.fail(request, Outcome::Cancelled, observer);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn remember<T>(recent: &mut VecDeque<T>, item: T) {
+    if recent.len() == REMEMBERED {
+        recent.pop_front();
+    }
+    recent.push_back(item);
+}
+
+fn task_id(object: &str) -> Option<String> {
+    member(object, "taskId")
+        .filter(|id| id.len() <= MAX_ID_BYTES)
+        .and_then(json::text)
+        .map(Into::into)
+}
+
+fn declares_tasks(meta: &str) -> bool {
+    ["io.modelcontextprotocol/clientCapabilities", "extensions", "io.modelcontextprotocol/tasks"]
+        .into_iter()
+        .try_fold(meta, member)
+        .is_some()
+}
+
+fn has_type(response: &Message<'_>, expected: &str) -> bool {
+    response.result_type.and_then(json::text).is_some_and(|found| found == expected)
+}
+
+fn outcome_of(response: &Message<'_>) -> Outcome {
+    if response.error.is_some() {
+        Outcome::Error
+    } else if has_type(response, "input_required") {
+        Outcome::InputRequired
+    } else if response.is_error == Some("true") {
+        Outcome::ToolError
+    } else {
+        Outcome::Ok
+    }
+}

@@ -1,0 +1,99 @@
+//! What the session asks before it lets a call in, or a server's message out.
+
+use super::Call;
+
+pub trait Guard {
+    /// While this is false, a tool call waits and the session lists the tools itself.
+    fn knows_tools(&self) -> bool;
+    /// That listing failed. The calls that waited are ruled on next.
+    fn tools_unavailable(&mut self, why: &str);
+    /// `call.n` is not assigned yet.
+    fn admit(&mut self, call: &Call<'_>, approval: Approval) -> Admission;
+    /// Whether the server may ask this of the client. Gives the reason if not.
+    fn refuses_request(&mut self, method: &str, params: Option<&str>) -> Option<String>;
+    /// `body` is the raw JSON of a result, an error, or a request's params.
+    fn screen(&mut self, topic: &Topic, body: &str) -> Screened;
+    /// A last text block for each tool result.
+    fn footer(&self) -> Option<String>;
+}
+
+/// What the person has said of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Approval {
+    NotAsked,
+    /// The client has no way to ask.
+    Impossible,
+    Given,
+    Withheld,
+}
+
+pub enum Admission {
+    Send,
+    /// Put this question to the person, and come back with the answer.
+    Ask(String),
+    Refuse {
+        text: String,
+        /// The same, for programs.
+        facts: serde_json::Value,
+        as_error: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// The outcome of the call with this number.
+    Call(u64),
+    /// The result of `initialize` or `server/discover`.
+    Greeting,
+    Page(Page),
+    /// The params of a request or notification with this method.
+    Notice(String),
+    Other,
+}
+
+/// One page of a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Page {
+    pub of: Listed,
+    /// The cursor that asked for it.
+    pub cursor: Option<String>,
+    /// mcpbox asked, and the client will not see it.
+    pub own: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Listed {
+    Tools,
+    Prompts,
+    Resources,
+    ResourceTemplates,
+}
+
+impl Listed {
+    pub(super) fn by(method: &str) -> Option<Self> {
+        match method {
+            "tools/list" => Some(Self::Tools),
+            "prompts/list" => Some(Self::Prompts),
+            "resources/list" => Some(Self::Resources),
+            "resources/templates/list" => Some(Self::ResourceTemplates),
+            _ => None,
+        }
+    }
+
+    /// The member of the result that holds the list.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources => "resources",
+            Self::ResourceTemplates => "resourceTemplates",
+        }
+    }
+}
+
+pub enum Screened {
+    Same,
+    /// Valid JSON, to take the body's place.
+    Replaced(String),
+    Refused(String),
+}

@@ -1,0 +1,112 @@
+//! JSON-RPC framing and the calls in flight. No I/O.
+//!
+//! `frame` cuts a stream into lines, `scan` reads each one, `session` decides what passes, and
+//! `flight` keeps the requests and tasks that are open. `queue` holds calls back in serial mode,
+//! `roots` follows the client's roots, and `guard` is what the session asks about each message.
+
+mod flight;
+mod frame;
+pub mod guard;
+mod id;
+pub mod json;
+mod note;
+mod outbox;
+mod queue;
+mod roots;
+mod salvage;
+mod scan;
+mod session;
+#[cfg(test)]
+pub mod tests;
+
+use std::time::Duration;
+
+#[cfg(feature = "fuzz")]
+pub use frame::Frame;
+pub use frame::Framer;
+pub use note::around;
+pub use outbox::Outbox;
+pub use session::Session;
+
+/// The longest line, without its line feed.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const MAX_DEPTH: usize = 128;
+const MAX_BATCH: usize = 1024;
+/// The longest request id or task id, as it is written.
+const MAX_ID_BYTES: usize = 1024;
+/// The most open requests, and separately the most running tasks.
+const MAX_OPEN: usize = 65_536;
+/// How long a cancelled call stays open if the server does not answer it.
+const CANCEL_GRACE: Duration = Duration::from_secs(2);
+const MAX_TASK_LIFE: Duration = Duration::from_secs(3600);
+/// The most calls that wait their turn, and their length in all.
+const MAX_QUEUED: usize = 1024;
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+/// The most ids and keys under which the server's questions await the client's answers.
+const MAX_QUESTIONS: usize = 4096;
+/// How long the old roots last after a change, if the client does not give the new ones.
+const ROOTS_GRACE: Duration = Duration::from_secs(5);
+
+/// A request that makes the server do work.
+#[derive(Debug)]
+pub struct Call<'a> {
+    /// Counts from 1, and is unique in the run.
+    pub n: u64,
+    pub id: serde_json::Value,
+    pub method: &'a str,
+    /// The tool's name, or the method for `resources/read` and `prompts/get`.
+    pub tool: &'a str,
+    /// The raw JSON of `params.arguments` (of `params` for those two methods), or `{}`.
+    /// It is valid by RFC 8259, which allows lone surrogates and numbers that serde_json refuses.
+    pub args: &'a str,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    ToolError,
+    Error,
+    InputRequired,
+    Cancelled,
+    Expired,
+    ServerExit,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "tool_error",
+            Self::Error => "error",
+            Self::InputRequired => "input_required",
+            Self::Cancelled => "cancelled",
+            Self::Expired => "expired",
+            Self::ServerExit => "server_exit",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+/// Hears of each step before the bytes that cause it are passed on.
+pub trait Observer {
+    /// Runs before the request's first byte is written.
+    fn call_opened(&mut self, call: &Call<'_>);
+    /// Runs before the response is forwarded. A returned text is added to the response.
+    fn call_closed(&mut self, n: u64, outcome: Outcome) -> Option<String>;
+    /// Runs once, on the server's first response, before `call_closed`.
+    fn server_ready(&mut self);
+    /// These are now the client's roots. Runs before a call that carries them opens.
+    fn roots_given(&mut self, uris: &[String]);
+    /// A message was not forwarded. `detail` is short and printable.
+    fn refused(&mut self, from: Side, detail: &str);
+    /// The guard refused a call, which therefore never opens.
+    fn call_refused(&mut self, call: &Call<'_>);
+    /// Without a guard, every well-formed message passes.
+    fn guard(&mut self) -> Option<&mut dyn guard::Guard>;
+}

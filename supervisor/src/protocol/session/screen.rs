@@ -1,0 +1,103 @@
+//! Shows each message of the server's to the guard before the client gets it.
+
+use std::time::Instant;
+
+use super::{Fate, INVALID_REQUEST, Refusal, Session, refusal};
+use crate::protocol::flight::Request;
+use crate::protocol::guard::{Screened, Topic};
+use crate::protocol::note::{Edit, around, with_text_block};
+use crate::protocol::scan::{Message, scan};
+use crate::protocol::{Observer, Outcome, json};
+
+impl Session {
+    /// `request` is absent for a response that comes after its request was given up.
+    pub(super) fn pass_response<'a>(
+        &mut self,
+        request: Option<Request>,
+        response: &Message<'a>,
+        now: Instant,
+        observer: &mut impl Observer,
+    ) -> Fate<'a> {
+        let mut topic = request.as_ref().map_or(Topic::Other, Request::topic);
+        if response.error.is_some() && !matches!(topic, Topic::Call(_)) {
+            topic = Topic::Other;
+        }
+        let screened = screen(&topic, response, response.error.or(response.result), observer);
+        let fate = match (screened, request) {
+            (Ok(replaced), Some(request)) => edit(response, replaced, |response| {
+                self.flight.answer(request, response, now, observer)
+            }),
+            (Ok(replaced), None) => replaced.map_or(Fate::Passes, Fate::Replaced),
+            (Err(why), request) => {
+                if let Some(request) = request {
+                    let text = format!("mcpbox refused the server's response: {why}");
+                    self.fail(request, Outcome::Error, &text, observer);
+                }
+                return Fate::Withheld;
+            }
+        };
+        let footer = observer
+            .guard()
+            .filter(|_| matches!(topic, Topic::Call(_)))
+            .and_then(|guard| guard.footer());
+        let with_footer = footer.and_then(|footer| with_text_block(&fate.text(response)?, &footer));
+        with_footer.map_or(fate, Fate::Replaced)
+    }
+
+    /// A request or a notification.
+    pub(super) fn pass_notice<'a>(
+        &mut self,
+        method: &str,
+        message: &Message<'a>,
+        observer: &mut impl Observer,
+    ) -> Result<Fate<'a>, Refusal> {
+        let refused =
+            observer.guard().and_then(|guard| guard.refuses_request(method, message.params));
+        let screened = refused.map_or_else(
+            || screen(&Topic::Notice(method.into()), message, message.params, observer),
+            Err,
+        );
+        let replaced = screened.or_else(|why| refusal(INVALID_REQUEST, why))?;
+        let is_task_news = matches!(method, "notifications/tasks" | "notifications/tasks/status");
+        Ok(edit(message, replaced, |message| {
+            self.flight.task_news(message.params.filter(|_| is_task_news)?, observer)
+        }))
+    }
+}
+
+/// Gives the message's new text, if the guard changed `body`, or why it must not pass.
+fn screen(
+    topic: &Topic,
+    message: &Message<'_>,
+    body: Option<&str>,
+    observer: &mut impl Observer,
+) -> Result<Option<String>, String> {
+    let Some(guard) = observer.guard() else { return Ok(None) };
+    // From revision 2026-07-28, a server asks its questions inside a result.
+    for (_, request) in json::members(message.input_requests.unwrap_or_default()) {
+        let method = json::text_member(request, "method").unwrap_or_default();
+        guard.refuses_request(&method, json::member(request, "params")).map_or(Ok(()), Err)?;
+    }
+    match (guard.screen(topic, body.unwrap_or("{}")), body) {
+        (Screened::Replaced(new), Some(body)) => {
+            let (before, after) = around(message.text, body);
+            let text = [before, &new, after].concat();
+            scan(text.as_bytes()).map_err(|fault| format!("once cleaned, {fault}"))?;
+            Ok(Some(text))
+        }
+        (Screened::Refused(why), _) => Err(why),
+        _ => Ok(None),
+    }
+}
+
+/// Lets `find` edit the message as the guard left it.
+fn edit<'a>(
+    message: &Message<'a>,
+    replaced: Option<String>,
+    find: impl for<'b> FnOnce(&Message<'b>) -> Option<Edit<'b>>,
+) -> Fate<'a> {
+    let Some(text) = replaced else { return find(message).into() };
+    let line = scan(text.as_bytes()).ok();
+    let edited = line.and_then(|line| Some(find(line.messages.first()?)?.apply(&text)));
+    Fate::Replaced(edited.unwrap_or(text))
+}

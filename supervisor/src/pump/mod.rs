@@ -1,0 +1,266 @@
+//! Moves bytes between the client, a `Session` and the server, on the runtime's one thread.
+//!
+//! A small message costs one wake-up, one read and one write.
+
+mod port;
+mod stderr;
+#[cfg(test)]
+mod tests;
+
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::time::{Sleep, sleep_until, timeout};
+
+use crate::protocol::{Framer, Observer, Outbox, Session, Side};
+use port::{Port, Sink, Source};
+pub use stderr::Passing;
+use stderr::Stderr;
+pub use stderr::stderr;
+
+const READ_BYTES: usize = 64 << 10;
+/// Rounds of reading and writing before the runtime's other work gets a turn.
+const ROUNDS: usize = 16;
+/// Reads that take what is left in a pipe at the end. Bounded, in case a writer is still there.
+const LAST_READS: usize = 256;
+/// How long `finish` waits for a client that reads nothing.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// Our stdin has ended or hung up, or a write to our stdout has failed.
+    ClientClosed,
+    /// A call that was still waiting when the client closed has been sent.
+    LateCall,
+    ServerOutputClosed,
+}
+
+/// One side's two streams. Each is `None` once it is closed.
+struct Peer {
+    source: Option<Source>,
+    framer: Framer,
+    sink: Option<Sink>,
+    reported: bool,
+}
+
+impl Peer {
+    fn new(input: Port, output: Port) -> io::Result<Self> {
+        let (source, sink) = (Some(Source::new(input)?), Some(Sink::new(output)));
+        Ok(Self { source, framer: Framer::default(), sink, reported: false })
+    }
+
+    /// Gives whether any bytes were written. What is meant for a closed stream is dropped.
+    fn flush(&mut self, outbox: &mut Outbox, context: &mut Context<'_>) -> bool {
+        if let Some(Ok(count)) = self.sink.as_mut().map(|sink| sink.flush(outbox, context)) {
+            return count > 0;
+        }
+        self.sink = None;
+        *outbox = Outbox::default();
+        false
+    }
+}
+
+pub struct Pump {
+    session: Session,
+    client: Peer,
+    server: Peer,
+    buffer: Vec<u8>,
+    /// How many calls were waiting at the last look.
+    waiting: usize,
+    /// Set only while the session has a deadline, so that an idle pump never wakes.
+    timer: Option<Pin<Box<Sleep>>>,
+    stderr: Stderr,
+    server_stderr: Passing,
+}
+
+impl Pump {
+    /// Takes our ends of the server's stdin and stdout; the client is on our stdin and stdout.
+    /// Needs a current-thread runtime with I/O and time.
+    pub fn new(session: Session, server: [OwnedFd; 2], server_stderr: Passing) -> io::Result<Self> {
+        let client =
+            [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
+        Self::between(session, client, stderr().clone(), server, server_stderr)
+    }
+
+    fn between(
+        session: Session,
+        client: [OwnedFd; 2],
+        stderr: Stderr,
+        server: [OwnedFd; 2],
+        server_stderr: Passing,
+    ) -> io::Result<Self> {
+        let ([input, output], [server_in, server_out]) = (client, server);
+        Ok(Self {
+            session,
+            waiting: 0,
+            client: Peer::new(Port::shared(input, false)?, Port::shared(output, true)?)?,
+            server: Peer::new(Port::private(server_out)?, Port::private(server_in)?)?,
+            buffer: vec![0; READ_BYTES],
+            timer: None,
+            server_stderr,
+            stderr,
+        })
+    }
+
+    /// Relays, and runs the session's timers, until something happens. Each closing is reported
+    /// once; afterwards it goes on relaying what is left. Cancel-safe.
+    pub async fn next(&mut self, observer: &mut impl Observer) -> Event {
+        poll_fn(|context| self.poll(context, observer)).await
+    }
+
+    /// For when the server's tree is dead: forwards what it left in its pipes, answers the open
+    /// requests with errors that include `why`, and flushes stdout and stderr.
+    pub async fn finish(mut self, observer: &mut impl Observer, why: &str) {
+        self.session.stop_admitting();
+        self.read_rest(Side::Server, observer);
+        self.end_input(Side::Server, observer);
+        self.session.end(why, observer);
+        // A server that fails at once may be gone before the first request was read.
+        self.read_rest(Side::Client, observer);
+
+        while !self.session.to_client.is_empty() {
+            let progress = poll_fn(|context| {
+                let outbox = &mut self.session.to_client;
+                let moved = self.client.flush(outbox, context) || outbox.is_empty();
+                if moved { Poll::Ready(()) } else { Poll::Pending }
+            });
+            if timeout(FLUSH_PATIENCE, progress).await.is_err() {
+                break;
+            }
+        }
+        self.server_stderr.wait();
+        self.stderr.flush();
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>, observer: &mut impl Observer) -> Poll<Event> {
+        for _ in 0..ROUNDS {
+            let mut busy = self.run_timer(context, observer);
+            for from in [Side::Client, Side::Server] {
+                let has_data =
+                    self.peer(from).source.as_mut().is_some_and(|source| source.watch(context));
+                if has_data && self.session.has_room(from) {
+                    self.read(from, observer);
+                    busy = true;
+                }
+                let had_room = self.room();
+                self.server.flush(&mut self.session.to_server, context);
+                self.client.flush(&mut self.session.to_client, context);
+                busy |= self.room() != had_room;
+            }
+            if self.client.sink.is_none() {
+                // Nothing more can be answered, so nothing more is asked of the server.
+                self.client.source = None;
+                self.session.stop_admitting();
+            }
+            let all_sent = self.session.to_server.is_empty() && self.session.waiting() == 0;
+            if self.client.source.is_none() && all_sent {
+                self.server.sink = None;
+            }
+            if let Some(event) = self.event() {
+                return Poll::Ready(event);
+            }
+            if !busy {
+                return Poll::Pending;
+            }
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn room(&self) -> [bool; 2] {
+        [Side::Client, Side::Server].map(|from| self.session.has_room(from))
+    }
+
+    fn event(&mut self) -> Option<Event> {
+        let waited = std::mem::replace(&mut self.waiting, self.session.waiting());
+        if self.client.reported && self.client.sink.is_some() && self.waiting < waited {
+            return Some(Event::LateCall);
+        }
+        let paused = !self.session.has_room(Side::Client);
+        let client_closed =
+            self.client.source.as_ref().is_none_or(|source| paused && source.hung_up);
+        if client_closed && !std::mem::replace(&mut self.client.reported, true) {
+            return Some(Event::ClientClosed);
+        }
+        if self.server.source.is_none() && !std::mem::replace(&mut self.server.reported, true) {
+            return Some(Event::ServerOutputClosed);
+        }
+        None
+    }
+
+    /// Gives whether the timer fired.
+    fn run_timer(&mut self, context: &mut Context<'_>, observer: &mut impl Observer) -> bool {
+        let Some(deadline) = self.session.deadline() else {
+            self.timer = None;
+            return false;
+        };
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline.into())));
+        if timer.deadline() != deadline.into() {
+            timer.as_mut().reset(deadline.into());
+        }
+        let fired = timer.as_mut().poll(context).is_ready();
+        if fired {
+            self.session.expire(Instant::now().max(deadline), observer);
+        }
+        fired
+    }
+
+    fn peer(&mut self, side: Side) -> &mut Peer {
+        match side {
+            Side::Client => &mut self.client,
+            Side::Server => &mut self.server,
+        }
+    }
+
+    /// Reads once, and gives whether that brought any bytes.
+    fn read(&mut self, from: Side, observer: &mut impl Observer) -> bool {
+        let peer = match from {
+            Side::Client => &mut self.client,
+            Side::Server => &mut self.server,
+        };
+        let Some(Poll::Ready(count)) =
+            peer.source.as_mut().map(|source| source.read(&mut self.buffer))
+        else {
+            return false;
+        };
+        let now = Instant::now();
+        let mut input = &self.buffer[..count];
+        while let Some(frame) = peer.framer.next(&mut input) {
+            self.session.receive(from, frame, now, observer);
+        }
+        self.show_stray();
+        if count == 0 {
+            self.end_input(from, observer);
+        }
+        count > 0
+    }
+
+    fn read_rest(&mut self, from: Side, observer: &mut impl Observer) {
+        for _ in 0..LAST_READS {
+            self.session.to_server = Outbox::default();
+            let wanted = from == Side::Server || self.session.has_room(from);
+            if !wanted || !self.read(from, observer) {
+                break;
+            }
+        }
+    }
+
+    fn end_input(&mut self, from: Side, observer: &mut impl Observer) {
+        let peer = self.peer(from);
+        peer.source = None;
+        if let Some(frame) = peer.framer.end() {
+            self.session.receive(from, frame, Instant::now(), observer);
+            self.show_stray();
+        }
+    }
+
+    fn show_stray(&mut self) {
+        for line in self.session.stray.drain(..) {
+            self.stderr.quote(&line);
+        }
+    }
+}
