@@ -1,0 +1,329 @@
+//! Keeps secrets out of a log's text, and cuts long text.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::ops::Range;
+
+pub const MASK: &str = "[masked]";
+/// A shorter known secret, such as `1`, would be found in everything.
+const MIN_EMBEDDED_SECRET: usize = 6;
+/// How far past a cut the search goes, to recognise a secret that the cut would halve.
+const LOOKAHEAD: usize = 1024;
+
+#[rustfmt::skip]
+const SECRET_WORDS: &[&str] = &[
+    "auth", "authorization", "bearer", "cookie", "cookies", "credential", "credentials", "creds",
+    "dsn", "jwt", "mnemonic", "otp", "pass", "passcode", "passwords", "pat", "secrets",
+];
+#[rustfmt::skip]
+const SECRET_ENDINGS: &[&str] = &[
+    "accesskey", "apikey", "passphrase", "passwd", "password", "privatekey", "secret", "secretkey",
+    "token",
+];
+#[rustfmt::skip]
+const KINDS_OF_SECRET_KEY: &[&str] = &[
+    "access", "account", "admin", "api", "app", "client", "encryption", "license", "master",
+    "private", "service", "session", "signing", "ssh", "subscription",
+];
+/// `page_token` is a cursor.
+const KINDS_OF_PLAIN_TOKEN: &[&str] = &["continuation", "max", "next", "page", "progress"];
+/// `token_file` tells about a secret and is none.
+#[rustfmt::skip]
+const ABOUT_A_SECRET: &[&str] = &[
+    "budget", "count", "dir", "enabled", "endpoint", "env", "file", "id", "length", "limit",
+    "method", "mode", "name", "path", "sock", "stdin", "type", "uri", "url", "user", "username",
+];
+
+/// What follows a token's prefix, and its least length.
+#[derive(Clone, Copy)]
+pub enum Body {
+    /// Letters and digits.
+    Plain(usize),
+    /// Also `-` and `_`.
+    Dashed(usize),
+    /// Also `.`.
+    Dotted(usize),
+    /// As `Dashed`, and no longer.
+    Exactly(usize),
+    /// Capitals and digits, and no longer.
+    Capitals(usize),
+    Jwt,
+}
+
+/// The name, prefixes and body of each well-known token. Of two prefixes that fit, the first counts.
+/// The log goes by the prefix and loosely by the rest, since there a false match costs little.
+pub const TOKEN_FORMATS: &[(&str, &[&str], Body)] = &[
+    ("github-token", &["ghp_", "gho_", "ghr_", "ghs_", "ghu_"], Body::Plain(30)),
+    ("github-token", &["github_pat_"], Body::Dashed(30)),
+    ("gitlab-token", &["glpat-", "glrt-", "gldt-", "glptt-"], Body::Dotted(20)),
+    ("aws-key-id", &["AKIA", "ASIA"], Body::Capitals(16)),
+    ("slack-token", &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-", "xapp-"], Body::Dashed(20)),
+    ("stripe-key", &["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], Body::Plain(20)),
+    ("anthropic-key", &["sk-ant-"], Body::Dashed(20)),
+    ("openai-key", &["sk-"], Body::Dashed(20)),
+    ("google-key", &["AIza"], Body::Exactly(35)),
+    ("google-key", &["GOCSPX-"], Body::Dashed(20)),
+    ("google-token", &["ya29."], Body::Dotted(20)),
+    ("npm-token", &["npm_"], Body::Plain(36)),
+    ("pypi-token", &["pypi-"], Body::Dashed(40)),
+    ("huggingface-token", &["hf_"], Body::Plain(30)),
+    ("jwt", &["eyJ"], Body::Jwt),
+    ("atlassian-token", &["ATATT"], Body::Dashed(100)),
+    ("sendgrid-key", &["SG."], Body::Dotted(50)),
+    ("docker-token", &["dckr_pat_"], Body::Dashed(20)),
+    ("digitalocean-token", &["dop_v1_"], Body::Plain(40)),
+    ("groq-key", &["gsk_"], Body::Plain(40)),
+    ("vault-token", &["hvs."], Body::Dashed(24)),
+    ("linear-key", &["lin_api_"], Body::Plain(30)),
+    ("notion-token", &["ntn_", "secret_"], Body::Plain(40)),
+    ("perplexity-key", &["pplx-"], Body::Plain(40)),
+    ("supabase-token", &["sbp_"], Body::Plain(40)),
+    ("shopify-token", &["shpat_"], Body::Plain(32)),
+    ("tavily-key", &["tvly-"], Body::Dashed(24)),
+    ("xai-key", &["xai-"], Body::Plain(40)),
+];
+
+/// Whether a variable, flag or argument of this name is likely to hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    let among = |word: &str, list: &[&str]| list.iter().any(|it| word.eq_ignore_ascii_case(it));
+    let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());
+    let (mut secret, mut previous) = (false, "");
+    for word in words(name) {
+        let ends_with = |ending: &&str| {
+            let start = word.len().checked_sub(ending.len());
+            start.is_some_and(|start| word[start..].eq_ignore_ascii_case(ending))
+        };
+        secret |= if among(word, &["key", "keys"]) {
+            among(previous, KINDS_OF_SECRET_KEY) || (is_variable && !previous.is_empty())
+        } else if among(word, &["token"]) {
+            !among(previous, KINDS_OF_PLAIN_TOKEN)
+        } else if among(word, &["pwd"]) {
+            name != "PWD"
+        } else {
+            among(word, SECRET_WORDS) || SECRET_ENDINGS.iter().any(ends_with)
+        };
+        previous = word;
+    }
+    secret && !among(previous, ABOUT_A_SECRET)
+}
+
+/// The ASCII words of a name in any of the usual cases.
+fn words(mut name: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        name = name.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
+        let capitals = run_length(name, |byte| byte.is_ascii_uppercase());
+        let end = capitals + run_length(&name[capitals..], |byte| byte.is_ascii_lowercase());
+        let (word, rest) = name.split_at(end);
+        name = rest;
+        (!word.is_empty()).then_some(word)
+    })
+}
+
+/// Whether a word is a flag such as `--token`, whose secret is the next word.
+pub fn is_secret_flag(word: &str) -> bool {
+    word.starts_with('-') && word.bytes().all(is_word_byte) && is_secret_name(word)
+}
+
+/// Whether text has a stretch that no one would type as a name.
+pub fn looks_random(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).any(|part| {
+        part.len() >= 20
+            && part.bytes().any(|byte| byte.is_ascii_digit())
+            && part.bytes().any(|byte| byte.is_ascii_alphabetic())
+    })
+}
+
+pub struct Masker {
+    secrets: Vec<String>,
+    lookahead: usize,
+}
+
+impl Masker {
+    pub fn new(mut secrets: Vec<String>) -> Self {
+        secrets.retain(|secret| !secret.is_empty());
+        let lookahead = secrets.iter().map(String::len).fold(LOOKAHEAD, usize::max);
+        Self { secrets, lookahead }
+    }
+
+    /// How much of a text must be seen to show `limit` bytes of it safely.
+    pub fn window(&self, limit: usize) -> usize {
+        limit + self.lookahead
+    }
+
+    /// Masks the known secrets alone.
+    pub fn exact<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
+        let seen = &text[..text.floor_char_boundary(self.window(limit))];
+        let found = self.known_secrets(seen);
+        if found.is_empty() && text.len() <= limit {
+            return Cow::Borrowed(text);
+        }
+        Cow::Owned(render(seen, found, limit, text.len()))
+    }
+
+    /// Masks the known secrets and whatever looks like one.
+    pub fn text(&self, text: &str, limit: usize) -> String {
+        self.start_of_text(&text[..text.floor_char_boundary(self.window(limit))], limit, text.len())
+    }
+
+    /// As `text`, given only the window of a text of `full_len` bytes.
+    pub fn start_of_text(&self, seen: &str, limit: usize, full_len: usize) -> String {
+        if self.secrets.iter().any(|secret| secret == seen) {
+            return MASK.into();
+        }
+        let mut found = self.known_secrets(seen);
+        find_likely_secrets(seen, &mut found);
+        render(seen, found, limit, full_len)
+    }
+
+    fn known_secrets(&self, text: &str) -> Vec<Range<usize>> {
+        let fits = |secret: &&String| (MIN_EMBEDDED_SECRET..=text.len()).contains(&secret.len());
+        let matches = self.secrets.iter().filter(fits).flat_map(|it| text.match_indices(it));
+        matches.map(|(start, secret)| start..start + secret.len()).collect()
+    }
+}
+
+fn render(text: &str, mut secrets: Vec<Range<usize>>, limit: usize, full_len: usize) -> String {
+    let end = text.floor_char_boundary(limit);
+    secrets.sort_unstable_by_key(|secret| secret.start);
+    let mut shown = String::with_capacity(end);
+    let mut at = 0;
+    for secret in secrets.iter().filter(|secret| secret.start < end && !secret.is_empty()) {
+        if secret.start >= at {
+            shown.push_str(&text[at..secret.start]);
+            shown.push_str(MASK);
+        }
+        at = at.max(secret.end);
+    }
+    shown.push_str(text.get(at..end).unwrap_or_default());
+    if full_len > end.max(at) {
+        let _ = write!(shown, "…[cut from {full_len} bytes]");
+    }
+    shown
+}
+
+fn find_likely_secrets(text: &str, found: &mut Vec<Range<usize>>) {
+    let mut at = 0;
+    while at < text.len() {
+        let start = at + run_length(&text[at..], |byte| !is_word_byte(byte));
+        at = start + run_length(&text[start..], is_word_byte);
+        let (word, rest) = (&text[start..at], &text[at..]);
+        if is_token(word) {
+            found.push(start..at);
+        } else if let Some(secret) = secret_after(word, rest) {
+            found.push(at + secret.start..at + secret.end);
+        }
+    }
+}
+
+fn is_token(word: &str) -> bool {
+    if word.len() < 20 {
+        return false;
+    }
+    let prefixes = TOKEN_FORMATS.iter().flat_map(|(_, prefixes, _)| *prefixes);
+    prefixes.filter_map(|prefix| word.strip_prefix(prefix)).any(|tail| {
+        let has = |class: fn(&u8) -> bool| tail.as_bytes().iter().any(class);
+        tail.split(['-', '_', '.']).any(|part| part.len() >= 16)
+            || (has(u8::is_ascii_digit) && has(u8::is_ascii_uppercase))
+    })
+}
+
+/// Where in `rest` the secret lies that `word` announces.
+fn secret_after(word: &str, rest: &str) -> Option<Range<usize>> {
+    if let Some(url) = rest.strip_prefix("://") {
+        let authority = &url[..run_length(url, |byte| !b"/ \t\r\n\"".contains(&byte))];
+        let user = &authority[..authority.rfind('@')?];
+        return Some(3 + user.find(':')? + 1..3 + user.len());
+    }
+    if word.ends_with("-----BEGIN") {
+        let label = &rest[..rest.find("-----")?];
+        let end = rest.find("-----END").unwrap_or(rest.len());
+        return label.contains("PRIVATE KEY").then_some(label.len() + 5..end);
+    }
+    let after_name = rest.strip_prefix(['"', '\'']).unwrap_or(rest).trim_start_matches(' ');
+    let value = match after_name.as_bytes() {
+        [b'=', ..] | [b':', b' ' | b'"' | b'\'', ..] if is_secret_name(word) => &after_name[1..],
+        [b':', ..] if word.contains('-') && is_secret_name(word) => &after_name[1..],
+        [b':', ..] if word.eq_ignore_ascii_case("authorization") => &after_name[1..],
+        _ if !rest.starts_with(' ') => return None,
+        _ if word == "Bearer" || is_secret_flag(word) => rest,
+        _ => return None,
+    };
+    let value = value.trim_start_matches(' ');
+    let (value, len) = match value.bytes().next()? {
+        quote @ (b'"' | b'\'') => (&value[1..], quoted_length(&value[1..], quote)),
+        // A header's value has several words: `Authorization: Basic …`.
+        _ if after_name.starts_with(':') => {
+            (value, run_length(value, |b| !b"\r\n\"'".contains(&b)))
+        }
+        _ => (value, run_length(value, |byte| !b" \t\r\n&\"'".contains(&byte))),
+    };
+    let start = rest.len() - value.len();
+    Some(start..start + len)
+}
+
+fn quoted_length(text: &str, quote: u8) -> usize {
+    let mut escaped = false;
+    let closes = |byte| {
+        let closes = byte == quote && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        closes
+    };
+    text.bytes().position(closes).unwrap_or(text.len())
+}
+
+/// `wanted` must treat all non-ASCII bytes alike, so that the run ends between characters.
+fn run_length(text: &str, wanted: impl Fn(u8) -> bool) -> usize {
+    text.bytes().position(|byte| !wanted(byte)).unwrap_or(text.len())
+}
+
+fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names() {
+        let secret = "GITHUB_TOKEN PGPASSWORD OPENAI_KEY apiKey APIKey x-api-key client_secret \
+                      Authorization AWS_SECRET_ACCESS_KEY accessToken DB_PASS MYSQL_PWD token2";
+        let plain = "max_tokens author key keys sort_key keyword path PWD OLDPWD SSH_AUTH_SOCK \
+                     token_file pageToken bypass GIT_AUTHOR_NAME tokenizer ключ";
+        secret.split(' ').for_each(|name| assert!(is_secret_name(name), "{name}"));
+        plain.split(' ').for_each(|name| assert!(!is_secret_name(name), "{name}"));
+    }
+
+    #[test]
+    fn secrets_inside_text() {
+        let masker = Masker::new(vec!["open sesame".into(), "1".into()]);
+        let body = "aB3".repeat(12);
+        let label = "RSA PRIVATE KEY-----";
+        for (text, expected) in [
+            (&*format!("use ghp_{body}, sk-{body}"), "use [masked], [masked]"),
+            (&format!("eyJ{body}.{body}.{body}"), "[masked]"),
+            ("postgres://me:p@ss@db:5432/x", "postgres://me:[masked]@db:5432/x"),
+            ("https://h/?api_key=abc&q=1", "https://h/?api_key=[masked]&q=1"),
+            ("-H 'Authorization: Basic abc' -v", "-H 'Authorization: [masked]' -v"),
+            (r#"{"password": "a \" b", "n": 1}"#, r#"{"password": "[masked]", "n": 1}"#),
+            ("run --token abc --fast", "run --token [masked] --fast"),
+            ("say open sesame 1", "say [masked] 1"),
+            (
+                &format!("-----BEGIN {label}\nabc\n-----END {label}"),
+                &format!("-----BEGIN {label}[masked]-----END {label}"),
+            ),
+        ] {
+            assert_eq!(masker.text(text, 1024), expected);
+        }
+        for plain in ["/w/sk-learn-notes-from-2024/token.rs", "http://h:80/a@b", "a token of é"] {
+            assert_eq!(masker.text(plain, 1024), plain);
+        }
+    }
+
+    #[test]
+    fn a_cut_leaves_no_half_secret() {
+        let masker = Masker::new(vec!["open sesame".into()]);
+        assert_eq!(masker.text("say open sesame now", 8), "say [masked]…[cut from 19 bytes]");
+        assert_eq!(masker.text("ééé", 3), "é…[cut from 6 bytes]");
+    }
+}

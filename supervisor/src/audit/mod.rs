@@ -1,0 +1,29 @@
+//! The log of a run: its records, the hash chain over them, and reading them back.
+
+mod args;
+mod chain;
+mod file;
+pub mod filter;
+mod head;
+mod key;
+mod log;
+mod mask;
+mod queue;
+pub mod reader;
+pub mod record;
+mod retention;
+mod sink;
+pub mod store;
+#[cfg(test)]
+mod tests;
+pub mod verify;
+pub mod watch;
+mod writer;
+
+pub use log::{Log, LogOptions};
+pub use mask::{Body, MASK, TOKEN_FORMATS, is_secret_name};
+
+/// The version of records, heads and keys that this mcpbox writes, and the newest that it reads.
+const VERSION: u64 = 1;
+/// No line of a log is longer, so a reader need hold no more.
+const MAX_LINE: usize = 16 << 20;

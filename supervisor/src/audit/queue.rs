@@ -1,0 +1,92 @@
+//! The bounded queue between the message path and the writer.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::record::{CallRef, Event, Ruling};
+
+/// About a second of 50,000 small calls a second, to ride out a slow disk.
+const MAX_BYTES: usize = 64 << 20;
+const BATCH_TIME: Duration = Duration::from_millis(15);
+
+pub enum Entry {
+    Event(Event),
+    /// A call whose arguments are still raw JSON.
+    RawCall {
+        call: Arc<CallRef>,
+        method: String,
+        args: String,
+        ruling: Option<Ruling>,
+    },
+}
+
+impl Entry {
+    /// How many records are missing if this one is not kept.
+    pub fn stands_for(&self) -> u64 {
+        match self {
+            Self::Event(Event::Lost(lost)) => lost.count,
+            _ => 1,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub entries: Vec<(SystemTime, Entry)>,
+    /// Records that came after `entries` and did not fit.
+    pub overflow: u64,
+    pub last: bool,
+}
+
+#[derive(Default)]
+struct State {
+    batch: Batch,
+    bytes: usize,
+    writer_asleep: bool,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    wake: Condvar,
+}
+
+impl Queue {
+    /// Wakes the writer only for the first record after a quiet spell.
+    pub fn push(&self, time: SystemTime, entry: Entry, heap_bytes: usize) {
+        let bytes = size_of::<(SystemTime, Entry)>() + heap_bytes;
+        let mut state = self.lock();
+        if state.bytes + bytes > MAX_BYTES && !matches!(entry, Entry::Event(Event::RunEnd(_))) {
+            state.batch.overflow = state.batch.overflow.saturating_add(entry.stands_for());
+        } else {
+            state.bytes += bytes;
+            state.batch.entries.push((time, entry));
+        }
+        if std::mem::take(&mut state.writer_asleep) {
+            drop(state);
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn close(&self) {
+        self.lock().batch.last = true;
+        self.wake.notify_one();
+    }
+
+    /// Lets records gather for a moment; if none do, sleeps until one comes.
+    pub fn next_batch(&self) -> Batch {
+        let gathering = |state: &mut State| !state.batch.last && state.bytes < MAX_BYTES / 16;
+        let waited = self.wake.wait_timeout_while(self.lock(), BATCH_TIME, gathering);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        while state.batch.entries.is_empty() && state.batch.overflow == 0 && !state.batch.last {
+            state.writer_asleep = true;
+            state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        state.bytes = 0;
+        std::mem::take(&mut state.batch)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,106 @@
+//! Where logs, heads and the key lie in the state folder.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub(super) const LOG_SUFFIX: &str = ".jsonl";
+pub(super) const UNPUBLISHED_SUFFIX: &str = ".new";
+
+#[derive(Clone)]
+pub struct Store {
+    pub logs: PathBuf,
+    pub(super) heads: PathBuf,
+    pub(super) keys: PathBuf,
+}
+
+impl Store {
+    pub fn new(state: &Path) -> Self {
+        Self { logs: state.join("logs"), heads: state.join("heads"), keys: state.join("keys") }
+    }
+
+    pub fn log(&self, run: &str) -> PathBuf {
+        self.logs.join(format!("{run}{LOG_SUFFIX}"))
+    }
+
+    /// A log's name until it has a head, so that no crash leaves a log without one.
+    pub(super) fn unpublished_log(&self, run: &str) -> PathBuf {
+        self.logs.join(format!("{run}{UNPUBLISHED_SUFFIX}"))
+    }
+
+    pub(crate) fn head(&self, run: &str) -> PathBuf {
+        self.heads.join(run)
+    }
+
+    /// The runs that have a log, oldest first.
+    pub fn runs(&self) -> Result<BTreeSet<String>> {
+        runs_in(&self.logs, LOG_SUFFIX)
+    }
+
+    /// The runs that have a log or a head, oldest first.
+    pub fn known_runs(&self) -> Result<BTreeSet<String>> {
+        Ok(&self.runs()? | &runs_in(&self.heads, "")?)
+    }
+}
+
+pub(super) fn runs_in(folder: &Path, suffix: &str) -> Result<BTreeSet<String>> {
+    let list = || -> io::Result<_> {
+        let mut runs = BTreeSet::new();
+        for entry in fs::read_dir(folder)? {
+            runs.extend(run_named(Path::new(&entry?.file_name()), suffix).map(str::to_owned));
+        }
+        Ok(runs)
+    };
+    match list() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),
+        runs => runs.with_context(|| format!("cannot list {}", folder.display())),
+    }
+}
+
+pub(super) fn run_named<'a>(path: &'a Path, suffix: &str) -> Option<&'a str> {
+    path.file_name()?.to_str()?.strip_suffix(suffix).filter(|run| is_run_id(run))
+}
+
+pub(super) fn is_run_id(text: &str) -> bool {
+    ulid::Ulid::from_string(text).is_ok()
+}
+
+/// A writer holds its log's lock, and the kernel drops that however the writer ends.
+pub(super) fn is_live(log: &File) -> bool {
+    let locked = matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock));
+    let _ = log.unlock();
+    locked
+}
+
+pub(super) fn make_private_folder(path: &Path) -> Result<()> {
+    let make = || {
+        match DirBuilder::new().mode(0o700).create(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            other => other?,
+        }
+        let found = fs::symlink_metadata(path)?;
+        ensure!(!found.is_symlink(), "it is a symbolic link; set MCPBOX_STATE_DIR to move state");
+        ensure!(found.is_dir(), "it is not a folder");
+        if found.permissions().mode() & 0o777 != 0o700 {
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    };
+    make().with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub(super) fn create_private_file(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Opens one of the store's files to read, and never what a link or a pipe in its place leads to.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}

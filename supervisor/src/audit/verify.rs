@@ -1,0 +1,185 @@
+//! Checks a log against its chain, its signatures and its head.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ed25519_dalek::VerifyingKey;
+
+use super::head::{Head, HeadError};
+use super::reader::{Envelope, Line, Position, Reader};
+use super::store::{self, LOG_SUFFIX, Store};
+use super::{chain, key};
+
+/// A head that is being rewritten can be read half old and half new.
+const HEAD_ATTEMPTS: u32 = 5;
+
+#[derive(Debug)]
+pub enum Finding {
+    Intact(Summary),
+    Tampered(String),
+    /// Neither shown intact nor shown changed.
+    Unchecked(String),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Summary {
+    pub ending: Ending,
+    pub records: u64,
+    /// Records at the end that no signature covers yet.
+    pub unsigned: u64,
+    pub lost: u64,
+    pub torn: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub enum Ending {
+    Complete,
+    Running,
+    #[default]
+    Crashed,
+}
+
+impl From<io::Error> for Finding {
+    fn from(error: io::Error) -> Self {
+        Self::Unchecked(format!("cannot read it: {error}"))
+    }
+}
+
+fn tampered<T>(problem: impl Into<String>) -> Result<T, Finding> {
+    Err(Finding::Tampered(problem.into()))
+}
+
+pub struct Verifier<'a> {
+    store: &'a Store,
+    key: Option<VerifyingKey>,
+}
+
+impl<'a> Verifier<'a> {
+    pub fn new(store: &'a Store) -> Result<Self> {
+        Ok(Self { store, key: key::load(store)?.map(|key| key.verifying_key()) })
+    }
+
+    /// The servers that a run's head and its log name. They differ only after tampering.
+    pub fn servers(&self, run: &str, path: &Path) -> Vec<String> {
+        let head = self.key.and_then(|key| Head::read(self.store, run, &key).ok());
+        let named = head.map(|head| head.server).into_iter();
+        named.chain(first_record(path).map(|record| record.server)).collect()
+    }
+
+    pub fn check(&self, run: &str, path: &Path) -> Finding {
+        self.summarise(run, path).map_or_else(|finding| finding, Finding::Intact)
+    }
+
+    fn summarise(&self, run: &str, path: &Path) -> Result<Summary, Finding> {
+        let Some(key) = &self.key else {
+            return tampered(format!("the key is missing from {}", self.store.keys.display()));
+        };
+        // The head comes first: a live log only ever runs ahead of it.
+        let mut head = Head::read(self.store, run, key);
+        let mut log = match Reader::open(path, Position::default()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return match head {
+                    // Killed while starting, before the log got its name.
+                    Ok(Head { seq: 0, ended: false, .. }) | Err(HeadError::Empty) => {
+                        Ok(Summary::default())
+                    }
+                    Err(HeadError::Missing) => Err(error.into()),
+                    _ => tampered("its log is missing, and its head is still there"),
+                };
+            }
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+                return tampered("a symbolic link has taken the log's place");
+            }
+            log => log?,
+        };
+        for _ in 1..HEAD_ATTEMPTS {
+            if log.live && matches!(head, Err(HeadError::Invalid | HeadError::Empty)) {
+                std::thread::sleep(Duration::from_millis(2));
+                head = Head::read(self.store, run, key);
+            }
+        }
+        match head {
+            Ok(head) => walk(&mut log, &head, key),
+            Err(HeadError::Missing) => {
+                let path = self.store.head(run);
+                tampered(format!("its head {} is missing, which can hide a cut", path.display()))
+            }
+            Err(HeadError::Empty | HeadError::Invalid) => {
+                tampered("its head is damaged, is another run's, or was signed by another key")
+            }
+            Err(HeadError::Newer(version)) => {
+                Err(Finding::Unchecked(format!("version {version} needs a newer mcpbox")))
+            }
+            Err(HeadError::Unreadable(error)) => Err(error.into()),
+        }
+    }
+}
+
+/// The run that a file claims to hold: by its name, or else by its first record.
+pub fn run_of(path: &Path) -> Result<String> {
+    let named = store::run_named(path, LOG_SUFFIX).map(str::to_owned);
+    let recorded = || first_record(path).map(|it| it.run).filter(|run| store::is_run_id(run));
+    named.or_else(recorded).with_context(|| format!("{} is not an mcpbox log", path.display()))
+}
+
+fn first_record(path: &Path) -> Option<Envelope> {
+    match Reader::open(path, Position::default()).ok()?.next_line().ok()?? {
+        Line::Record(envelope, _) => Some(envelope),
+        _ => None,
+    }
+}
+
+fn walk(log: &mut Reader, head: &Head, key: &VerifyingKey) -> Result<Summary, Finding> {
+    let ending = if log.live { Ending::Running } else { Ending::Crashed };
+    let mut summary = Summary { ending, lost: head.lost, ..Summary::default() };
+    let mut previous = chain::BEFORE_FIRST;
+    while let Some(line) = log.next_line()? {
+        let n = summary.records + 1;
+        if summary.ending == Ending::Complete {
+            return tampered(format!("line {n} was added after the run ended"));
+        }
+        let (record, bytes) = match line {
+            Line::Record(record, bytes) => (record, bytes),
+            Line::Torn => {
+                summary.torn = true;
+                break;
+            }
+            Line::Newer(_) | Line::Damaged => return tampered(format!("line {n} is damaged")),
+        };
+        if record.run != head.run {
+            return tampered(format!("line {n} belongs to another run, {}", record.run));
+        }
+        if record.seq != n {
+            let seq = record.seq;
+            return tampered(format!("line {n} holds record {seq}: lines were removed or moved"));
+        }
+        let sealed = chain::unseal(bytes);
+        let Some((body, hash)) = sealed.filter(|(body, it)| chain::hash(&previous, body) == **it)
+        else {
+            return tampered(format!("line {n} was changed: its hash does not match"));
+        };
+
+        let is_end = record.kind == "run_end";
+        let is_checkpoint = is_end || chain::split_signature(body).is_some();
+        if (is_checkpoint && !chain::is_signed_by(body, &chain::record_context(&previous), key))
+            || (n == head.seq && hash != head.hash.as_bytes())
+        {
+            let first = n - summary.unsigned;
+            return tampered(format!("lines {first} to {n} are not the ones that were signed"));
+        }
+        summary.unsigned = if is_checkpoint || n == head.seq { 0 } else { summary.unsigned + 1 };
+        summary.records = n;
+        previous = *hash;
+        if is_end {
+            summary.ending = Ending::Complete;
+        }
+    }
+    if summary.records < head.seq {
+        let (records, signed) = (summary.records, head.seq);
+        let doubt = if head.ended { "" } else { " (a power failure can also do this)" };
+        return tampered(format!("its tail was cut: {records} of {signed} records remain{doubt}"));
+    }
+    Ok(summary)
+}

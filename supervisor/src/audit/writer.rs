@@ -1,0 +1,434 @@
+//! The thread that turns queued events into chained lines, and accounts for those it cannot keep.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use ed25519_dalek::SigningKey;
+use serde::Serialize;
+use tokio::sync::watch;
+
+use super::chain::{self, Hash};
+use super::file::{LogFile, RESERVE};
+use super::head::Head;
+use super::mask::Masker;
+use super::queue::{Batch, Entry, Queue};
+use super::record::{CallRef, CallStart, Detection, Event, Lost, ToolChanged, ToolSeen};
+use super::sink::Sink;
+use super::store::{self, Store};
+use super::{MAX_LINE, VERSION, args, key, retention};
+use crate::settings::{LogSettings, WhenFull};
+use crate::text::printable;
+
+const CHECKPOINT_RECORDS: u64 = 1000;
+const CHECKPOINT_TIME: Duration = Duration::from_secs(10);
+const WRITE_SIZE: usize = 128 << 10;
+const MAX_PATH: usize = 8192;
+const MAX_MESSAGE: usize = 1024;
+const MAX_NAME: usize = 256;
+/// Of one tool's findings, or of its changed fields.
+const MAX_LISTED: usize = 64;
+
+pub struct Setup {
+    pub store: Store,
+    pub run: String,
+    pub server: String,
+    pub settings: LogSettings,
+    pub events_socket: Option<PathBuf>,
+    pub masker: Arc<Masker>,
+    pub failure: watch::Sender<Option<String>>,
+}
+
+pub fn run(setup: Setup, file: LogFile, queue: &Queue) -> Result<()> {
+    let (key, head) = match publish(&setup) {
+        Ok(signing) => signing,
+        Err(error) => {
+            let _ = fs::remove_file(setup.store.unpublished_log(&setup.run));
+            setup.failure.send_replace(Some(format!("{error:#}")));
+            return Ok(());
+        }
+    };
+    retention::apply(&setup.store, &setup.settings, SystemTime::now());
+    let path = setup.store.log(&setup.run);
+    let mut writer = Writer::new(setup, file, key, head);
+    loop {
+        let batch = queue.next_batch();
+        let last = batch.last;
+        writer.write_batch(batch);
+        if last {
+            return writer.close().with_context(|| format!("cannot finish {}", path.display()));
+        }
+        if let Err(error) = writer.write_head(false) {
+            writer.fail(&error);
+        }
+    }
+}
+
+/// Gives the log its first head, and only then its name.
+fn publish(setup: &Setup) -> Result<(SigningKey, File)> {
+    let Setup { store, run, .. } = setup;
+    let key = key::load_or_create(store)?;
+    store::make_private_folder(&store.heads)?;
+    let file = store::create_private_file(&store.head(run))?;
+    head(setup, Tip::START, 0, false)
+        .write(&file, &key)
+        .and_then(|()| fs::rename(store.unpublished_log(run), store.log(run)))
+        .inspect_err(|_| drop(fs::remove_file(store.head(run))))
+        .with_context(|| format!("cannot start the log {}", store.log(run).display()))?;
+    Ok((key, file))
+}
+
+fn head(setup: &Setup, tip: Tip, lost: u64, ended: bool) -> Head {
+    let (run, server) = (setup.run.clone(), setup.server.clone());
+    let hash = String::from_utf8_lossy(&tip.hash).into_owned();
+    Head { v: VERSION, run, server, seq: tip.seq, hash, lost, ended }
+}
+
+/// The last record of a chain.
+#[derive(Clone, Copy)]
+struct Tip {
+    seq: u64,
+    hash: Hash,
+}
+
+impl Tip {
+    const START: Self = Self { seq: 0, hash: chain::BEFORE_FIRST };
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    v: u64,
+    seq: u64,
+    time: std::fmt::Arguments<'a>,
+    run: &'a str,
+    server: &'a str,
+    #[serde(flatten)]
+    event: &'a Event,
+}
+
+struct Writer {
+    setup: Setup,
+    file: LogFile,
+    key: SigningKey,
+    head: File,
+    sink: Option<Sink>,
+    line: Vec<u8>,
+    /// Lines on their way to the file, how many records they stand for, and the last of them.
+    staged: Vec<u8>,
+    staged_records: u64,
+    tip: Tip,
+    written: Tip,
+    signed_at: Instant,
+    /// Losses by reason that no `lost` record has told yet.
+    untold: BTreeMap<&'static str, u64>,
+    total_lost: u64,
+    /// Why the file takes no more ordinary records.
+    outage: Option<&'static str>,
+    warned: bool,
+    /// Held back so that it is the last record.
+    run_end: Option<(SystemTime, Event)>,
+}
+
+impl Writer {
+    fn new(setup: Setup, file: LogFile, key: SigningKey, head: File) -> Self {
+        Self {
+            sink: setup.events_socket.clone().and_then(Sink::start),
+            setup,
+            file,
+            key,
+            head,
+            line: Vec::new(),
+            staged: Vec::new(),
+            staged_records: 0,
+            tip: Tip::START,
+            written: Tip::START,
+            signed_at: Instant::now(),
+            untold: BTreeMap::new(),
+            total_lost: 0,
+            outage: None,
+            warned: false,
+            run_end: None,
+        }
+    }
+
+    fn write_batch(&mut self, batch: Batch) {
+        // A disk can gain room again, so a run that goes on tries each time.
+        if self.outage.is_some()
+            && self.setup.settings.when_full == WhenFull::Continue
+            && self.file.make_room(RESERVE + WRITE_SIZE as u64).is_ok()
+            && self.tell_losses(RESERVE).is_ok()
+        {
+            self.outage = None;
+        }
+        let was_writable = self.outage.is_none();
+        for (time, entry) in batch.entries {
+            self.write_entry(time, entry);
+        }
+        self.flush_or_count();
+        self.count_lost("queue_full", batch.overflow);
+        // The start of an outage is told from the reserve, in case the run never ends cleanly.
+        if was_writable && let Err(error) = self.tell_losses(RESERVE / 2) {
+            self.fail(&error);
+        }
+    }
+
+    fn write_entry(&mut self, time: SystemTime, entry: Entry) {
+        let records = entry.stands_for();
+        let is_end = matches!(entry, Entry::Event(Event::RunEnd(_)));
+        if let (Some(reason), false) = (self.outage, is_end) {
+            return self.count_lost(reason, records);
+        }
+        let event = masked(entry, &self.setup.masker);
+        if is_end {
+            self.run_end = Some((time, event));
+            return;
+        }
+        match self.stage(time, &event, RESERVE) {
+            Ok(()) => self.staged_records = self.staged_records.saturating_add(records),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                self.count_lost("record_too_long", records);
+            }
+            Err(error) => {
+                let reason = self.fail(&error);
+                self.count_lost(reason, records);
+            }
+        }
+        if self.staged.len() >= WRITE_SIZE {
+            self.flush_or_count();
+        }
+    }
+
+    /// Adds a record to the chain, if that leaves `spare` bytes of room in the file.
+    fn stage(&mut self, time: SystemTime, event: &Event, spare: u64) -> io::Result<()> {
+        let seq = self.tip.seq + 1;
+        let time = jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::UNIX_EPOCH);
+        let Setup { run, server, .. } = &self.setup;
+        let time = format_args!("{time:.6}");
+        self.line.clear();
+        serde_json::to_writer(
+            &mut self.line,
+            &Record { v: VERSION, seq, time, run, server, event },
+        )?;
+        self.line.pop();
+        escape_unprintable(&mut self.line);
+
+        let checkpoint = matches!(event, Event::RunStart(_) | Event::RunEnd(_))
+            || seq.is_multiple_of(CHECKPOINT_RECORDS)
+            || self.signed_at.elapsed() >= CHECKPOINT_TIME;
+        let hash = chain::seal(&mut self.line, &self.tip.hash, checkpoint.then_some(&self.key));
+        if self.line.len() > MAX_LINE {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        self.file.make_room((self.staged.len() + self.line.len()) as u64 + spare)?;
+        self.staged.extend_from_slice(&self.line);
+        self.tip = Tip { seq, hash };
+        if checkpoint {
+            self.signed_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let outcome = self.file.append(&self.staged);
+        if outcome.is_ok() {
+            self.written = self.tip;
+            if let Some(sink) = &self.sink {
+                sink.send(&self.staged);
+            }
+        }
+        self.tip = self.written;
+        self.staged.clear();
+        outcome
+    }
+
+    fn flush_or_count(&mut self) {
+        let records = std::mem::take(&mut self.staged_records);
+        if let Err(error) = self.flush() {
+            let reason = self.fail(&error);
+            self.count_lost(reason, records);
+        }
+    }
+
+    fn count_lost(&mut self, reason: &'static str, count: u64) {
+        if count > 0 {
+            let untold = self.untold.entry(reason).or_default();
+            *untold = untold.saturating_add(count);
+            self.total_lost = self.total_lost.saturating_add(count);
+        }
+    }
+
+    fn tell_losses(&mut self, spare: u64) -> io::Result<()> {
+        while let Some((&reason, &count)) = self.untold.first_key_value() {
+            let lost = Event::Lost(Lost { count, reason: reason.into() });
+            self.stage(SystemTime::now(), &lost, spare)?;
+            self.flush()?;
+            self.untold.pop_first();
+        }
+        Ok(())
+    }
+
+    /// Starts an outage, tells the user of the first one, and returns the reason for `lost`.
+    fn fail(&mut self, error: &io::Error) -> &'static str {
+        let (reason, remedy) = match error.kind() {
+            io::ErrorKind::FileTooLarge => ("size_limit", "Raise the limit"),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                ("disk_full", "Free some space")
+            }
+            _ => ("write_error", "Check the disk"),
+        };
+        self.outage = Some(reason);
+        if !std::mem::replace(&mut self.warned, true) {
+            let path = self.setup.store.log(&self.setup.run);
+            let problem = format!("cannot write the log {}: {error}", path.display());
+            if self.setup.settings.when_full == WhenFull::Stop {
+                self.setup.failure.send_replace(Some(format!(
+                    "{problem}. {remedy}, or set when_full = \"continue\" under [log] in \
+                     config.toml to let servers run unrecorded"
+                )));
+            } else {
+                let _ = writeln!(io::stderr(), "mcpbox: {problem}. Counting the records lost");
+            }
+        }
+        reason
+    }
+
+    fn write_head(&self, ended: bool) -> io::Result<()> {
+        head(&self.setup, self.written, self.total_lost, ended).write(&self.head, &self.key)
+    }
+
+    fn close(mut self) -> io::Result<()> {
+        let has_end = self.run_end.is_some();
+        let closed = self.write_closing_records();
+        // The lines reach the disk before the head that vouches for them.
+        let synced = self.file.sync();
+        self.write_head(has_end && closed.is_ok())?;
+        self.head.sync_data()?;
+        if let Some(sink) = self.sink.take() {
+            sink.finish();
+        }
+        closed.and(synced)
+    }
+
+    fn write_closing_records(&mut self) -> io::Result<()> {
+        self.tell_losses(0)?;
+        let Some((time, run_end)) = self.run_end.take() else { return Ok(()) };
+        self.stage(time, &run_end, 0)?;
+        self.flush()
+    }
+}
+
+fn masked(entry: Entry, masker: &Masker) -> Event {
+    let mut event = match entry {
+        Entry::Event(event) => event,
+        Entry::RawCall { call, method, args, ruling } => {
+            let args = args::summarise(&args, masker);
+            Event::Call(CallStart { calls: vec![call], method, args, ruling })
+        }
+    };
+    // In names, only known secrets: a server must not hide one by making it look like a token.
+    let name = |text: &mut String, limit| {
+        if let Cow::Owned(masked) = masker.exact(text, limit) {
+            *text = masked;
+        }
+    };
+    let prose = |text: &mut String| *text = masker.text(text, MAX_MESSAGE);
+    match &mut event {
+        Event::RunStart(start) => start.command = args::command(&start.command, masker),
+        Event::RunEnd(end) => end.error.iter_mut().for_each(prose),
+        Event::Call(CallStart { ruling: Some(ruling), .. }) => {
+            name(&mut ruling.rule, MAX_MESSAGE);
+            prose(&mut ruling.reason);
+        }
+        Event::ToolSeen(ToolSeen { tool, findings, rule, .. }) => {
+            name(tool, MAX_NAME);
+            rule.iter_mut().for_each(|rule| name(rule, MAX_MESSAGE));
+            findings.sort_by_key(|finding| Reverse(finding.severity));
+            findings.truncate(MAX_LISTED);
+            for finding in findings {
+                name(&mut finding.field, MAX_NAME);
+                prose(&mut finding.excerpt);
+            }
+        }
+        Event::ToolChanged(ToolChanged { tool, fields, .. }) => {
+            fields.truncate(MAX_LISTED);
+            fields.iter_mut().chain([tool]).for_each(|text| name(text, MAX_NAME));
+        }
+        Event::Detection(Detection { detail, tool, field, excerpt, calls, .. }) => {
+            excerpt.iter_mut().chain([detail]).for_each(prose);
+            tool.iter_mut().chain(field).for_each(|text| name(text, MAX_NAME));
+            for CallRef { id, tool, .. } in calls.iter_mut().map(Arc::make_mut) {
+                name(tool, MAX_NAME);
+                if let serde_json::Value::String(id) = id {
+                    name(id, MAX_NAME);
+                }
+            }
+        }
+        Event::File(operation) | Event::Exec(operation) | Event::Net(operation) => {
+            let optional = [&mut operation.to, &mut operation.fix].into_iter().flatten();
+            optional.chain([&mut operation.target]).for_each(|text| name(text, MAX_PATH));
+        }
+        Event::Call(_) | Event::Result(_) | Event::Lost(_) => {}
+    }
+    event
+}
+
+/// JSON escapes only C0 controls. The rest can stand only inside strings, so this keeps the value.
+fn escape_unprintable(json: &mut Vec<u8>) {
+    if json.is_ascii() && memchr::memchr(0x7f, json).is_none() {
+        return;
+    }
+    let original = std::mem::take(json);
+    for character in String::from_utf8_lossy(&original).chars() {
+        let mut buffer = [0; 4];
+        let text = &*character.encode_utf8(&mut buffer);
+        if printable(text) == text {
+            json.extend_from_slice(text.as_bytes());
+        } else {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                let _ = write!(json, "\\u{unit:04x}");
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn what_a_server_or_client_chose_is_masked_and_cut() {
+        let text = format!("kept canary-value {}", "x ".repeat(20_000));
+        let finding = |severity| json!({ "category": "c", "severity": severity, "field": text, "excerpt": text });
+        let findings = [vec![finding("low"); 99], vec![finding("high")]].concat();
+        let record = json!({
+            "tool": text, "status": "new", "definition": "1", "pinned": "0", "findings": findings,
+            "verdict": "blocked", "rule": text, "reason": text, "fields": vec![&text; 100],
+            "category": "c", "from": "server", "detail": text, "field": text, "excerpt": text,
+            "calls": [{ "n": 1, "id": text, "tool": text }],
+        });
+        let call = Arc::new(CallRef { n: 1, id: 1.into(), tool: "t".into() });
+        let ruling = Some(from_value(record.clone()).unwrap());
+        let masker = Masker::new(vec!["canary-value".into()]);
+        let written = [
+            (Entry::Event(Event::ToolSeen(from_value(record.clone()).unwrap())), 2 + 2 * 64),
+            (Entry::Event(Event::ToolChanged(from_value(record.clone()).unwrap())), 1 + 64),
+            (Entry::Event(Event::Detection(from_value(record).unwrap())), 6),
+            (Entry::RawCall { call, method: "m".into(), args: "{}".into(), ruling }, 2),
+        ]
+        .map(|(entry, texts)| (json!(masked(entry, &masker)).to_string(), texts));
+        assert!(written[0].0.contains("high"));
+        for (line, texts) in written {
+            assert!(!line.contains("canary"));
+            assert_eq!(line.matches("kept [masked]").count(), texts);
+            assert_eq!(line.matches("[cut from").count(), texts);
+        }
+    }
+}
