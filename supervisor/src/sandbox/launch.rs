@@ -1,0 +1,225 @@
+//! Starts a process inside the sandbox. [`confine`] is the whole of it, in order.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
+    sendmsg, socketpair,
+};
+use nix::unistd::{self, ForkResult};
+
+use super::account::{self, Account};
+use super::landlock::Ruleset;
+use super::seccomp::Filter;
+use super::tree::Tree;
+
+pub struct Launch<'a> {
+    pub program: &'a Path,
+    pub argv: &'a [OsString],
+    /// The whole environment.
+    pub env: &'a BTreeMap<OsString, OsString>,
+    pub cwd: &'a Path,
+    pub stdio: [OwnedFd; 3],
+    pub account: Option<&'a Account>,
+    /// Absent for `--engine none`.
+    pub layers: Option<(Ruleset, Filter)>,
+}
+
+/// A confined process that has not run its program yet, so that the engine can attach first.
+pub struct Held {
+    pub tree: Tree,
+    pub listener: Option<OwnedFd>,
+    control: OwnedFd,
+}
+
+/// The new process's messages on the control socket, by their first byte.
+const READY: u8 = 0;
+const SETUP_FAILED: u8 = 1;
+const EXEC_FAILED: u8 = 2;
+
+/// The limits that mcpbox started with. It raises its own, since each relayed connection takes two.
+static DESCRIPTOR_LIMITS: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok().map(|()| (soft, hard))
+});
+
+impl Launch<'_> {
+    pub fn start(self) -> Result<Held> {
+        let program = c_string(self.program.as_os_str())?;
+        let argv = self.argv.iter().map(|word| c_string(word)).collect::<Result<Vec<_>>>()?;
+        let variables = self.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
+        let env = variables.map(|variable| c_string(&variable)).collect::<Result<Vec<_>>>()?;
+        let (control, child_control) =
+            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        LazyLock::force(&DESCRIPTOR_LIMITS);
+        // Orphans come to mcpbox, which reaps them and stays their ancestor, as Yama requires.
+        prctl::set_child_subreaper(true)?;
+
+        // No handler of ours may run in the child before it has reset them.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        // SAFETY: the child makes syscalls and allocates, which libc keeps safe across fork. It
+        // takes no lock of Rust's, and leaves only through execve or _exit.
+        let forked = unsafe { unistd::fork() };
+        if let Ok(ForkResult::Child) = forked {
+            drop(control);
+            run_child(self, &child_control, &program, &argv, &env);
+        }
+        mask.thread_set_mask()?;
+        drop((self, child_control));
+        let ForkResult::Parent { child } = forked.context("cannot start a process")? else {
+            unreachable!("the child does not return");
+        };
+
+        let tree = Tree::adopt(child).context("cannot tie the server's life to mcpbox's")?;
+        match receive(&control)? {
+            (message, listener) if message == [READY] => Ok(Held { tree, listener, control }),
+            (message, _) => {
+                let _ = nix::sys::wait::waitpid(child, None);
+                let cause = message.get(1..).map_or("it died".into(), String::from_utf8_lossy);
+                bail!("cannot confine the server: {cause}")
+            }
+        }
+    }
+}
+
+impl Held {
+    /// Lets the program run. The second value is execve's error, if it failed.
+    pub fn release(self) -> Result<(Tree, Option<io::Error>)> {
+        send(&self.control, &[READY], None)?;
+        // The socket closes on exec.
+        let failure = match receive(&self.control)?.0[..] {
+            [EXEC_FAILED, errno] => Some(io::Error::from_raw_os_error(errno.into())),
+            _ => None,
+        };
+        Ok((self.tree, failure))
+    }
+}
+
+/// Runs in the new process. The environment was cut down, and the private folders made, before.
+fn confine(launch: Launch<'_>) -> Result<Option<OwnedFd>> {
+    // 1. Only the three streams reach the program: an open file keeps its rights.
+    let [stdin, stdout, stderr] = &launch.stdio;
+    unistd::dup2_stdin(stdin)?;
+    unistd::dup2_stdout(stdout)?;
+    unistd::dup2_stderr(stderr)?;
+    close_others_on_exec().context("closing descriptors")?;
+
+    // 2. A new session: no terminal, and a process group that mcpbox can kill whole.
+    unistd::setsid().context("starting a session")?;
+
+    // 3. No signal stays ignored or blocked, and no limit of mcpbox's own is inherited.
+    reset_signals()?;
+    if let Some((soft, hard)) = *DESCRIPTOR_LIMITS {
+        setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+    }
+    unistd::chdir(launch.cwd).with_context(|| format!("entering {}", launch.cwd.display()))?;
+
+    let Some((ruleset, filter)) = launch.layers else {
+        return launch
+            .account
+            .map_or(Ok(()), |to| account::drop_privileges(Some(to)))
+            .map(|()| None);
+    };
+
+    // 4. No capabilities, and the user from `--user`.
+    account::drop_privileges(launch.account).context("dropping privileges")?;
+    // Changing user hid this process from the broker, which must read its execve.
+    prctl::set_dumpable(true)?;
+
+    // 5. No way to regain them through a setuid program.
+    prctl::set_no_new_privs().context("setting no-new-privs")?;
+
+    // 6. Landlock: the ceiling on files, ports and signals.
+    ruleset.enforce().context("Landlock")?;
+
+    // 7. seccomp, last, so that it need not allow the steps above.
+    filter.install().context("seccomp")
+}
+
+fn run_child(
+    launch: Launch<'_>,
+    control: &OwnedFd,
+    program: &CString,
+    argv: &[CString],
+    env: &[CString],
+) -> ! {
+    let message = match confine(launch) {
+        Ok(listener) => {
+            let sent = send(control, &[READY], listener.as_ref());
+            drop(listener);
+            // The end of the socket, in place of this byte, means that mcpbox is gone.
+            if sent.is_ok() && unistd::read(control, &mut [0]) == Ok(1) {
+                let Err(errno) = unistd::execve(program, argv, env);
+                vec![EXEC_FAILED, errno as u8]
+            } else {
+                vec![SETUP_FAILED]
+            }
+        }
+        Err(error) => [&[SETUP_FAILED], format!("{error:#}").as_bytes()].concat(),
+    };
+    let _ = unistd::write(control, &message);
+    // SAFETY: _exit runs none of the parent's destructors or exit handlers.
+    unsafe { libc::_exit(125) }
+}
+
+fn close_others_on_exec() -> nix::Result<()> {
+    // SAFETY: the flag only marks descriptors, so none that Rust owns is closed under it.
+    let marked =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Errno::result(marked).map(drop)
+}
+
+fn reset_signals() -> nix::Result<()> {
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code. Signals that cannot be set are skipped.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    SigSet::empty().thread_set_mask()
+}
+
+fn c_string(text: &OsStr) -> Result<CString> {
+    CString::new(text.as_bytes()).map_err(|_| anyhow!("{text:?} contains a NUL byte"))
+}
+
+fn send(control: &OwnedFd, message: &[u8], fd: Option<&OwnedFd>) -> nix::Result<()> {
+    let fds: Vec<_> = fd.iter().map(|fd| fd.as_raw_fd()).collect();
+    let rights: Vec<_> = fd.iter().map(|_| ControlMessage::ScmRights(&fds)).collect();
+    // No filter traps a message marked MSG_EOR: nobody holds the listener yet to answer.
+    let flags = MsgFlags::MSG_EOR | MsgFlags::MSG_NOSIGNAL;
+    sendmsg::<()>(control.as_raw_fd(), &[IoSlice::new(message)], &rights, flags, None).map(drop)
+}
+
+fn receive(control: &OwnedFd) -> nix::Result<(Vec<u8>, Option<OwnedFd>)> {
+    let mut message = vec![0; 1024];
+    let mut space = nix::cmsg_space!(RawFd);
+    let mut parts = [IoSliceMut::new(&mut message)];
+    let received = loop {
+        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+        match recvmsg::<()>(control.as_raw_fd(), &mut parts, Some(&mut space), flags) {
+            Err(Errno::EINTR) => {}
+            other => break other?,
+        }
+    };
+    let fd = received.cmsgs()?.find_map(|message| match message {
+        ControlMessageOwned::ScmRights(fds) => fds.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel has just installed this descriptor for us alone.
+    let fd = fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+    let length = received.bytes;
+    message.truncate(length);
+    Ok((message, fd))
+}

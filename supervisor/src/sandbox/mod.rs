@@ -1,0 +1,10 @@
+//! Confines a server and its descendants.
+
+pub mod account;
+pub mod ceiling;
+pub mod landlock;
+pub mod launch;
+pub mod private;
+pub mod runtime;
+pub mod seccomp;
+pub mod tree;

@@ -1,0 +1,308 @@
+//! `uvx` and `uv tool run`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::super::command::Command;
+use super::super::identity::Subject;
+use super::super::{Error, Install, files, lookup, python};
+use super::options::Options;
+use super::{Launcher, Package, Step, installed_program, uv_run, uv_settings, without_credentials};
+
+const WITH_VALUE: &str = "--from -w --with --with-editable --with-requirements -c --constraints
+    --constraint -b --build-constraints --overrides --override --env-file --python-platform
+    --torch-backend --index --default-index -i --index-url --extra-index-url -f --find-links
+    --index-strategy --keyring-provider -P --upgrade-package --upgrade-group --resolution
+    --prerelease --prerelease-package --fork-strategy --exclude-newer --exclude-newer-package
+    --no-sources-package --reinstall-package --link-mode -C --config-setting
+    --config-settings-package --no-build-isolation-package --no-build-package --no-binary-package
+    --cache-dir --refresh-package -p --python --python-preference --color --allow-insecure-host
+    --directory --project --config-file --extra --no-extra --group --no-group --only-group
+    --package";
+/// They concern printing or uv's own cache, and not what is installed.
+const IGNORED: [&str; 10] = [
+    "-q",
+    "--quiet",
+    "--isolated",
+    "--no-env-file",
+    "--cache-dir",
+    "--link-mode",
+    "--compile-bytecode",
+    "--no-progress",
+    "--project",
+    "--color",
+];
+/// Their values may be paths, which the installation must find from another folder.
+const SOURCES: &str = "--with-requirements -c --constraints --constraint -b --build-constraints
+    --overrides --override --index --default-index -i --index-url --extra-index-url -f
+    --find-links --config-file";
+
+pub struct Uvx {
+    main: Requirement,
+    with: Vec<Requirement>,
+    program: String,
+    options: Options,
+    offline: bool,
+    args: Vec<OsString>,
+}
+
+struct Requirement {
+    /// As uv is given it.
+    text: String,
+    /// Known only if it comes from an index.
+    name: Option<String>,
+    /// A URL or an absolute path.
+    source: Option<String>,
+}
+
+pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
+    let all = command.words.clone();
+    let mut options = Options::default();
+    let mut words = options.read(&all[1..], WITH_VALUE);
+    let mut is_tool = true;
+    if command.name() == "uv" {
+        words = match words {
+            [tool, run, rest @ ..] if tool == "tool" && (run == "run" || run == "uvx") => rest,
+            [run, rest @ ..] if run == "run" => {
+                is_tool = false;
+                rest
+            }
+            _ => return Ok(None),
+        };
+        words = options.read(words, WITH_VALUE);
+    }
+    let Some((target, args)) = words.split_first() else { return Ok(None) };
+    if let Some(folder) = options.take(&["--directory"]).pop() {
+        let missing = || Error::Launcher(format!("uv --directory {folder}: no such folder"));
+        command.change_folder(&folder).ok_or_else(missing)?;
+    }
+    for file in options.take(&["--env-file"]) {
+        uv_run::load_variables(&file, command)?;
+    }
+    if !is_tool {
+        uv_run::enter(&options, words, command);
+        return Ok(None);
+    }
+    options.take(&IGNORED);
+    let offline = options.has(&["--offline"]);
+    options.take(&["--offline"]);
+    let target = target.to_string_lossy();
+    let (main, program) = match options.take(&["--from"]).pop() {
+        Some(from) => (Requirement::parse(&from, command), target.into_owned()),
+        None => (Requirement::parse(&target, command), leading_name(&target).to_owned()),
+    };
+    let with = options.take(&["-w", "--with", "--with-editable"]);
+    let with = with.iter().flat_map(|list| split_list(list));
+    let with = with.map(|text| Requirement::parse(text, command)).collect();
+    for (name, value) in &mut options.0 {
+        let is_path = |value: &str| is_source(name) || (value.contains('/') && name.contains("-p"));
+        if let Some(value) = value.as_mut().filter(|value| is_path(value) && !value.contains(':')) {
+            *value = command.absolute(&value).to_string_lossy().into_owned();
+        }
+    }
+    Ok(Some(Uvx { main, with, program, options, offline, args: args.to_vec() }.into()))
+}
+
+impl Uvx {
+    fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        [&self.main].into_iter().chain(&self.with)
+    }
+}
+
+impl Launcher for Uvx {
+    fn request(&self) -> Vec<OsString> {
+        let requirements = self.requirements().map(|requirement| (&requirement.text).into());
+        ["uv".into()].into_iter().chain(requirements).chain(self.options.words()).collect()
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.requirements().all(|requirement| match &requirement.source {
+            None => requirement.text.contains("==") && !requirement.text.contains('*'),
+            Some(source) => source.rsplit_once('@').is_some_and(|(_, commit)| {
+                commit.len() == 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit())
+            }),
+        })
+    }
+
+    fn is_local(&self) -> bool {
+        let mut sources = self.requirements().filter_map(|requirement| requirement.source.as_ref());
+        sources.any(|source| source.starts_with('/') || source.starts_with("file:"))
+    }
+
+    fn is_offline(&self, command: &Command) -> bool {
+        self.offline || matches!(command.text_variable("UV_OFFLINE"), Some("1" | "true"))
+    }
+
+    fn subject(&self) -> Subject {
+        let origin = self.main.name.clone().unwrap_or_else(|| without_credentials(&self.main.text));
+        Subject {
+            package: self.main.name.clone(),
+            origin: vec![origin.into()],
+            args: self.args.clone(),
+        }
+    }
+
+    fn program(&self) -> &str {
+        &self.program
+    }
+
+    fn what(&self) -> String {
+        format!("{} with uv", without_credentials(&self.main.text))
+    }
+
+    fn prepare(&self, step: &mut Step) -> Result<(), Error> {
+        let launcher = lookup::find(&step.command.words[0], step.command)?;
+        let uv = files::real(&launcher).map(|launcher| launcher.with_file_name("uv"));
+        let chain = step.allow(&uv.filter(|uv| uv.is_file()).unwrap_or_else(|| "uv".into()))?;
+        let mirrors = uv_settings::pass(&self.options, step);
+        let python = uv_settings::allow_python(&self.options, step);
+        for source in self.requirements().filter_map(|requirement| requirement.source.as_ref()) {
+            step.reach(source);
+        }
+        for (_, value) in self.options.0.iter().filter(|(name, _)| is_source(name)) {
+            uv_settings::reach_index(value.as_deref().unwrap_or_default(), step);
+        }
+        step.set("UV_TOOL_DIR", step.tree.join("tools"));
+        step.set("UV_TOOL_BIN_DIR", step.tree.join("bin"));
+        step.set("UV_CACHE_DIR", step.cache.join("uv"));
+        // A server that may write its package must not write the download cache through a link.
+        step.set("UV_LINK_MODE", "copy");
+        step.set("UV_COMPILE_BYTECODE", "1");
+        if step.install.optional {
+            step.set("UV_HTTP_TIMEOUT", "5");
+            step.set("UV_HTTP_CONNECT_TIMEOUT", "3");
+            step.set("UV_HTTP_RETRIES", "0");
+        }
+        if self.offline {
+            step.set("UV_OFFLINE", "1");
+        }
+        let mut args = ["tool", "install", "--quiet"].map(OsString::from).to_vec();
+        for (name, value) in &self.options.0 {
+            args.extend([name].into_iter().chain(value).map(OsString::from));
+        }
+        args.extend(self.with.iter().flat_map(|with| ["--with".into(), (&with.text).into()]));
+        args.extend(["--".into(), (&self.main.text).into()]);
+        step.start(chain, args, python.as_deref().and_then(Path::parent));
+        uv_settings::defer_python_download(&self.options, &mirrors, step);
+        Ok(())
+    }
+
+    fn scripts(&self, _: Step) -> Vec<Install> {
+        Vec::new()
+    }
+
+    fn lock_file(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn entry_point(&self, tree: &Path, _: &Command) -> Result<PathBuf, Error> {
+        let bin = self.bin_folder(tree).filter(|bin| bin.join("python").is_file());
+        let bin = bin.ok_or_else(|| Error::Launcher(format!("{} has no Python", self.what())))?;
+        if matches!(self.program.as_str(), "python" | "python3") {
+            return Ok(bin.join(&self.program));
+        }
+        let provided = files::entries(&tree.join("bin"));
+        let provided: Vec<&str> = provided.iter().map(|(path, _)| files::name(path)).collect();
+        // `uvx ./folder` and `uvx git+URL` name no program.
+        let only = provided.first().filter(|_| provided.len() == 1 && self.main.name.is_none());
+        let own = bin.parent().map_or("", files::name);
+        let names = match self.program.as_str() {
+            "" => vec![own, only.map_or("", |name| name)],
+            program => vec![program],
+        };
+        names.iter().find_map(|name| installed_program(tree, &bin, name)).ok_or_else(|| {
+            Error::Launcher(format!(
+                "{} has no program `{}`: use `uvx --from PACKAGE PROGRAM` with one of: {}",
+                without_credentials(&self.main.text),
+                names[0],
+                provided.join(", ")
+            ))
+        })
+    }
+
+    fn bin_folder(&self, tree: &Path) -> Option<PathBuf> {
+        files::unlinked(&environment(tree)?, "bin")
+    }
+
+    fn package_folder(&self, tree: &Path) -> Option<PathBuf> {
+        let name = files::name(&environment(tree)?).replace('-', "_");
+        files::unlinked(&site_packages(tree)?, name)
+    }
+
+    fn contents(&self, tree: &Path) -> Option<String> {
+        let installed = files::entries(&site_packages(tree)?).into_iter().map(|(path, _)| path);
+        let describe = |info: PathBuf| {
+            let commit = files::text(&info.join("direct_url.json")).unwrap_or_default();
+            format!("{} {commit}\n", files::name(&info))
+        };
+        Some(installed.filter(|path| files::extension(path) == "dist-info").map(describe).collect())
+    }
+}
+
+impl Requirement {
+    fn parse(text: &str, command: &Command) -> Self {
+        let text = text.trim();
+        let name = leading_name(text);
+        let is_archive = [".whl", ".tar.gz", ".zip"].iter().any(|end| text.ends_with(end));
+        if text.contains("://") {
+            let source =
+                if name.is_empty() { text } else { text.split_once('@').map_or(text, |at| at.1) };
+            return Self { text: text.into(), name: None, source: Some(source.trim().into()) };
+        }
+        if text.contains('/') || text.starts_with(['.', '~']) || is_archive {
+            let (path, extras) = text.split_at(text.find('[').unwrap_or(text.len()));
+            let path = command.absolute(path).to_string_lossy().into_owned();
+            return Self { text: format!("{path}{extras}"), name: None, source: Some(path) };
+        }
+        let text = match text.split_once('@') {
+            Some((package, "latest")) => package.to_owned(),
+            Some((package, version)) => format!("{package}=={version}"),
+            None => text.to_owned(),
+        };
+        Self { text, name: Some(python::normalized(name)), source: None }
+    }
+}
+
+/// The package name that a requirement starts with. A URL or a path has none.
+fn leading_name(text: &str) -> &str {
+    let end = text.find(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)).unwrap_or(text.len());
+    let (name, rest) = text.split_at(end);
+    let is_name =
+        !rest.starts_with(['+', ':', '/']) && !name.starts_with('.') && !name.ends_with(".whl");
+    if is_name { name } else { "" }
+}
+
+/// Splits `a,b[x,y],c>=1,<2` at the commas that start another package.
+fn split_list(list: &str) -> Vec<&str> {
+    let (mut items, mut start, mut in_extras) = (Vec::new(), 0, false);
+    for (at, character) in list.char_indices() {
+        match character {
+            '[' | ']' => in_extras = character == '[',
+            ',' if !in_extras && list[at + 1..].trim().starts_with(char::is_alphanumeric) => {
+                items.push(&list[start..at]);
+                start = at + 1;
+            }
+            _ => {}
+        }
+    }
+    items.push(&list[start..]);
+    items
+}
+
+fn is_source(option: &str) -> bool {
+    SOURCES.split_whitespace().any(|source| source == option)
+}
+
+fn environment(tree: &Path) -> Option<PathBuf> {
+    only_folder(&files::unlinked(tree, "tools")?)
+}
+
+fn site_packages(tree: &Path) -> Option<PathBuf> {
+    let library = only_folder(&files::unlinked(&environment(tree)?, "lib")?)?;
+    files::unlinked(&library, "site-packages")
+}
+
+fn only_folder(parent: &Path) -> Option<PathBuf> {
+    let mut folders = files::entries(parent).into_iter().filter(|(_, kind)| kind.is_dir());
+    folders.find(|(path, _)| !files::name(path).starts_with('.')).map(|(path, _)| path)
+}

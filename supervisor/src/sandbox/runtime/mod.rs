@@ -1,0 +1,242 @@
+//! Finds what a command needs in order to run, before anything is confined.
+//!
+//! Nothing here runs a program. A server may have written the files that are read here, so a path
+//! that comes from a file or a link is granted only once it is seen to hold code.
+
+mod chain;
+mod code;
+mod command;
+mod entry;
+mod environment;
+mod files;
+mod gitconfig;
+mod identity;
+mod launcher;
+mod lookup;
+mod native;
+mod path_args;
+
+mod python;
+pub mod system;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use chain::Chain;
+use command::Command;
+use entry::{Entry, Language};
+pub use gitconfig::home_files;
+pub use identity::{Identity, identify};
+use launcher::{Plan, Proxy};
+
+use crate::text::printable;
+
+type Environment = BTreeMap<OsString, OsString>;
+
+/// A server's command as the client gave it.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub command: Vec<OsString>,
+    pub cwd: PathBuf,
+    /// The caller's whole environment.
+    pub env: Environment,
+    /// The user's real home.
+    pub home: PathBuf,
+}
+
+/// One server's own folders, which exist. `tmp` is new for each run.
+#[derive(Clone, Debug)]
+pub struct Private {
+    pub home: PathBuf,
+    pub launcher: PathBuf,
+    pub tmp: PathBuf,
+}
+
+/// What to start, and what it needs. The listed paths may be missing, or be links.
+#[derive(Clone, Debug, Default)]
+pub struct Runtime {
+    pub program: PathBuf,
+    pub argv: Vec<OsString>,
+    /// Where to start it: `uv --directory` and `sh -c 'cd ...'` move away from the caller's folder.
+    pub cwd: PathBuf,
+    /// The whole base environment.
+    pub env: Environment,
+    /// Readable with all that lies below.
+    pub read: Vec<PathBuf>,
+    /// Folders that may be listed, without what they hold.
+    pub list: Vec<PathBuf>,
+    /// Executable, and so readable.
+    pub exec: Vec<PathBuf>,
+    /// Harmless devices.
+    pub write: Vec<PathBuf>,
+    /// Prefixes that runtimes probe and do without: denied, but no cause for alarm.
+    pub quiet: Vec<PathBuf>,
+    /// What `${package}` stands for.
+    pub package_dir: Option<PathBuf>,
+    /// Warnings of one line each.
+    pub notes: Vec<String>,
+}
+
+/// A package installation, to be run in a sandbox of its own before the server starts.
+#[derive(Clone, Debug)]
+pub struct Install {
+    pub runtime: Runtime,
+    /// The hosts and ports that it may reach. Empty when it is offline.
+    pub registries: Vec<(String, u16)>,
+    /// Such as `pkg@1 with npm`.
+    pub what: String,
+    /// A refresh: if it fails, the installed copy is used.
+    pub optional: bool,
+    /// Whether it is of no use when the registry is out of reach.
+    pub needs_registry: bool,
+    /// The runtime's environment does not name it.
+    pub proxy: Proxy,
+    pub on_failure: OnFailure,
+}
+
+#[derive(Clone, Debug)]
+pub enum OnFailure {
+    Stop,
+    CarryOn,
+    /// Runs `instead`, if the output holds one of the `signs`.
+    Retry {
+        signs: &'static [&'static str],
+        instead: Box<Install>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: command not found", shown(.0))]
+    NotFound(PathBuf),
+    #[error("{}: {reason}", shown(.path))]
+    NotExecutable { path: PathBuf, reason: &'static str },
+    #[error("{}", printable(.0))]
+    Launcher(String),
+    #[error("cannot use the launcher cache at {}: {cause}", shown(.path))]
+    Cache { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    /// The status that a shell would give, or 125 for a failure of mcpbox's own.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::NotFound(_) => 127,
+            Self::NotExecutable { .. } => 126,
+            Self::Launcher(_) | Self::Cache { .. } => 125,
+        }
+    }
+}
+
+/// The installation that has to run first, if there is one. Safe to call without the lock.
+pub fn installation(inv: &Invocation, private: &Private) -> Result<Option<Install>, Error> {
+    let Plan { command, package } = Plan::of(inv)?;
+    package.map_or(Ok(None), |package| package.installation(&command, private))
+}
+
+/// The steps that follow a successful `installation`, in order. They have no credentials.
+pub fn install_scripts(inv: &Invocation, private: &Private) -> Result<Vec<Install>, Error> {
+    let Plan { command, package } = Plan::of(inv)?;
+    package.map_or(Ok(Vec::new()), |package| package.scripts(&command, private))
+}
+
+/// Puts a finished installation to use. Takes the same `private` as `installation` did.
+pub fn installed(inv: &Invocation, private: &Private) -> Result<(), Error> {
+    let Plan { command, package } = Plan::of(inv)?;
+    package.map_or(Ok(()), |package| package.installed(&command, private))
+}
+
+/// Resolves the command to the program that serves, and lists what that program needs.
+pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
+    let Plan { mut command, package } = Plan::of(inv)?;
+    let mut runtime = system::runtime();
+    if let Some(package) = package {
+        package.enter(&mut command, private, &mut runtime)?;
+    }
+    let mut chain = Chain::resolve(&mut command)?;
+    runtime.env = environment::base(&command, &private.home, &private.tmp);
+    environment::add_certificates(&command, &mut runtime);
+    grant_program(&chain, &command, &mut runtime);
+    grant_entry(&mut chain, &command, &mut runtime);
+    runtime.env.insert("PATH".into(), lookup::server_path(&command, &chain.program));
+    runtime.notes.append(&mut command.notes);
+    runtime.cwd = command.cwd;
+    runtime.program = chain.program;
+    runtime.argv = chain.argv;
+    Ok(runtime.tidied())
+}
+
+/// What must be executable, and what readable, for a server to run a program that its policy names.
+pub fn program_files(
+    name_or_path: &OsStr,
+    inv: &Invocation,
+) -> Option<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let mut command = Command::unwrapped(inv).running(vec![name_or_path.into()]);
+    let chain = Chain::resolve(&mut command).ok()?;
+    let mut runtime = Runtime::default();
+    grant_program(&chain, &command, &mut runtime);
+    if let Some(script) = chain.scripts.first() {
+        code::grant_script(script, chain.language(), &command, &mut runtime);
+        runtime.exec.extend(chain.go_betweens.iter().cloned());
+        // A wrapper script usually ends by running the system's program of the same name.
+        for wrapped in lookup::system_programs(name_or_path) {
+            native::grant(&wrapped, &command, &mut runtime);
+        }
+    }
+    let runtime = runtime.tidied();
+    Some((runtime.exec, runtime.read))
+}
+
+/// Grants the binary at the end of the chain, with its libraries.
+fn grant_program(chain: &Chain, command: &Command, runtime: &mut Runtime) {
+    runtime.exec.extend(chain.scripts.iter().cloned());
+    native::grant(&chain.real, command, runtime);
+    if chain.language() == Language::Python {
+        python::Installation::of(chain, command).grant(command, runtime);
+    }
+}
+
+/// Grants the code that an interpreter is told to run.
+fn grant_entry(chain: &mut Chain, command: &Command, runtime: &mut Runtime) {
+    let language = chain.language();
+    let start = entry::parse(chain, command);
+    match &start.entry {
+        Entry::Script(script) => {
+            code::grant_script(script, language, command, runtime);
+            if language == Language::Python && runtime.package_dir.is_none() {
+                let python = python::Installation::of(chain, command);
+                runtime.package_dir =
+                    python.distribution_of(script).and_then(|name| python.package_folder(&name));
+            }
+        }
+        Entry::Module(module) => python::grant_module(module, chain, command, runtime),
+        Entry::Inline => code::grant_inline(language, command, runtime),
+        Entry::Program => {}
+    }
+    for file in start.hosted.iter().chain(&start.preloads) {
+        code::grant_script(file, language, command, runtime);
+    }
+    runtime.read.extend(start.option_files);
+    if language == Language::JavaScript {
+        code::grant_node_path(command, runtime);
+    }
+}
+
+impl Runtime {
+    fn tidied(mut self) -> Self {
+        for paths in [&mut self.read, &mut self.list, &mut self.exec] {
+            paths.sort();
+            paths.dedup();
+        }
+        self.notes.dedup();
+        self
+    }
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
