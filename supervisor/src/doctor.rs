@@ -1,0 +1,88 @@
+//! Finds out what this host can enforce and record, by using each feature.
+
+use anyhow::anyhow;
+use serde::Serialize;
+
+use crate::dirs::Dirs;
+use crate::engine::{Choice, Engine, trial};
+use crate::sandbox::landlock;
+use crate::sandbox::private::state_folder;
+
+#[derive(Serialize)]
+pub struct Report {
+    v: u32,
+    pub kernel: String,
+    pub uid: u32,
+    pub can_confine: bool,
+    landlock_abi: u32,
+    pub engine: &'static str,
+    pub recorder: &'static str,
+    pub gate: &'static str,
+    pub checks: Vec<Check>,
+    pub enforced: Vec<&'static str>,
+    pub not_enforced: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    /// What was seen, or what is missing and how to get it.
+    pub detail: String,
+}
+
+pub fn examine() -> Report {
+    let abi = landlock::kernel_abi().unwrap_or(0);
+    let mut checks = vec![
+        check("landlock", trial::landlock(), &format!("ABI {abi}; it refused a file")),
+        check("seccomp", trial::seccomp(), "it refused a syscall"),
+    ];
+    let can_confine = checks.iter().all(|check| check.ok);
+    checks.push(check("broker", trial::listener(), "it answered a trapped syscall"));
+    checks.push(check("ebpf-recorder", trial::recorder(), "the probes saw a program start"));
+    let engine = Engine::select(Choice::Auto).ok().filter(|_| can_confine);
+    if let Some(engine) = &engine {
+        let gate = engine.kernel_gate_error().map_or(Ok(()), |error| Err(anyhow!("{error:#}")));
+        checks.push(check("ebpf-gate", gate, "it refused one file and allowed another"));
+    }
+    let state = Dirs::from_env().and_then(|dirs| state_folder(&dirs.state));
+    let place = state.as_ref().map(|state| state.display().to_string()).unwrap_or_default();
+    checks.push(check("state", state.map(drop), &place));
+
+    let gated = engine.as_ref().is_some_and(|engine| engine.is_gated());
+    let brokered = engine.as_ref().is_some_and(|engine| engine.has_broker);
+    let abilities = [
+        (true, "reading, writing and running files"),
+        (true, "the environment, privileges, and the life of the process tree"),
+        (gated, "grants that follow the tool call, the client's roots, and audit mode"),
+        (gated, "changes to a file's mode, owner, times and attributes"),
+        (gated, "writes to .git/config, .git/hooks and client configs inside a grant"),
+        (brokered, "host names and addresses"),
+        (brokered || abi >= 4, "TCP ports"),
+        (brokered || abi >= 6, "signals to other processes"),
+    ];
+    let those = |wanted: bool| {
+        let matching = abilities.iter().filter(|(held, _)| (can_confine && *held) == wanted);
+        matching.map(|(_, what)| *what).collect()
+    };
+    let named = |name: fn(&Engine) -> &'static str| engine.as_ref().map_or("none", name);
+    let kernel = nix::sys::utsname::uname().map(|system| system.release().display().to_string());
+    Report {
+        v: 1,
+        kernel: kernel.unwrap_or_default(),
+        uid: nix::unistd::geteuid().as_raw(),
+        can_confine,
+        landlock_abi: abi,
+        engine: named(Engine::name),
+        recorder: named(Engine::recorder),
+        gate: named(Engine::gate),
+        checks,
+        enforced: those(true),
+        not_enforced: those(false),
+    }
+}
+
+fn check(name: &'static str, outcome: anyhow::Result<()>, seen: &str) -> Check {
+    let ok = outcome.is_ok();
+    Check { name, ok, detail: outcome.map_or_else(|error| format!("{error:#}"), |()| seen.into()) }
+}

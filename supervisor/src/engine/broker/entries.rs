@@ -1,0 +1,181 @@
+//! Making, removing, renaming and linking the entries of folders.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use mcpbox_policy::files::{Access, Rights};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
+use nix::sys::stat::{SFlag, fstat, mkdirat, mknodat};
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+
+use super::listener::Reply;
+use super::resolve::{Entry, Found, Miss, Named, Object};
+use super::{Answer, Trap};
+use crate::audit::record::Op;
+use crate::engine::observation::Observation;
+
+/// A new entry, other than a file that is opened.
+#[derive(Clone, Copy)]
+pub enum New {
+    Folder { mode: u64 },
+    Node { mode: u64 },
+    Symlink { target: u64 },
+}
+
+impl Trap<'_> {
+    pub fn make(&self, named: Named, new: New) -> Answer {
+        let access = match new {
+            New::Folder { .. } => Access::MakeFolder,
+            New::Node { .. } => Access::Write,
+            New::Symlink { .. } => Access::Place,
+        };
+        let miss = |miss| self.miss(Op::Create, access, miss);
+        let found = self.find(named).map_err(miss)?;
+        let entry = vacant(&found, access == Access::MakeFolder).map_err(miss)?;
+        let _lock = self.broker.folders.lock(&[entry])?;
+        self.change(Op::Create, &[(&found.path, access)], || {
+            let Entry { folder, name } = entry;
+            match new {
+                New::Folder { mode } => mkdirat(folder, &**name, self.caller.masked(mode)?),
+                New::Symlink { target } => {
+                    symlinkat(OsStr::from_bytes(&self.caller.read_text(target)?), folder, &**name)
+                }
+                New::Node { mode } => match SFlag::from_bits_truncate(mode as u32 & libc::S_IFMT) {
+                    SFlag::S_IFCHR | SFlag::S_IFBLK => Err(Errno::EPERM),
+                    kind => mknodat(folder, &**name, kind, self.caller.masked(mode)?, 0),
+                },
+            }
+        })
+    }
+
+    pub fn remove(&self, named: Named, flags: i32) -> Answer {
+        let (how, no_entry) = match flags {
+            0 => (UnlinkatFlags::NoRemoveDir, Errno::EISDIR),
+            libc::AT_REMOVEDIR => (UnlinkatFlags::RemoveDir, Errno::EINVAL),
+            _ => return Err(Errno::EINVAL),
+        };
+        let miss = |miss| self.miss(Op::Delete, Access::Remove, miss);
+        let found = self.find(named).map_err(miss)?;
+        found.existing().map_err(miss)?;
+        let Entry { folder, name } =
+            found.entry.as_ref().ok_or_else(|| miss(found.miss(no_entry)))?;
+        self.change(Op::Delete, &[(&found.path, Access::Remove)], || unlinkat(folder, &**name, how))
+    }
+
+    pub fn rename(&self, from: Named, to: Named, flags: u32) -> Answer {
+        let flags = RenameFlags::from_bits(flags).ok_or(Errno::EINVAL)?;
+        if flags.contains(RenameFlags::RENAME_WHITEOUT) {
+            return Err(Errno::EPERM);
+        }
+        let miss = |miss| self.miss(Op::Rename, Access::Move, miss);
+        let (mut from, mut to) = (self.find(from).map_err(miss)?, self.find(to).map_err(miss)?);
+        let (Some(source), Some(destination)) = (&from.entry, &to.entry) else {
+            return Err(miss(from.miss(Errno::EBUSY)));
+        };
+        // A rename takes names, not objects. Under the lock, no file can turn into a folder.
+        let _lock = self.broker.folders.lock(&[source, destination])?;
+        (from.object, to.object) = (source.object()?, destination.object()?);
+        let moved = from.existing().map_err(miss)?;
+        if to.ends_in_slash && !moved.is(libc::S_IFDIR) {
+            return Err(miss(to.miss(Errno::ENOTDIR)));
+        }
+        if flags.contains(RenameFlags::RENAME_NOREPLACE) && to.object.is_some() {
+            return Err(miss(to.miss(Errno::EEXIST)));
+        }
+        let departure = match flags.contains(RenameFlags::RENAME_EXCHANGE) {
+            true => arrival(to.existing().map_err(miss)?),
+            false => Access::Move,
+        };
+        self.change(Op::Rename, &[(&from.path, departure), (&to.path, arrival(moved))], || {
+            renameat2(&source.folder, &*source.name, &destination.folder, &*destination.name, flags)
+        })
+    }
+
+    pub fn link(&self, from: Named, to: Named) -> Answer {
+        let miss = |miss| self.miss(Op::Link, Access::Move, miss);
+        let (from, to) = (self.find(from).map_err(miss)?, self.find(to).map_err(miss)?);
+        let (object, entry) = (from.existing().map_err(miss)?, vacant(&to, false).map_err(miss)?);
+        if !from.path.is_absolute() {
+            return Err(Errno::EXDEV);
+        }
+        let _lock = self.broker.folders.lock(&[entry])?;
+        self.change(Op::Link, &[(&from.path, Access::Move), (&to.path, arrival(object))], || {
+            let follow = AtFlags::AT_SYMLINK_FOLLOW;
+            linkat(AT_FDCWD, &object.pinned_path(), &entry.folder, &*entry.name, follow)
+        })
+    }
+
+    fn change(
+        &self,
+        op: Op,
+        needs: &[(&Path, Access)],
+        perform: impl FnOnce() -> nix::Result<()>,
+    ) -> Answer {
+        let (first, second) = (needs[0].0, needs.get(1).map(|(path, _)| *path));
+        let seen = self.seen(op, first, self.live().judge_files(needs, None));
+        self.settle(Observation { to: second.map(Into::into), ..seen }, || {
+            // The server fills its private folders unchecked, so nothing passes from there but by
+            // copying. Programs do that when they see this error.
+            let is_private = |path| self.live().grants.files.is_private(path);
+            if second.is_some_and(|second| is_private(first) != is_private(second)) {
+                return Err(Errno::EXDEV);
+            }
+            let in_landlock = |(path, _): &(&Path, Access)| {
+                path.parent().is_some_and(|folder| self.landlock_allows(folder, Rights::WRITE))
+            };
+            if needs.iter().all(in_landlock) {
+                return Ok(Reply::Continue);
+            }
+            perform().map(|()| Reply::DONE)
+        })
+    }
+}
+
+fn vacant(found: &Found, for_folder: bool) -> Result<&Entry, Miss> {
+    match (&found.entry, &found.object) {
+        (Some(_), None) if found.ends_in_slash && !for_folder => Err(found.miss(Errno::ENOENT)),
+        (Some(entry), None) => Ok(entry),
+        _ => Err(found.miss(Errno::EEXIST)),
+    }
+}
+
+fn arrival(object: &Object) -> Access {
+    if object.is(libc::S_IFDIR) || object.is(libc::S_IFLNK) { Access::Place } else { Access::Move }
+}
+
+/// One lock for each folder, so that a stalled mount holds up nothing elsewhere.
+#[derive(Default)]
+pub struct FolderLocks {
+    held: Mutex<Vec<(u64, u64)>>,
+    released: Condvar,
+}
+
+struct FolderLock<'a> {
+    locks: &'a FolderLocks,
+    folders: Vec<(u64, u64)>,
+}
+
+impl FolderLocks {
+    fn lock(&self, entries: &[&Entry]) -> nix::Result<FolderLock<'_>> {
+        let identify = |entry: &&Entry| fstat(&entry.folder).map(|stat| (stat.st_dev, stat.st_ino));
+        let folders = entries.iter().map(identify).collect::<nix::Result<Vec<_>>>()?;
+        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let taken = |held: &mut Vec<_>| folders.iter().any(|folder| held.contains(folder));
+        self.released
+            .wait_while(held, taken)
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(&folders);
+        Ok(FolderLock { locks: self, folders })
+    }
+}
+
+impl Drop for FolderLock<'_> {
+    fn drop(&mut self) {
+        let mut held = self.locks.held.lock().unwrap_or_else(PoisonError::into_inner);
+        held.retain(|folder| !self.folders.contains(folder));
+        self.locks.released.notify_all();
+    }
+}

@@ -1,0 +1,149 @@
+//! The broker: a gate and a recorder that need no privileges, over seccomp notification.
+//!
+//! Another thread of the server can change a syscall's memory and descriptors after the broker has
+//! read them. So a trapped syscall ends in one of three ways, and in no other:
+//!
+//! - it is **refused**;
+//! - the broker **performs** it, on the very object that was judged, with the server's credentials;
+//! - it **continues**, but only where Landlock or its registers hold it whatever those become.
+
+mod caller;
+mod entries;
+mod listener;
+mod metadata;
+mod open;
+mod pool;
+mod report;
+mod resolve;
+mod signals;
+mod sockets;
+mod syscalls;
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mcpbox_policy::files::{Access, Rights};
+use mcpbox_policy::{Decision, Denial};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::observation::{Ending, Observation};
+use crate::audit::record::Op;
+use crate::egress::Egress;
+use crate::grants::live::{Judgement, Live};
+use crate::sandbox::account::Account;
+use crate::sandbox::landlock::Enforced;
+use caller::Caller;
+use listener::{Listener, Reply};
+pub use report::{Report, Reports};
+use resolve::{Miss, OwnDescriptors};
+pub use syscalls::{Duties, FileDuty};
+
+type Answer = Result<Reply, Errno>;
+
+/// One sandbox, as the broker knows it.
+pub struct Sandbox {
+    pub live: Arc<Live>,
+    pub egress: Arc<Egress>,
+    pub landlock: Enforced,
+    pub leader: Pid,
+    pub account: Option<Account>,
+    pub reports: Arc<Reports>,
+    /// Set when the probes see how a continued syscall ends, and so record it.
+    pub probes_record: bool,
+}
+
+struct Broker {
+    sandbox: Sandbox,
+    listener: Listener,
+    descriptors: OwnDescriptors,
+    /// Held around each change to a folder's entries.
+    folders: entries::FolderLocks,
+    sockets: Arc<sockets::Table>,
+}
+
+/// One trapped syscall.
+struct Trap<'a> {
+    broker: &'a Broker,
+    caller: Caller<'a>,
+}
+
+/// Answers the sandbox's trapped syscalls on threads of its own, until its last process is gone.
+pub fn start(listener: OwnedFd, sandbox: Sandbox) -> Result<()> {
+    let (listener, descriptors) = (Listener::new(listener), OwnDescriptors::open()?);
+    let (folders, sockets) = Default::default();
+    pool::start(Broker { sandbox, listener, descriptors, folders, sockets })
+}
+
+/// Answers one syscall with `value`, using each call of the kernel's that the broker depends on.
+pub fn answer_once(listener: OwnedFd, value: i64) -> nix::Result<()> {
+    let listener = Listener::new(listener);
+    let notification = listener.receive().ok_or(Errno::EPERM)?;
+    let caller = Caller::new(&notification, &listener);
+    caller.read(&raw const value as u64, size_of_val(&value))?;
+    caller.waiting()?;
+    listener.answer(notification.id, Ok(Reply::Value(value)));
+    Ok(())
+}
+
+impl Trap<'_> {
+    fn live(&self) -> &Live {
+        &self.broker.sandbox.live
+    }
+
+    /// Whether the syscall would succeed if it continued.
+    fn landlock_allows(&self, path: &Path, rights: Rights) -> bool {
+        self.broker.sandbox.landlock.covers(path, rights)
+    }
+
+    /// Refuses what the judgement blocks, does `act` otherwise, and records which.
+    fn settle(&self, mut seen: Observation, act: impl FnOnce() -> Answer) -> Answer {
+        let mode = self.live().grants.mode;
+        let blocked = seen.judgement.decision.blocks(mode);
+        // All that was read came from the caller only if it is still waiting: its number is not free.
+        let answer =
+            if blocked { Err(Errno::EACCES) } else { self.caller.waiting().and_then(|()| act()) };
+        seen.ending = match &answer {
+            _ if blocked => Ending::Blocked,
+            Ok(Reply::Continue) => Ending::Predicted,
+            Ok(_) => Ending::Done,
+            Err(errno) => Ending::Failed(*errno),
+        };
+        self.record(seen);
+        answer
+    }
+
+    fn seen(&self, op: Op, target: impl Into<OsString>, judged: Judgement) -> Observation {
+        Observation::new(self.caller.process(), op, target.into(), Ending::Done, judged)
+    }
+
+    /// Records an error that the kernel would give before it asks any policy.
+    fn miss(&self, op: Op, access: Access, miss: Miss) -> Errno {
+        let Miss { errno, path, truncated } = miss;
+        if truncated {
+            let denied = Decision::Denied(Denial::NoGrant);
+            let seen = self.seen(op, path, self.live().place(denied, None));
+            self.record(Observation { ending: Ending::Blocked, truncated, ..seen });
+        } else if path.is_absolute() {
+            let judgement = self.live().judge_files(&[(&path, access)], None);
+            self.record(Observation {
+                ending: Ending::Failed(errno),
+                ..self.seen(op, path, judgement)
+            });
+        }
+        errno
+    }
+
+    /// Comes before the reply, so that a call's records are there when its result is.
+    fn record(&self, seen: Observation) {
+        let sandbox = &self.broker.sandbox;
+        if !(sandbox.probes_record && seen.ending == Ending::Predicted) {
+            sandbox
+                .reports
+                .push(Report { seen, syscall: Some((self.caller.tid, self.caller.syscall)) });
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Opening files, and running them.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+
+use mcpbox_policy::files::{Access, Rights};
+use mcpbox_policy::{Decision, Denial};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
+use nix::sys::stat::{Mode, makedev};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+
+use super::listener::Reply;
+use super::resolve::{Entry, Found, Last, Miss, Named, Object};
+use super::{Answer, Trap};
+use crate::audit::record::Op;
+use crate::engine::observation::classify_open;
+use crate::grants::paths::PROC_SELF;
+
+/// How often an open starts again because somebody else created its file first.
+const ATTEMPTS: usize = 8;
+
+/// The broker's copy must not become its terminal, or pass to a program that mcpbox starts.
+const OWN_FLAGS: OFlag = OFlag::O_NOCTTY.union(OFlag::O_CLOEXEC);
+
+impl Trap<'_> {
+    pub fn open(&self, mut named: Named, flags: i32, mode: u64) -> Answer {
+        let flags = OFlag::from_bits_retain(flags);
+        // A handle gives no access, and cannot be injected.
+        if flags.contains(OFlag::O_PATH) {
+            return Ok(Reply::Continue);
+        }
+        let exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
+        if exclusive || flags.contains(OFlag::O_NOFOLLOW) {
+            named.last = Last::Keep;
+        }
+        let mut answer = Err(Errno::EEXIST);
+        for _ in 0..if exclusive { 1 } else { ATTEMPTS } {
+            answer = self.open_once(named, flags, mode);
+            if !matches!(answer, Err(Errno::EEXIST)) {
+                break;
+            }
+        }
+        answer
+    }
+
+    /// `openat2`, whose flags are in memory.
+    pub fn open_how(&self, named: Named, address: u64, size: u64) -> Answer {
+        if size != 24 {
+            return Err(if size < 24 { Errno::EINVAL } else { Errno::E2BIG });
+        }
+        let [flags, mode, resolve] = self.caller.read_words(address)?;
+        let flags = i32::try_from(flags).map_err(|_| Errno::EINVAL)?;
+        if flags & libc::O_PATH == 0 && resolve != 0 {
+            // Callers fall back to checking by hand when the syscall seems to be missing.
+            let resolve = ResolveFlag::from_bits(resolve).ok_or(Errno::EINVAL)?;
+            if resolve.contains(ResolveFlag::RESOLVE_IN_ROOT) {
+                return Err(Errno::ENOSYS);
+            }
+            // The other flags only ever refuse a path, so the kernel is asked whether they do.
+            let text = self.caller.read_text(named.text.unwrap_or_default())?;
+            let start = (!text.starts_with(b"/")).then(|| self.caller.descriptor(named.start));
+            let start = start.transpose()?;
+            let follow = OFlag::from_bits_retain(flags) & OFlag::O_NOFOLLOW;
+            let how =
+                OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC | follow).resolve(resolve);
+            let probe = openat2(start.as_ref().map_or(AT_FDCWD, AsFd::as_fd), &text[..], how);
+            if let Err(errno @ (Errno::ELOOP | Errno::EXDEV | Errno::EAGAIN)) = probe {
+                return Err(errno);
+            }
+        }
+        self.open(named, flags, mode)
+    }
+
+    fn open_once(&self, named: Named, flags: OFlag, mode: u64) -> Answer {
+        let creates = flags.contains(OFlag::O_CREAT);
+        let miss = |miss: Miss| {
+            let (op, access) =
+                classify_open(flags.bits(), creates && miss.errno == Errno::ENOENT, false);
+            self.miss(op, access, miss)
+        };
+        let found = self.find(named).map_err(miss)?;
+        if let (true, Some(entry), None) = (creates, &found.entry, &found.object) {
+            return self.create(&found, entry, flags, mode);
+        }
+        let object = found.existing().map_err(miss)?;
+        if let Some(errno) = mismatch(object, flags) {
+            return Err(miss(found.miss(errno)));
+        }
+        if flags.contains(OFlag::O_TMPFILE) {
+            return self.create_unnamed(&found.path, object, flags, mode);
+        }
+        if !found.path.is_absolute() {
+            return self.caller.waiting().and_then(|()| self.reopen(object, flags));
+        }
+        let (op, access) = classify_open(flags.bits(), false, object.is(libc::S_IFDIR));
+        let judgement = self.live().judge_files(&[(&found.path, access)], None);
+        self.settle(self.seen(op, &found.path, judgement), || {
+            if self.may_continue(&found.path, access.right(), flags) {
+                return Ok(Reply::Continue);
+            }
+            // Whose entries in /proc a process may open is Landlock's to say, and the broker is
+            // outside it.
+            let in_proc = fstatfs(&object.fd)?.filesystem_type() == PROC_SUPER_MAGIC;
+            if in_proc && !found.path.starts_with(PROC_SELF) && is_process_entry(&found.path) {
+                return if access == Access::Write {
+                    Err(Errno::EACCES)
+                } else {
+                    Ok(Reply::Continue)
+                };
+            }
+            self.reopen(object, flags)
+        })
+    }
+
+    fn create(&self, found: &Found, entry: &Entry, flags: OFlag, mode: u64) -> Answer {
+        if found.ends_in_slash {
+            return Err(self.miss(Op::Create, Access::Write, found.miss(Errno::EISDIR)));
+        }
+        let (judgement, temporary) = self.live().judge_new_file(&found.path, None);
+        let time = judgement.time;
+        self.settle(self.seen(Op::Create, &found.path, judgement), || {
+            if self.may_continue(&found.path, Rights::WRITE, flags) {
+                return Ok(Reply::Continue);
+            }
+            // It was judged as a new file, so nothing that has appeared there since may be opened.
+            let exclusive = flags | OFlag::O_EXCL | OWN_FLAGS;
+            let file = openat(&entry.folder, &*entry.name, exclusive, self.caller.masked(mode)?)?;
+            if temporary {
+                self.live().claim_temporary(&found.path, time);
+            }
+            Ok(inject(file, flags))
+        })
+    }
+
+    fn create_unnamed(&self, folder: &Path, object: &Object, flags: OFlag, mode: u64) -> Answer {
+        let path = folder.join("#unnamed");
+        let judgement = self.live().judge_files(&[(&path, Access::Write)], None);
+        self.settle(self.seen(Op::Create, &path, judgement), || {
+            let file = openat(&object.fd, ".", flags | OWN_FLAGS, self.caller.masked(mode)?)?;
+            Ok(inject(file, flags))
+        })
+    }
+
+    fn reopen(&self, object: &Object, flags: OFlag) -> Answer {
+        // /dev/tty would be mcpbox's terminal. The server has none.
+        if object.is(libc::S_IFCHR) && object.stat.st_rdev == makedev(5, 0) {
+            return Err(Errno::ENXIO);
+        }
+        let again = flags.difference(OFlag::O_CREAT | OFlag::O_NOFOLLOW) | OWN_FLAGS;
+        let name = object.fd.as_raw_fd().to_string();
+        Ok(inject(openat(&self.broker.descriptors.folder, &*name, again, Mode::empty())?, flags))
+    }
+
+    /// Landlock holds a continued open, except that before ABI 3 it overlooks a truncation that
+    /// comes with opening for reading. The flags that decide this are in a register.
+    fn may_continue(&self, path: &Path, right: Rights, flags: OFlag) -> bool {
+        let reads_only = flags & OFlag::O_ACCMODE == OFlag::O_RDONLY;
+        !(reads_only && flags.contains(OFlag::O_TRUNC)) && self.landlock_allows(path, right)
+    }
+
+    /// Nobody can run a program for another process. So this check spares an honest server a
+    /// mistake, while Landlock holds a hostile one to the union of its programs.
+    pub fn exec(&self, named: Named) -> Answer {
+        let miss = |miss| self.miss(Op::Exec, Access::Exec, miss);
+        let found = self.find(named).map_err(miss)?;
+        if !found.existing().map_err(miss)?.is(libc::S_IFREG) {
+            return Err(miss(found.miss(Errno::EACCES)));
+        }
+        let judgement = match found.path.is_absolute() {
+            true => self.live().judge_files(&[(&found.path, Access::Exec)], None),
+            false => self.live().place(Decision::Denied(Denial::NoGrant), None),
+        };
+        self.settle(self.seen(Op::Exec, &found.path, judgement), || Ok(Reply::Continue))
+    }
+}
+
+/// The errors of an open whose flags do not fit the kind of object.
+fn mismatch(object: &Object, flags: OFlag) -> Option<Errno> {
+    let changes = flags.intersects(OFlag::O_ACCMODE | OFlag::O_CREAT | OFlag::O_TRUNC);
+    match object.stat.st_mode & libc::S_IFMT {
+        _ if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) => Some(Errno::EEXIST),
+        libc::S_IFDIR => (changes && !flags.contains(OFlag::O_TMPFILE)).then_some(Errno::EISDIR),
+        _ if flags.contains(OFlag::O_DIRECTORY) => Some(Errno::ENOTDIR),
+        libc::S_IFLNK => Some(Errno::ELOOP),
+        _ => None,
+    }
+}
+
+/// Whether a path on any mount of procfs could lie in a process's entry.
+fn is_process_entry(path: &Path) -> bool {
+    !path.starts_with("/proc") || crate::grants::paths::proc_entry(path).is_some()
+}
+
+fn inject(fd: OwnedFd, flags: OFlag) -> Reply {
+    Reply::Descriptor { fd, close_on_exec: flags.contains(OFlag::O_CLOEXEC) }
+}

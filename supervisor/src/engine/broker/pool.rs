@@ -1,0 +1,120 @@
+//! The broker's threads. One is enough until an operation is slow; then another takes over.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+
+use super::caller::Caller;
+use super::{Broker, Trap, syscalls};
+use crate::sandbox::account::drop_privileges;
+
+/// How long every worker may be busy with one operation before another worker starts.
+const PATIENCE: Duration = Duration::from_millis(5);
+
+/// With this many operations stalled at once, the next one waits.
+const MAX_WORKERS: usize = 512;
+const STACK_SIZE: usize = 256 << 10;
+
+struct Pool {
+    broker: Broker,
+    state: Mutex<State>,
+    all_busy: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    workers: usize,
+    busy: usize,
+    received: u64,
+    overseer_sleeps: bool,
+    closed: bool,
+}
+
+pub fn start(broker: Broker) -> Result<()> {
+    let pool = Arc::new(Pool { broker, state: Mutex::default(), all_busy: Condvar::new() });
+    let (report, started) = mpsc::channel();
+    thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
+        let ready =
+            become_like_server(&pool.broker).and_then(|()| Ok(pool.hire(&mut pool.lock())?));
+        let failed = ready.is_err();
+        if report.send(ready).is_ok() && !failed {
+            pool.oversee();
+        }
+    })?;
+    started.recv()?.context("cannot start the broker")
+}
+
+/// Credentials are per thread, and every worker inherits this one's.
+fn become_like_server(broker: &Broker) -> Result<()> {
+    SigSet::all().thread_block()?;
+    // The caller's umask is applied by hand. Where a container refuses this, mcpbox's applies too.
+    if unshare(CloneFlags::CLONE_FS).is_ok() {
+        umask(Mode::empty());
+    }
+    drop_privileges(broker.sandbox.account.as_ref())
+}
+
+impl Pool {
+    /// Looks in only while syscalls arrive, so that an idle sandbox causes no wake-ups.
+    fn oversee(self: Arc<Self>) {
+        loop {
+            let before = self.lock().received;
+            thread::sleep(PATIENCE);
+            let mut state = self.lock();
+            if state.closed {
+                return;
+            }
+            let stalled = state.busy == state.workers && state.workers < MAX_WORKERS;
+            if state.received == before && stalled {
+                let _ = self.hire(&mut state);
+            } else if state.received == before {
+                state.overseer_sleeps = true;
+                drop(self.all_busy.wait_while(state, |state| state.overseer_sleeps));
+            }
+        }
+    }
+
+    fn hire(self: &Arc<Self>, state: &mut State) -> std::io::Result<()> {
+        let pool = self.clone();
+        thread::Builder::new().stack_size(STACK_SIZE).spawn(move || pool.work())?;
+        state.workers += 1;
+        Ok(())
+    }
+
+    fn work(self: Arc<Self>) {
+        let broker = &self.broker;
+        while let Some(notification) = broker.listener.receive() {
+            self.change(|state| {
+                state.busy += 1;
+                state.received += 1;
+            });
+            let caller = Caller::new(&notification, &broker.listener);
+            broker.listener.answer(notification.id, syscalls::handle(&Trap { broker, caller }));
+            let mut state = self.lock();
+            state.busy -= 1;
+            // Every idle worker is woken for each syscall, so only one stays.
+            if state.workers - state.busy > 1 {
+                state.workers -= 1;
+                return;
+            }
+        }
+        self.change(|state| state.closed = true);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        if std::mem::take(&mut state.overseer_sleeps) {
+            self.all_busy.notify_one();
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

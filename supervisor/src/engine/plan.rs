@@ -1,0 +1,132 @@
+//! Shares a policy out among an engine's layers, and finds what is left over.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+use mcpbox_policy::files::{Effect, Rights};
+use mcpbox_policy::{Mode, Origin, Section};
+
+use super::broker::{Duties, FileDuty};
+use super::ungated::Network;
+use super::{Engine, kernel_gate};
+use crate::grants::{Context, Gap, Grants};
+use crate::sandbox::ceiling::Ceiling;
+use crate::sandbox::landlock::SocketLimits;
+use crate::sandbox::seccomp::Sockets;
+
+pub struct Plan {
+    pub grants: Grants,
+    pub(super) ceiling: Ceiling,
+    pub(super) sockets: Sockets,
+    pub(super) limits: SocketLimits,
+    /// Absent when there is no broker.
+    pub(super) duties: Option<Duties>,
+    /// What the user should know of this launch, a line each.
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// Fails if a rule of the user's cannot be enforced, unless `best_effort` is set.
+    pub fn new(engine: &Engine, context: Context<'_>, best_effort: bool) -> Result<Self> {
+        let mut grants = Grants::new(context, engine.is_gated());
+        let mut gaps = Vec::new();
+        let mut warnings = std::mem::take(&mut grants.notes);
+        let network = match engine.landlock_abi.filter(|_| !engine.has_broker) {
+            Some(abi) => Network::new(context.policy, context.registries, abi),
+            None => Network::brokered(),
+        };
+        let mut ceiling = Ceiling::default();
+        let mut duties = None;
+        if let Some(abi) = engine.landlock_abi.filter(|_| engine.has_broker) {
+            let files;
+            (ceiling, files) = share_files(engine, &grants);
+            duties = Some(Duties { files, signals: abi < 6 });
+            gaps.append(&mut grants.gaps);
+        } else if let Some(abi) = engine.landlock_abi {
+            if grants.mode == Mode::Audit {
+                bail!("audit mode needs a gate, and the {} engine has none here", engine.name());
+            }
+            ceiling = Ceiling::alone(&grants);
+            gaps.extend(grants.gaps.drain(..).chain(network.gaps));
+            warnings.extend(landlock_warnings(&grants, &ceiling, abi));
+        } else {
+            let problem = "--engine none confines nothing".to_owned();
+            let rules = context.policy.sections.iter().flat_map(sandbox_rules);
+            let own = rules.filter(|origin| !origin.built_in);
+            gaps.extend(own.map(|origin| Gap { origin: origin.clone(), problem: problem.clone() }));
+            warnings = vec![format!("{problem}: the server has all of your rights")];
+        }
+        warnings.extend(settle(gaps, best_effort)?);
+        Ok(Self {
+            grants,
+            ceiling,
+            sockets: network.sockets,
+            limits: network.limits,
+            duties,
+            warnings,
+        })
+    }
+}
+
+/// What Landlock holds under a gate, and what that leaves to the broker.
+fn share_files(engine: &Engine, grants: &Grants) -> (Ceiling, FileDuty) {
+    if engine.kernel_gate.is_ok() {
+        return (kernel_gate::ceiling(grants), FileDuty::None);
+    }
+    let (ceiling, holds_all_reads) = Ceiling::under_broker(grants);
+    let skips_reads = holds_all_reads && engine.probes.is_some();
+    (ceiling, if skips_reads { FileDuty::Changes } else { FileDuty::All })
+}
+
+/// Returns the gaps as warnings, or an error that names each of the user's own.
+fn settle(gaps: Vec<Gap>, best_effort: bool) -> Result<Vec<String>> {
+    // A built-in policy has the same problem on many lines, and its user can change none of them.
+    let mut seen = HashSet::new();
+    let (mut lines, mut own) = (Vec::new(), Vec::new());
+    for Gap { origin, problem } in gaps {
+        let line = format!("{origin}: {problem}");
+        if seen.insert(if origin.built_in { problem } else { line.clone() }) {
+            own.extend((!origin.built_in).then(|| line.clone()));
+            lines.push(line);
+        }
+    }
+    if !own.is_empty() && !best_effort {
+        bail!(
+            "these rules cannot be enforced here, so the server was not started:\n  {}\n\
+             `mcpbox doctor` says what this host lacks. --best-effort starts it all the same.",
+            own.join("\n  ")
+        );
+    }
+    Ok(lines)
+}
+
+/// The rules of a section that only a sandbox can give meaning to.
+fn sandbox_rules(section: &Section) -> impl Iterator<Item = &Origin> {
+    let files = [&section.read, &section.write, &section.exec].into_iter().flatten();
+    files
+        .map(|rule| &rule.origin)
+        .chain(section.connect.iter().map(|rule| &rule.origin))
+        .chain(section.listen.iter().map(|rule| &rule.origin))
+        .chain(section.deny.iter().map(|rule| &rule.origin))
+}
+
+/// What Landlock alone leaves open, or closes too far.
+fn landlock_warnings(grants: &Grants, ceiling: &Ceiling, abi: u32) -> Vec<String> {
+    let mut open = vec!["changes to a file's mode, owner, times or attributes"];
+    let writes_folder = grants.files.marks().iter().any(|(path, mark)| {
+        matches!(mark.effect, Effect::Grant { .. })
+            && mark.rights.includes(Rights::WRITE)
+            && path.is_dir()
+    });
+    open.extend(writes_folder.then_some("writes to .git/config, .git/hooks and client configs"));
+    open.extend((abi < 6).then_some("signals to your other processes"));
+    let mut warnings = vec![format!("without a gate, these are not blocked: {}", open.join("; "))];
+    warnings.extend(ceiling.split.iter().map(|folder| {
+        format!(
+            "without a gate, {} is granted entry by entry because a denied path lies inside: \
+             nothing new can be created beside that path or its parents",
+            folder.display()
+        )
+    }));
+    warnings
+}

@@ -1,0 +1,68 @@
+//! Reads the values that a call's arguments name.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::value::RawValue;
+
+/// Further values of one argument grant nothing.
+pub const MAX_VALUES: usize = 1024;
+
+/// The strings at a dotted path. A list, at any step, stands for each of its items.
+pub fn strings(arguments: &str, keys: &[String]) -> Vec<String> {
+    let mut found = Vec::new();
+    collect(arguments, keys, &mut found);
+    found
+}
+
+/// Parses one level at a time, so that a large or odd value elsewhere does not matter.
+fn collect(json: &str, keys: &[String], found: &mut Vec<String>) {
+    if json.trim_start().starts_with('[') {
+        let items = serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default();
+        for item in items.iter().filter(|item| !item.get().starts_with('[')) {
+            collect(item.get(), keys, found);
+        }
+    } else if let Some((key, rest)) = keys.split_first() {
+        let members = serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
+        if let Some(value) = members.get(key) {
+            collect(value.get(), rest, found);
+        }
+    } else if found.len() < MAX_VALUES {
+        found.extend(serde_json::from_str::<String>(json));
+    }
+}
+
+/// The path that a value names. It may be relative.
+pub fn path(value: &str, home: &Path) -> Option<PathBuf> {
+    if value.is_empty() || value.contains('\0') {
+        return None;
+    }
+    if value.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("file:")) {
+        return url::Url::parse(value).ok()?.to_file_path().ok();
+    }
+    Some(Path::new(value).strip_prefix("~").map_or(value.into(), |rest| home.join(rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn follows_dotted_paths_through_lists() {
+        let json = r#"{"n":1e999,"a":{"b":["x",2,"y"]},"edits":[{"path":"p"},{},{"path":"q"}]}"#;
+        let at = |keys: &str| strings(json, &keys.split('.').map(Into::into).collect::<Vec<_>>());
+        assert_eq!(at("a.b"), ["x", "y"]);
+        assert_eq!(at("edits.path"), ["p", "q"]);
+        assert!(at("a").is_empty() && at("n").is_empty() && at("missing.b").is_empty());
+    }
+
+    #[test]
+    fn reads_home_and_file_urls() {
+        let read = |value| path(value, Path::new("/h"));
+        assert_eq!(read("~/a b"), Some("/h/a b".into()));
+        assert_eq!(read("~x/a"), Some("~x/a".into()));
+        assert_eq!(read("file:///w/a%20b"), Some("/w/a b".into()));
+        assert_eq!(read("file://elsewhere/w/a"), None);
+        assert_eq!(read(""), None);
+    }
+}

@@ -1,0 +1,341 @@
+//! A policy made concrete for one launch: paths resolved, the runtime and built-in denials added.
+
+pub mod arguments;
+mod environment;
+pub mod live;
+mod network;
+pub mod paths;
+mod places;
+pub mod timed;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mcpbox_policy::files::{Access, Effect, FileRules, Lease, LeaseKind, Rights, protected_paths};
+use mcpbox_policy::{
+    Decision, Denial, Grant, Mode, Origin, PathSpec, Policy, Scope, Section, Sourced,
+};
+
+use crate::dirs::Dirs;
+use crate::sandbox::private::SHARED_STATE;
+use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
+pub use environment::environment;
+use mcpbox_policy::net::NetRules;
+use network::NetTemplates;
+use places::Place;
+use timed::{Template, Timed, TimedSection};
+
+/// The built-in policies whose servers cannot save their file without making another beside it.
+const SAVES_BESIDE: [&str; 2] = ["server-memory", "mcp-server-sqlite"];
+
+/// Everything that a policy's meaning depends on.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub policy: &'a Policy,
+    pub policy_files: &'a [PathBuf],
+    pub dirs: &'a Dirs,
+    /// Every home whose secrets are denied.
+    pub homes: &'a [PathBuf],
+    pub invocation: &'a Invocation,
+    pub identity: &'a Identity,
+    pub runtime: &'a Runtime,
+    pub private: &'a Private,
+    pub role: Role,
+    /// The hosts and ports that an installer may reach.
+    pub registries: &'a [(String, u16)],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    /// npm or uv, filling the launcher cache. It gets none of the policy's files.
+    Installer,
+}
+
+/// A rule that this launch does not enforce as written.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub origin: Origin,
+    pub problem: String,
+}
+
+pub struct Grants {
+    /// What holds for life.
+    pub files: FileRules,
+    pub network: NetRules,
+    pub timed: Timed,
+    pub mode: Mode,
+    pub gaps: Vec<Gap>,
+    /// Rules that are enforced, but probably not what their author meant.
+    pub notes: Vec<String>,
+}
+
+impl Grants {
+    /// Without a gate, every grant is held for life.
+    pub fn new(context: Context<'_>, gated: bool) -> Self {
+        let mode = context.policy.mode.as_ref().map_or(Mode::Enforce, |mode| mode.value);
+        let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
+        let timed = Timed { cwd, home: context.dirs.home.clone(), ..Timed::default() };
+        let files = FileRules::default();
+        let network = network::lifelong(context);
+        let mut grants = Self { files, network, timed, mode, gaps: Vec::new(), notes: Vec::new() };
+        grants.add_built_in_denials(context);
+        grants.add_runtime(context);
+        for section in &context.policy.sections {
+            section.deny.iter().for_each(|deny| grants.add_deny(context, deny));
+        }
+        if context.role == Role::Server {
+            for section in &context.policy.sections {
+                grants.add_section(context, section, gated);
+            }
+        }
+        grants
+    }
+
+    fn add_built_in_denials(&mut self, context: Context<'_>) {
+        for home in context.homes.iter().filter_map(|home| paths::resolve(home)) {
+            for (path, denial, rights) in protected_paths(&home) {
+                let base = if path.starts_with(&home) { &home } else { Path::new("/") };
+                self.deny(base, &path, denial, rights);
+            }
+            for own in [".local/state/mcpbox", ".config/mcpbox"] {
+                self.deny(&home, &home.join(own), Denial::Mcpbox, Rights::ALL);
+            }
+        }
+        let root = Path::new("/");
+        let [user_config, system_config] = context.dirs.config_dirs();
+        for own in [&context.dirs.state, &user_config, &system_config, Path::new(SHARED_STATE)] {
+            self.deny(root, own, Denial::Mcpbox, Rights::ALL);
+        }
+        for own in context.policy_files.iter().chain(&std::env::current_exe()) {
+            self.deny(root, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
+        }
+    }
+
+    /// Denies where `path` leads, and also each name on the way there, so that no symlink among
+    /// them can be replaced. `base` is a resolved ancestor, which saves walking it again.
+    fn deny(&mut self, base: &Path, path: &Path, denial: Denial, rights: Rights) {
+        let rest = path.strip_prefix(base).unwrap_or(path);
+        let target = paths::resolve_from(base, rest, true);
+        if target.as_deref() != Some(path) {
+            let link = paths::resolve_from(base, rest, false);
+            for spelling in link.iter().chain(&target) {
+                self.files.add(spelling, Effect::Deny(denial.clone()), rights);
+            }
+        }
+        self.files.add(path, Effect::Deny(denial), rights);
+    }
+
+    fn add_runtime(&mut self, context: Context<'_>) {
+        let Context { runtime, private, role, .. } = context;
+        let run = Rights::VIEW | Rights::EXEC;
+        let lists = [
+            (&runtime.read, Effect::Runtime, Rights::VIEW),
+            (&runtime.list, Effect::RuntimeHere, Rights::LIST),
+            (&runtime.exec, Effect::Runtime, run),
+            (&runtime.write, Effect::Runtime, Rights::EDIT),
+            (&runtime.quiet, Effect::Quiet, Rights::ALL),
+        ];
+        for (list, effect, rights) in lists {
+            for path in list.iter().filter_map(|path| paths::resolve(path)) {
+                let secret = self.denial(&path, Access::Read) == Some(Denial::Secrets);
+                if secret && role == Role::Installer && effect == Effect::Runtime {
+                    let registry = Effect::Grant { rule: "registry".into(), named: true };
+                    self.files.add(&path, registry, Rights::VIEW);
+                }
+                // The private folders get their rights below, and no others.
+                if !path.starts_with(&private.launcher) && !path.starts_with(&private.home) {
+                    self.files.add(&path, effect.clone(), rights);
+                }
+            }
+        }
+        let own = Path::new(paths::PROC_SELF);
+        self.files.add(own, Effect::Runtime, Rights::VIEW);
+        self.files.add(own, Effect::Quiet, Rights::WRITE);
+        if role == Role::Installer {
+            // uv asks which program started it.
+            self.files.add(Path::new("/proc"), Effect::Quiet, Rights::VIEW);
+        }
+        let own_folders = match role {
+            Role::Server => vec![
+                (&private.home, Rights::EDIT),
+                (&private.tmp, Rights::EDIT),
+                (&private.launcher, run),
+            ],
+            Role::Installer => vec![(&private.launcher, Rights::ALL), (&private.tmp, Rights::ALL)],
+        };
+        for (folder, rights) in own_folders {
+            self.files.add(folder, Effect::Private, rights);
+        }
+    }
+
+    fn add_deny(&mut self, context: Context<'_>, deny: &Sourced<PathSpec>) {
+        if matches!(deny.value, PathSpec::Roots { .. }) {
+            self.gap(&deny.origin, "`deny` cannot follow ${roots}: name the path");
+        }
+        for path in places::written(&deny.value, context) {
+            let denial = Denial::Rule(deny.origin.to_string().into());
+            self.deny(Path::new("/"), &path, denial, Rights::ALL);
+        }
+    }
+
+    fn add_section(&mut self, context: Context<'_>, section: &Section, gated: bool) {
+        let lists = [
+            (&section.read, Rights::VIEW),
+            (&section.write, Rights::EDIT),
+            (&section.exec, Rights::EXEC),
+        ];
+        let mut templates = Vec::new();
+        for (list, rights) in lists {
+            for grant in list {
+                let mut template = self.template(context, grant, rights);
+                if !gated {
+                    self.hold_without_gate(&section.scope, &template, &grant.origin);
+                    continue;
+                }
+                if rights == Rights::EXEC && !std::mem::take(&mut template.roots).is_empty() {
+                    self.gap(&grant.origin, "`exec` cannot follow ${roots}: name the folder");
+                }
+                if section.scope == Scope::Server {
+                    for place in std::mem::take(&mut template.places) {
+                        self.hold(&place, rights, &grant.origin);
+                    }
+                }
+                for place in &template.places {
+                    self.files.add(&place.path, Effect::Anchor, rights);
+                }
+                if !template.places.is_empty() || !template.roots.is_empty() {
+                    templates.push(template);
+                }
+            }
+        }
+        let scope = section.scope.clone();
+        // What [server] grants on the network is held for life.
+        let network =
+            if scope == Scope::Server { Default::default() } else { NetTemplates::of(section) };
+        self.timed.sections.push(TimedSection { scope, templates, network });
+    }
+
+    fn template(
+        &mut self,
+        context: Context<'_>,
+        grant: &Sourced<Grant<PathSpec>>,
+        rights: Rights,
+    ) -> Template {
+        let (argument, specs) = match &grant.value {
+            Grant::Plain(spec) => (None, std::slice::from_ref(spec)),
+            Grant::Bound { arg, under } => (Some(arg.clone()), &under[..]),
+        };
+        let rule = grant.origin.to_string().into();
+        let mut template = Template { rights, rule, argument, places: vec![], roots: vec![] };
+        for spec in specs {
+            match spec {
+                PathSpec::Roots { suffix } => template.roots.push(suffix.clone()),
+                _ => template.places.extend(self.places(context, spec, rights, &grant.origin)),
+            }
+        }
+        template
+    }
+
+    /// Landlock alone has one set of rights for life, over paths that exist at the launch.
+    fn hold_without_gate(&mut self, scope: &Scope, template: &Template, origin: &Origin) {
+        if *scope != Scope::Server {
+            self.gap(origin, "without a gate, grants for a call or for start-up are held for life");
+        }
+        if !template.roots.is_empty() {
+            self.gap(origin, "without a gate, the client's roots grant nothing");
+        }
+        let rights = template.rights;
+        for place in &template.places {
+            let path = place.path.display();
+            let writes_file = rights.includes(Rights::WRITE) && !place.path.is_dir();
+            let folder = place.path.parent().filter(|folder| folder.is_dir());
+            let needs_folder = origin.built_in && SAVES_BESIDE.contains(&&*origin.source);
+            if let Some(folder) = folder.filter(|_| writes_file && needs_folder) {
+                let problem = format!("without a gate, all of {} is writable", folder.display());
+                self.gap(origin, &problem);
+                self.hold(&Place { path: folder.into(), named: false }, rights, origin);
+            } else if place.path.exists() {
+                self.hold(place, rights, origin);
+            } else if writes_file {
+                self.gap(origin, &format!("without a gate, {path} must exist to be granted"));
+            }
+        }
+    }
+
+    fn hold(&mut self, place: &Place, rights: Rights, origin: &Origin) {
+        let rule: Arc<str> = origin.to_string().into();
+        let effect = Effect::Grant { rule: rule.clone(), named: place.named };
+        self.files.add(&place.path, effect, rights);
+        if let Some(folder) = place.path.parent().filter(|_| rights == Rights::EDIT)
+            && !place.path.is_dir()
+        {
+            // SQLite and others try to open the folder to flush it, and do without.
+            self.files.add(folder, Effect::QuietHere, Rights::LIST);
+            let target = Lease { path: place.path.clone(), rights, kind: LeaseKind::Tree, rule };
+            self.timed.lifelong_targets.push(target);
+        }
+        let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
+        if let Some(denial @ (Denial::Secrets | Denial::Mcpbox)) = self.denial(&place.path, access)
+        {
+            let (path, reason) = (place.path.display(), denial.reason());
+            self.notes.push(format!("{origin}: {path} stays denied, because {reason}"));
+        }
+    }
+
+    /// What `spec` names. A program also gets the files that it needs in order to start.
+    fn places(
+        &mut self,
+        context: Context<'_>,
+        spec: &PathSpec,
+        rights: Rights,
+        origin: &Origin,
+    ) -> Vec<Place> {
+        if rights != Rights::EXEC {
+            return places::resolved(spec, context);
+        }
+        let (programs, libraries) = places::programs(spec, context);
+        if let (PathSpec::Program(name), true, false) = (spec, programs.is_empty(), origin.built_in)
+        {
+            self.notes.push(format!("{origin}: no program named {name:?} is on PATH"));
+        }
+        for path in programs.iter().map(|program| &program.path).chain(&libraries) {
+            // A folder of the user's may hold more than programs, so its reads are not summarised.
+            let effect = match self.denial(path, Access::Read) {
+                None => continue,
+                Some(_) if libraries.contains(path) || !path.is_dir() => Effect::Runtime,
+                Some(_) => Effect::Grant { rule: origin.to_string().into(), named: false },
+            };
+            self.files.add(path, effect, Rights::VIEW);
+        }
+        programs
+    }
+
+    /// The granted paths inside `home`, relative to it.
+    pub fn inside(&self, home: &Path) -> Vec<PathBuf> {
+        let marks = self.files.marks().into_iter().filter(|(path, mark)| {
+            matches!(mark.effect, Effect::Grant { .. } | Effect::Anchor)
+                && mark.rights.includes(Rights::READ)
+                && !self.files.is_private(path)
+        });
+        let mut inside: Vec<PathBuf> = marks
+            .filter_map(|(path, _)| match path.strip_prefix(home) {
+                Ok(relative) => Some(relative.to_owned()),
+                Err(_) => home.starts_with(&path).then(PathBuf::new),
+            })
+            .collect();
+        inside.dedup();
+        inside
+    }
+
+    fn denial(&self, path: &Path, access: Access) -> Option<Denial> {
+        match self.files.decide(path, access, []) {
+            Decision::Denied(denial) => Some(denial),
+            _ => None,
+        }
+    }
+
+    fn gap(&mut self, origin: &Origin, problem: &str) {
+        self.gaps.push(Gap { origin: origin.clone(), problem: problem.to_owned() });
+    }
+}

@@ -1,0 +1,66 @@
+//! Expands a policy's placeholders and program names into paths.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use mcpbox_policy::PathSpec;
+
+use super::{Context, paths};
+use crate::sandbox::runtime::program_files;
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub path: PathBuf,
+    /// The policy spells this path out; it did not come from a placeholder.
+    pub named: bool,
+}
+
+/// The absolute paths that `spec` stands for. The client's roots are not known yet.
+pub fn written(spec: &PathSpec, context: Context<'_>) -> Vec<PathBuf> {
+    let (bases, suffix): (Vec<PathBuf>, _) = match spec {
+        PathSpec::Path(path) => return vec![path.clone()],
+        PathSpec::Program(_) | PathSpec::Roots { .. } => return Vec::new(),
+        PathSpec::Args { suffix } => (context.identity.path_args.clone(), suffix),
+        PathSpec::Package { suffix } => {
+            (Vec::from_iter(context.runtime.package_dir.clone()), suffix)
+        }
+        PathSpec::Env { name, suffix } => {
+            let value = context.invocation.env.get(OsStr::new(name));
+            (Vec::from_iter(value.filter(|value| !value.is_empty()).map(PathBuf::from)), suffix)
+        }
+    };
+    bases.iter().map(|base| with_suffix(&context.invocation.cwd.join(base), suffix)).collect()
+}
+
+pub fn resolved(spec: &PathSpec, context: Context<'_>) -> Vec<Place> {
+    place_each(&written(spec, context), matches!(spec, PathSpec::Path(_)))
+}
+
+/// What may be executed for an entry of `exec`, and what must be readable for that to start.
+pub fn programs(spec: &PathSpec, context: Context<'_>) -> (Vec<Place>, Vec<PathBuf>) {
+    let mut programs = resolved(spec, context);
+    let names = match spec {
+        PathSpec::Program(name) => vec![name.into()],
+        _ => {
+            programs.iter().map(|place| place.path.clone()).filter(|path| path.is_file()).collect()
+        }
+    };
+    let mut libraries = Vec::new();
+    for name in names {
+        if let Some((exec, read)) = program_files(name.as_os_str(), context.invocation) {
+            programs.extend(place_each(&exec, false));
+            libraries.extend(read.iter().filter_map(|path| paths::resolve(path)));
+        }
+    }
+    (programs, libraries)
+}
+
+pub fn with_suffix(base: &Path, suffix: &str) -> PathBuf {
+    let mut path = base.components().collect::<PathBuf>().into_os_string();
+    path.push(suffix);
+    path.into()
+}
+
+fn place_each(paths: &[PathBuf], named: bool) -> Vec<Place> {
+    paths.iter().filter_map(|path| paths::resolve(path)).map(|path| Place { path, named }).collect()
+}

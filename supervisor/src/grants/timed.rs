@@ -1,0 +1,163 @@
+//! Grants that come and go: start-up's, a call's, and those over the client's roots.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mcpbox_policy::Scope;
+use mcpbox_policy::files::{Lease, LeaseKind, Rights};
+
+use super::network::NetTemplates;
+use super::places::{Place, with_suffix};
+use super::{arguments, paths};
+use mcpbox_policy::net::Permit;
+
+#[derive(Default)]
+pub struct Timed {
+    /// A tool's section counts even when it is empty: it takes the tool out of `[other_tools]`.
+    pub sections: Vec<TimedSection>,
+    /// Files that are writable for life. Any call may save one through a temporary sibling.
+    pub lifelong_targets: Vec<Lease>,
+    pub cwd: PathBuf,
+    pub home: PathBuf,
+}
+
+pub struct TimedSection {
+    pub scope: Scope,
+    pub templates: Vec<Template>,
+    pub network: NetTemplates,
+}
+
+/// One grant of a section, before a call's arguments or the roots are known.
+pub struct Template {
+    pub rights: Rights,
+    pub rule: Arc<str>,
+    /// With an argument, the places are what it must lie under.
+    pub argument: Option<Vec<String>>,
+    pub places: Vec<Place>,
+    /// The suffix of each `${roots}` among the places.
+    pub roots: Vec<String>,
+}
+
+/// What is held for one stretch of time.
+#[derive(Clone, Debug, Default)]
+pub struct Held {
+    pub leases: Vec<Lease>,
+    /// Writable files, beside which a new file that is named after one may be made.
+    pub targets: Vec<Lease>,
+    pub permits: Vec<Permit>,
+}
+
+impl Timed {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.sections.iter().flat_map(|section| &section.templates)
+    }
+
+    pub fn has_section_for(&self, tool: &str) -> bool {
+        self.sections
+            .iter()
+            .any(|section| matches!(&section.scope, Scope::Tool(it) if it.matches(tool)))
+    }
+
+    /// What `[startup]` holds, or what `[server]` holds over the roots.
+    pub fn outside_calls(&self, wanted: &Scope, roots: &[PathBuf]) -> Held {
+        self.hold(|scope| scope == wanted, "{}", roots)
+    }
+
+    pub fn for_call(&self, tool: &str, arguments: &str, roots: &[PathBuf]) -> Held {
+        let listed = self.has_section_for(tool);
+        let applies = |scope: &Scope| match scope {
+            Scope::Tool(pattern) => pattern.matches(tool),
+            Scope::OtherTools => !listed,
+            Scope::Server | Scope::Startup => false,
+        };
+        let mut held = self.hold(applies, arguments, roots);
+        held.targets.extend_from_slice(&self.lifelong_targets);
+        held
+    }
+
+    fn hold(&self, applies: impl Fn(&Scope) -> bool, arguments: &str, roots: &[PathBuf]) -> Held {
+        let mut held = Held::default();
+        let sections = self.sections.iter().filter(|section| applies(&section.scope));
+        held.permits
+            .extend(sections.clone().flat_map(|section| section.network.permits(arguments)));
+        for template in sections.flat_map(|section| &section.templates) {
+            let places = template.places_with(roots);
+            let Some(keys) = &template.argument else {
+                places.iter().for_each(|place| held.add(template, &place.path, place));
+                continue;
+            };
+            for value in arguments::strings(arguments, keys) {
+                let Some(path) = arguments::path(&value, &self.home) else { continue };
+                self.bind(template, &path, &places, &mut held);
+            }
+        }
+        held
+    }
+
+    fn bind(&self, template: &Template, path: &Path, places: &[Place], held: &mut Held) {
+        // Servers read a relative path from their working directory, or from the folder they serve.
+        let mut bases = vec![&*self.cwd];
+        if path.is_relative() {
+            bases.extend(places.iter().map(|place| &*place.path).filter(|base| *base != self.cwd));
+        }
+        let under = |path: &Path| {
+            let holding = places.iter().filter(|place| path.starts_with(&place.path));
+            holding.max_by_key(|place| place.path.as_os_str().len())
+        };
+        for base in bases {
+            let Some(target) = paths::resolve_from(base, path, true) else { continue };
+            let Some(place) = under(&target) else { continue };
+            held.add(template, &target, place);
+            if !target.exists() {
+                held.add_parents(template, &target, places);
+            }
+            // Moving or deleting a symlink acts on the link, not on what it leads to.
+            if template.rights.includes(Rights::WRITE)
+                && let Some(link) = paths::resolve_from(base, path, false)
+                && let Some(place) = under(&link).filter(|_| link != target)
+            {
+                held.add(template, &link, place);
+            }
+        }
+    }
+}
+
+impl Template {
+    fn places_with(&self, roots: &[PathBuf]) -> Vec<Place> {
+        let each_root = |suffix| roots.iter().map(move |root| with_suffix(root, suffix));
+        let roots = self.roots.iter().flat_map(|suffix| each_root(suffix));
+        let roots = roots.filter_map(|path| paths::resolve(&path));
+        self.places.iter().cloned().chain(roots.map(|path| Place { path, named: false })).collect()
+    }
+}
+
+impl Held {
+    /// Holds `path`, which is `place` or lies beneath it.
+    fn add(&mut self, template: &Template, path: &Path, place: &Place) {
+        let lease = |path: &Path, kind| Lease {
+            path: path.to_owned(),
+            rights: template.rights,
+            kind,
+            rule: template.rule.clone(),
+        };
+        // A path from an argument lifts a built-in denial only if the policy spells it out too.
+        let lifts = place.named && path == place.path;
+        let kind = if lifts { LeaseKind::Named } else { LeaseKind::Tree };
+        self.leases.push(lease(path, kind));
+        if template.rights.includes(Rights::WRITE) && !path.is_dir() {
+            self.targets.push(lease(path, kind));
+        }
+    }
+
+    /// For a missing file, a server may make its missing parents, and look through the others for
+    /// another spelling of the name, as the filesystem server does.
+    fn add_parents(&mut self, template: &Template, path: &Path, places: &[Place]) {
+        let is_under = |folder: &&Path| places.iter().any(|place| folder.starts_with(&place.path));
+        for folder in path.ancestors().skip(1).take_while(is_under) {
+            let makes = template.rights.includes(Rights::WRITE) && !folder.exists();
+            let rights = if makes { Rights::LIST | Rights::WRITE } else { Rights::LIST };
+            let (path, rule) = (folder.to_owned(), template.rule.clone());
+            self.leases.push(Lease { path, rights, kind: LeaseKind::Parent, rule });
+        }
+    }
+}
