@@ -1,0 +1,226 @@
+//! The way out of a sandbox: answers its look-ups and carries its connections, so that a policy can
+//! name hosts. The server never connects a socket itself; the broker brings each attempt here.
+
+mod address;
+mod datagram;
+pub(crate) mod dns;
+mod hosts;
+mod lookup;
+mod plain_http;
+mod proxy;
+mod relay;
+mod revoke;
+mod stream;
+pub(crate) mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use mcpbox_policy::net::Request;
+use mcpbox_policy::{Decision, Denial};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::audit::record::Op;
+use crate::engine::observation::{Ending, Observation};
+use crate::grants::live::{Follower, Judgement, Live};
+pub use address::Address;
+pub use datagram::{Datagram, DatagramHandle, MAX_DATAGRAM};
+pub use proxy::Proxies;
+pub use stream::Relayed;
+
+pub struct Egress {
+    live: Arc<Live>,
+    report: Box<dyn Fn(Observation) + Send + Sync>,
+    proxies: Proxies,
+    lookups: lookup::Lookups,
+    /// The sockets that a grant's end affects.
+    leased: Mutex<Vec<Weak<dyn Follower>>>,
+    revocable: Mutex<Vec<revoke::Revocable>>,
+    /// Each connection that may still hold bytes on their way out has a clone.
+    sending: Arc<()>,
+    /// Started with the first use, and stopped when the sender is dropped.
+    thread: OnceLock<Option<(Handle, oneshot::Sender<()>)>>,
+}
+
+/// Where a socket is to go, and what the policy says of that.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub to: Address,
+    /// The name that led to the address.
+    name: Option<String>,
+    pub judgement: Judgement,
+}
+
+impl Egress {
+    pub fn new(
+        live: Arc<Live>,
+        proxies: Proxies,
+        report: impl Fn(Observation) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let egress = Arc::new(Self {
+            live,
+            report: Box::new(report),
+            proxies,
+            lookups: Default::default(),
+            leased: Mutex::default(),
+            revocable: Mutex::default(),
+            sending: Arc::new(()),
+            thread: OnceLock::new(),
+        });
+        egress.live.follow(Arc::downgrade(&egress) as Weak<dyn Follower>);
+        egress
+    }
+
+    /// Judges an attempt to reach `to` now.
+    pub fn route(&self, to: Address) -> Route {
+        let Address::Inet(address) = to else {
+            return Route { judgement: self.judge(&to, None, false), to, name: None };
+        };
+        // Several names may share an address. The newest that is granted is taken to be meant.
+        let mut routes = self.lookups.names_of(address.ip()).into_iter().map(|name| Route {
+            to: to.clone(),
+            judgement: self.judge(&to, Some(&name), false),
+            name: Some(name),
+        });
+        let Some(newest) = routes.next() else {
+            return Route { judgement: self.judge(&to, None, false), to, name: None };
+        };
+        if newest.is_granted() { newest } else { routes.find(Route::is_granted).unwrap_or(newest) }
+    }
+
+    /// Judges listening at `at` now.
+    pub fn admit(&self, at: Address) -> Route {
+        Route { judgement: self.judge(&at, None, true), to: at, name: None }
+    }
+
+    /// Whether the server's resolver would send its queries there.
+    pub fn is_name_server(&self, address: &Address) -> bool {
+        matches!(address, Address::Inet(at)
+            if at.port() == dns::PORT && hosts::ResolvConf::read().servers.contains(&at.ip().to_canonical()))
+    }
+
+    /// Gives what the server wrote before it ended a moment to leave.
+    pub fn flush(&self) {
+        for _ in 0..200 {
+            if Arc::strong_count(&self.sending) == 1 {
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+    }
+
+    fn judge(&self, address: &Address, name: Option<&str>, listen: bool) -> Judgement {
+        self.live.judge_network(request(address, name, listen))
+    }
+
+    fn blocks(&self, judgement: &Judgement) -> bool {
+        judgement.decision.blocks(self.live.grants.mode)
+    }
+
+    /// Whether no call's end can take this away.
+    fn holds_for_life(&self, address: &Address, name: Option<&str>, listen: bool) -> bool {
+        !self
+            .live
+            .grants
+            .decide_network(request(address, name, listen), [])
+            .blocks(self.live.grants.mode)
+    }
+
+    /// Records the route's use. Returns whether it may go ahead.
+    fn record(&self, pid: u32, op: Op, route: &Route) -> bool {
+        let blocked = self.blocks(&route.judgement);
+        let ending = if blocked { Ending::Blocked } else { Ending::Done };
+        (self.report)(Observation { ending, ..route.observation(pid, op) });
+        !blocked
+    }
+
+    fn track(&self, socket: Weak<dyn Follower>) {
+        let mut leased = lock(&self.leased);
+        leased.retain(|socket| socket.strong_count() > 0);
+        leased.push(socket);
+    }
+
+    fn each_leased(&self, visit: impl Fn(&dyn Follower)) {
+        let sockets: Vec<_> = lock(&self.leased).iter().filter_map(Weak::upgrade).collect();
+        sockets.iter().for_each(|socket| visit(&**socket));
+    }
+
+    /// A thread of its own keeps transfers off the message path. A broker thread starts it, so it
+    /// has the server's credentials.
+    fn runtime(&self) -> io::Result<&Handle> {
+        let start = || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+            let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+            let run = move || {
+                let _ = runtime.block_on(stopped);
+                runtime.shutdown_background();
+            };
+            std::thread::Builder::new().name("egress".into()).spawn(run).ok()?;
+            Some((handle, stop))
+        };
+        let started = self.thread.get_or_init(start).as_ref();
+        started.map(|(handle, _)| handle).ok_or_else(|| nix::errno::Errno::ENOBUFS.into())
+    }
+}
+
+impl Follower for Egress {
+    fn before_change(&self) {
+        self.each_leased(|socket| socket.before_change());
+    }
+
+    fn after_change(&self) {
+        self.each_leased(|socket| socket.after_change());
+        self.revoke();
+    }
+}
+
+impl Route {
+    pub fn observation(&self, pid: u32, op: Op) -> Observation {
+        // `localhost` needs no look-up, so nothing shows that the server used that name.
+        let is_private = self.judgement.decision == Decision::Denied(Denial::PrivateAddress);
+        let name = self.name.as_ref().filter(|name| *name != "localhost" || is_private);
+        let (target, addr) = match (&self.to, name) {
+            (Address::Inet(to), Some(name)) => {
+                (format!("{name}:{}", to.port()).into(), Some(to.ip().to_canonical().to_string()))
+            }
+            (to, _) => (to.label(), None),
+        };
+        Observation {
+            addr,
+            ..Observation::new(pid, op, target, Ending::Done, self.judgement.clone())
+        }
+    }
+
+    /// Whether a look-up, or `/etc/hosts`, gave the server this address.
+    pub fn is_named(&self) -> bool {
+        self.name.is_some()
+    }
+
+    fn is_granted(&self) -> bool {
+        !matches!(self.judgement.decision, Decision::Denied(_))
+    }
+}
+
+fn request<'a>(address: &'a Address, name: Option<&'a str>, listen: bool) -> Request<'a> {
+    match address {
+        Address::Inet(at) if listen => Request::Listen(*at),
+        Address::Inet(to) => Request::Connect { name, to: *to },
+        Address::Unix(path) => Request::Unix { path, listen },
+        Address::Abstract(name) => Request::Abstract { name, listen },
+    }
+}
+
+/// An IPv4-mapped address as the IPv4 one that it is.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip @ std::net::IpAddr::V4(_) => SocketAddr::new(ip, address.port()),
+        _ => address,
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
