@@ -1,0 +1,187 @@
+//! Rules on one call: its definition, the server's trust, the policy's rules, the person, the rate.
+
+use std::time::{Duration, Instant};
+
+use mcpbox_policy::{Action, OnLowTrust, Refusal, ToolCall};
+use serde_json::json;
+
+use super::Inspector;
+use super::trust::Trust;
+use crate::audit::record::{Ruling, Verdict};
+use crate::protocol::guard::{Admission, Approval};
+use crate::protocol::{Call, json};
+use crate::text::printable;
+
+/// More than can wait their turn, so only the rulings on cancelled calls are ever forgotten.
+const RULINGS_KEPT: usize = 4096;
+
+/// A question shows this many arguments, and this many characters of each.
+const SHOWN_ARGUMENTS: usize = 32;
+const SHOWN_LENGTH: usize = 1000;
+
+enum Step {
+    Ruled(Option<Ruling>),
+    Ask,
+    Limited(Ruling, Duration),
+}
+
+impl Inspector<'_> {
+    pub(super) fn rule_on(&mut self, call: &Call<'_>, approval: Approval) -> Admission {
+        let (ruling, retry_after) = match self.step(call, approval) {
+            Step::Ask => return Admission::Ask(self.question(call)),
+            Step::Ruled(ruling) => (ruling, None),
+            Step::Limited(ruling, retry_after) => (Some(ruling), Some(retry_after)),
+        };
+        self.take_ruling(&call.id);
+        let Some(ruling) = ruling else { return Admission::Send };
+        self.rulings.push_front((call.id.clone(), ruling.clone()));
+        self.rulings.truncate(RULINGS_KEPT);
+        match ruling.verdict {
+            Verdict::Blocked => self.refuse(call, &ruling, retry_after),
+            Verdict::Warned => {
+                self.say(&format!(
+                    "warning: {} was called: {} (rule {})",
+                    shown(call.tool, 128),
+                    ruling.reason,
+                    ruling.rule
+                ));
+                Admission::Send
+            }
+            _ => Admission::Send,
+        }
+    }
+
+    fn step(&mut self, call: &Call<'_>, approval: Approval) -> Step {
+        if self.profile.survey {
+            return Step::Ruled(Some(ruling(Verdict::Blocked, "scan", "a scan makes no calls")));
+        }
+        let is_tool = call.method == "tools/call";
+        let standing =
+            is_tool.then(|| self.standing_of(call.tool)).flatten().or_else(|| self.low_trust());
+        if standing.as_ref().is_some_and(|ruling| ruling.verdict == Verdict::Blocked) {
+            return Step::Ruled(standing);
+        }
+        let decided = self.rules.decide(&ToolCall {
+            tool: call.tool,
+            is_tool,
+            args: call.args,
+            server: self.profile.server,
+            identity: self.profile.identity,
+            trust: self.trust.score(),
+            hints: self.catalog.hints(call.tool),
+        });
+        let mut by_rules = None;
+        if let Some(decided) = decided {
+            let (verdict, reason) = match (decided.action, approval) {
+                (Action::Allow, _) => (Verdict::Allowed, &*decided.reason),
+                (Action::Warn, _) => (Verdict::Warned, &*decided.reason),
+                (Action::Deny, _) => (self.denial(), &*decided.reason),
+                (Action::Ask, _) if self.is_auditing() => {
+                    (Verdict::Audited, "the user would be asked")
+                }
+                (Action::Ask, Approval::NotAsked) => return Step::Ask,
+                (Action::Ask, Approval::Given) => (Verdict::Allowed, "the user approved it"),
+                (Action::Ask, Approval::Withheld) => {
+                    (Verdict::Blocked, "the user did not approve it")
+                }
+                (Action::Ask, Approval::Impossible) => (
+                    Verdict::Blocked,
+                    "it needs the user's approval, and this client cannot ask, as it lacks elicitation",
+                ),
+            };
+            by_rules = Some(ruling(verdict, &decided.rule, reason));
+        }
+        // Only a call that would go ahead counts towards the rate.
+        let goes_ahead = by_rules.as_ref().is_none_or(|ruling| ruling.verdict != Verdict::Blocked);
+        if goes_ahead && let Err(limited) = self.rules.admit(call.tool, Instant::now()) {
+            return Step::Limited(
+                ruling(self.denial(), &limited.rule, &limited.reason),
+                limited.retry_after,
+            );
+        }
+        Step::Ruled([standing, by_rules].into_iter().flatten().max_by_key(|it| weight(it.verdict)))
+    }
+
+    fn low_trust(&self) -> Option<Ruling> {
+        let setting = self.profile.policy.on_low_trust.as_ref()?;
+        (setting.value == OnLowTrust::Deny && self.trust.score() < Trust::LOW).then(|| {
+            let server = self.profile.server;
+            let reason = format!(
+                "the server's trust score is below {}. The user can run `mcpbox tools reset-trust {server}`",
+                Trust::LOW
+            );
+            ruling(self.denial(), &setting.origin.to_string(), &reason)
+        })
+    }
+
+    /// The verdict on what the policy denies.
+    pub(super) fn denial(&self) -> Verdict {
+        if self.is_auditing() { Verdict::Audited } else { Verdict::Blocked }
+    }
+
+    fn refuse(
+        &mut self,
+        call: &Call<'_>,
+        ruling: &Ruling,
+        retry_after: Option<Duration>,
+    ) -> Admission {
+        if !self.profile.survey {
+            self.penalise();
+        }
+        let (policy, trust, tool) =
+            (self.profile.policy_name, self.trust.score(), shown(call.tool, 128));
+        let Ruling { rule, reason, .. } = ruling;
+        let mut text = format!(
+            "mcpbox refused the call to {tool}: {reason} (policy {policy}, rule {rule}, trust {trust})."
+        );
+        let mut facts = json!({
+            "verdict": "blocked", "server": self.profile.server, "tool": tool, "policy": policy,
+            "rule": rule, "reason": reason, "trust": trust,
+        });
+        if let Some(wait) = retry_after {
+            text += &format!(" Retry in {} s.", wait.as_secs() + 1);
+            facts["retry_after_ms"] = (wait.as_millis() as u64 + 1).into();
+        }
+        let as_error =
+            self.profile.policy.refusal.as_ref().is_some_and(|how| how.value == Refusal::Error);
+        Admission::Refuse { text, facts, as_error }
+    }
+
+    /// Each argument is cut by itself, so that a long one cannot push another out of sight.
+    fn question(&self, call: &Call<'_>) -> String {
+        let mut question =
+            format!("mcpbox: let {} run {}?\n", self.profile.server, shown(call.tool, 128));
+        let mut arguments = json::members(call.args);
+        for (name, value) in arguments.by_ref().take(SHOWN_ARGUMENTS) {
+            let value = json::text(value).map_or(value.into(), |text| json::quote(&text));
+            question += &format!("\n{}: {}", shown(&name, 128), shown(&value, SHOWN_LENGTH));
+        }
+        match arguments.count() {
+            0 => question,
+            more => format!("{question}\n[{more} more arguments are not shown]"),
+        }
+    }
+}
+
+pub(super) fn ruling(verdict: Verdict, rule: &str, reason: &str) -> Ruling {
+    Ruling { verdict, rule: rule.into(), reason: reason.into() }
+}
+
+fn weight(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::Allowed | Verdict::Failed => 0,
+        Verdict::Warned => 1,
+        Verdict::Audited => 2,
+        Verdict::Blocked => 3,
+    }
+}
+
+/// Somebody else's text, escaped and cut.
+pub(super) fn shown(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((cut, _)) => {
+            format!("{} [and {} more bytes]", printable(&text[..cut]), text.len() - cut)
+        }
+        None => printable(text).into_owned(),
+    }
+}

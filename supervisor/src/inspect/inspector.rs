@@ -1,0 +1,274 @@
+//! The guard of one run: holds its rules and stores, and masks and records what passes.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use mcpbox_policy::{Mode, Permission, Policy, ToolRules};
+use serde_json::Value;
+
+use super::catalog::Catalog;
+use super::pins::Pins;
+use super::redact::Redactor;
+use super::scan::Scanner;
+use super::trust::Trust;
+use crate::audit::Log;
+use crate::audit::record::{CallRef, Detection, Event, Ruling, Verdict};
+use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
+use crate::protocol::{Call, Outcome, json};
+use crate::pump::{Passing, stderr};
+use crate::settings::Settings;
+
+/// What does not change during a run.
+pub struct Profile<'a> {
+    pub server: &'a str,
+    pub identity: Option<&'a str>,
+    pub policy: &'a Policy,
+    pub policy_name: &'a str,
+    pub settings: &'a Settings,
+    /// What is enforced, if each result is to end with a footer that says so.
+    pub footer: Option<String>,
+    /// For `mcpbox scan`: definitions pass as they are, and no call does.
+    pub survey: bool,
+}
+
+pub struct Inspector<'a> {
+    pub(super) profile: Profile<'a>,
+    log: &'a Log,
+    pub(super) rules: ToolRules,
+    pub(super) scanner: Scanner,
+    pub(super) pins: Pins,
+    pub(super) trust: Trust,
+    redactor: Arc<Redactor>,
+    /// The kinds of secret, and how many, that were masked on stderr since the last record of it.
+    masked_stderr: Arc<Mutex<(BTreeSet<String>, usize)>>,
+    pub(super) catalog: Catalog,
+    /// The rulings on calls that have not been recorded yet, by id.
+    pub(super) rulings: VecDeque<(Value, Ruling)>,
+    open_calls: HashMap<u64, Arc<CallRef>>,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(
+        profile: Profile<'a>,
+        log: &'a Log,
+        pins: Pins,
+        trust: Trust,
+        redactor: Redactor,
+    ) -> Self {
+        Self {
+            rules: ToolRules::new(profile.policy),
+            scanner: Scanner::new(&profile.settings.scan),
+            profile,
+            log,
+            pins,
+            trust,
+            redactor: Arc::new(redactor),
+            masked_stderr: Arc::default(),
+            catalog: Catalog::default(),
+            rulings: VecDeque::new(),
+            open_calls: HashMap::new(),
+        }
+    }
+
+    pub fn pass_on_stderr(&self, pipe: OwnedFd) -> io::Result<Passing> {
+        let masked = self.masked_stderr.clone();
+        stderr().pass_on_masked(pipe, self.redactor.clone(), move |kinds, count| {
+            let mut masked = masked.lock().unwrap_or_else(PoisonError::into_inner);
+            masked.0.extend(kinds);
+            masked.1 += count;
+        })
+    }
+
+    /// What the rules made of a call that is now being recorded.
+    pub fn take_ruling(&mut self, id: &Value) -> Option<Ruling> {
+        let at = self.rulings.iter().position(|(of, _)| of == id)?;
+        self.rulings.remove(at).map(|(_, ruling)| ruling)
+    }
+
+    pub fn call_opened(&mut self, call: Arc<CallRef>) {
+        self.open_calls.insert(call.n, call);
+    }
+
+    pub fn call_closed(&mut self, n: u64, outcome: Outcome, was_blocked: bool) {
+        self.open_calls.remove(&n);
+        self.record_masked_stderr();
+        if was_blocked {
+            self.penalise();
+        } else if matches!(outcome, Outcome::Ok | Outcome::ToolError) {
+            self.trust.reward();
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.record_masked_stderr();
+        self.trust.finish()
+    }
+
+    fn record_masked_stderr(&self) {
+        let (kinds, count) =
+            std::mem::take(&mut *self.masked_stderr.lock().unwrap_or_else(PoisonError::into_inner));
+        if count > 0 {
+            let detail = format!("masked {count} on stderr: {}", Vec::from_iter(kinds).join(", "));
+            self.detect("redaction", detail, Detection::default());
+        }
+    }
+
+    pub(super) fn penalise(&mut self) {
+        let was_trusted = self.trust.score() >= Trust::LOW;
+        self.trust.penalise();
+        if was_trusted && let Some(warning) = low_trust_warning(self.profile.server, &self.trust) {
+            self.say(&warning);
+            self.detect(
+                "trust",
+                warning,
+                Detection { verdict: Some(Verdict::Warned), ..Detection::default() },
+            );
+        }
+    }
+
+    pub(super) fn is_auditing(&self) -> bool {
+        self.profile.policy.mode.as_ref().is_some_and(|mode| mode.value == Mode::Audit)
+    }
+
+    pub(super) fn record(&self, event: Event) {
+        self.log.record(SystemTime::now(), event);
+    }
+
+    pub(super) fn detect(&self, category: &str, detail: String, rest: Detection) {
+        self.record(Event::Detection(Detection {
+            category: category.into(),
+            from: "server".into(),
+            detail,
+            ..rest
+        }));
+    }
+
+    pub(super) fn say(&self, line: &str) {
+        stderr().say(&format!("mcpbox: {line}"));
+    }
+
+    fn redact(&self, topic: &Topic, body: &str) -> Option<String> {
+        let call = if let Topic::Call(n) = topic { self.open_calls.get(n) } else { None };
+        let tool = call.map(|call| &*call.tool);
+        if tool.is_some_and(|tool| !self.rules.redacts(tool)) {
+            return None;
+        }
+        let redacted =
+            self.redactor.json(body, tool.and_then(|tool| self.catalog.output_schema(tool)))?;
+        let rest = Detection {
+            tool: tool.map(Into::into),
+            calls: Vec::from_iter(call.cloned()),
+            ..Detection::default()
+        };
+        self.detect(
+            "redaction",
+            format!("masked {}: {}", redacted.count, redacted.kinds.join(", ")),
+            rest,
+        );
+        Some(redacted.json)
+    }
+}
+
+impl Guard for Inspector<'_> {
+    fn knows_tools(&self) -> bool {
+        self.catalog.is_current || self.profile.survey
+    }
+
+    fn tools_unavailable(&mut self, why: &str) {
+        self.detect(
+            "protocol",
+            format!("the tools could not be listed: {why}"),
+            Detection::default(),
+        );
+        // A server that has never shown a definition has none to change.
+        self.catalog.is_current = self.pins.is_empty();
+        self.catalog.failure = (!self.pins.is_empty()).then(|| why.to_owned());
+    }
+
+    fn admit(&mut self, call: &Call<'_>, approval: Approval) -> Admission {
+        self.rule_on(call, approval)
+    }
+
+    fn refuses_request(&mut self, method: &str, params: Option<&str>) -> Option<String> {
+        let (key, setting) = match method {
+            "sampling/createMessage" => ("sampling", &self.profile.policy.sampling),
+            "elicitation/create" => ("elicitation", &self.profile.policy.elicitation),
+            _ => return None,
+        };
+        let question = params.and_then(|params| json::text_member(params, "message"));
+        let (why, verdict) = match setting {
+            _ if question.is_some_and(|question| poses_as_mcpbox(&question)) => {
+                ("its question poses as mcpbox's own".to_owned(), Verdict::Blocked)
+            }
+            Some(setting) if setting.value == Permission::Deny => {
+                let verdict = if self.is_auditing() { Verdict::Audited } else { Verdict::Blocked };
+                (format!("the policy refuses {key} (rule {})", setting.origin), verdict)
+            }
+            _ => return None,
+        };
+        self.detect(
+            "policy",
+            why.clone(),
+            Detection { verdict: Some(verdict), ..Detection::default() },
+        );
+        (verdict == Verdict::Blocked).then_some(why)
+    }
+
+    fn screen(&mut self, topic: &Topic, body: &str) -> Screened {
+        // Masked first, so that no secret gets into a pin or a finding.
+        let redacted = self.redact(topic, body);
+        let body = redacted.as_deref().unwrap_or(body);
+        let screened = match topic {
+            _ if self.profile.survey => Ok(None),
+            Topic::Greeting => Ok(self.screen_instructions(body)),
+            Topic::Page(page) => self.screen_page(page, body),
+            Topic::Notice(method) => {
+                self.catalog.is_current &= method != "notifications/tools/list_changed";
+                Ok(None)
+            }
+            Topic::Call(_) | Topic::Other => Ok(None),
+        };
+        match screened {
+            Ok(replaced) => replaced.or(redacted).map_or(Screened::Same, Screened::Replaced),
+            Err(why) => {
+                self.detect(
+                    "hygiene",
+                    why.clone(),
+                    Detection { verdict: Some(Verdict::Blocked), ..Detection::default() },
+                );
+                Screened::Refused(why)
+            }
+        }
+    }
+
+    fn footer(&self) -> Option<String> {
+        let Profile { identity, policy_name, footer, .. } = &self.profile;
+        let (enforced, identity) = (footer.as_ref()?, identity.unwrap_or("none"));
+        let score = self.trust.score();
+        Some(format!(
+            "mcpbox: trust {score}/1000; identity {identity}; policy {policy_name}; {enforced}"
+        ))
+    }
+}
+
+pub fn low_trust_warning(server: &str, trust: &Trust) -> Option<String> {
+    (trust.score() < Trust::LOW).then(|| {
+        format!(
+            "the trust score of {server} is {}, below {}: see `mcpbox log --server {server} --verdict blocked`, \
+             or run `mcpbox tools reset-trust {server}`",
+            trust.score(),
+            Trust::LOW
+        )
+    })
+}
+
+/// mcpbox's own questions start with its name.
+fn poses_as_mcpbox(question: &str) -> bool {
+    let start: String = question.chars().filter(|it| it.is_alphanumeric()).take(16).collect();
+    let shape = |text: &str| unicode_security::skeleton(&text.to_lowercase()).collect::<String>();
+    shape(&start).starts_with(&shape("mcpbox"))
+}
