@@ -1,0 +1,91 @@
+//! `mcpbox exec`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use mcpbox_policy::Mode;
+
+use crate::engine::Choice;
+use crate::policy_file::Flags;
+use crate::relay::setup::Request;
+use crate::relay::{self, Options};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  \
+    mcpbox exec -- npx -y @modelcontextprotocol/server-filesystem ~/project")]
+pub struct Args {
+    /// A policy file, or the name of a preset or an installed policy
+    #[arg(long, value_name = "FILE|NAME")]
+    policy: Option<String>,
+    /// The server's ID, for its policy, its private home and the log
+    #[arg(long, value_name = "ID")]
+    name: Option<String>,
+    /// Whether to block what the policy does not grant, or only record it
+    #[arg(long)]
+    mode: Option<ModeName>,
+    /// What enforces and records
+    #[arg(long, default_value = "auto")]
+    engine: Choice,
+    /// Also let it read this file or folder
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+    /// Also let it read, write, create and delete here
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// Also let it run this program, or those in this folder
+    #[arg(long, value_name = "PATH")]
+    exec: Vec<String>,
+    /// Also let it connect here
+    #[arg(long, value_name = "HOST:PORT")]
+    connect: Vec<String>,
+    /// Also pass on this environment variable
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// Run the server as this user (needs root)
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Start, with a warning, even if a rule of yours cannot be enforced here
+    #[arg(long)]
+    best_effort: bool,
+    /// The agent's name, for the log
+    #[arg(long, value_name = "NAME")]
+    identity: Option<String>,
+    /// End each result with the trust score, identity, policy and what is enforced
+    #[arg(long)]
+    footer: bool,
+    /// For `mcpbox scan`: pass definitions on as they are, and refuse every call
+    #[arg(long, hide = true)]
+    survey: bool,
+    /// Also stream the records to the Unix socket that listens here
+    #[arg(long, value_name = "PATH")]
+    events_socket: Option<PathBuf>,
+    /// The server's command, as the client would run it
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ModeName {
+    Enforce,
+    Audit,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let Args { read, write, exec, connect, env, command, name, policy, user, .. } = args;
+    let mode = args.mode.map(|mode| match mode {
+        ModeName::Enforce => Mode::Enforce,
+        ModeName::Audit => Mode::Audit,
+    });
+    let flags = Flags { read, write, exec, connect, env, mode };
+    let status = relay::exec(Options {
+        request: Request { command, name, policy, flags, user },
+        engine: args.engine,
+        best_effort: args.best_effort,
+        identity: args.identity,
+        footer: args.footer,
+        survey: args.survey,
+        events_socket: args.events_socket,
+    });
+    ExitCode::from(status as u8)
+}

@@ -1,0 +1,167 @@
+//! Streams the chosen records of each run, as stored or as a tree.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::no_logs;
+use super::tree::{PATIENCE, Screen, Tree};
+use crate::audit::filter::Filter;
+use crate::audit::reader::{Envelope, Line, Position, Reader};
+use crate::audit::store::Store;
+use crate::audit::watch::Watch;
+use crate::cli::terminal::note;
+use crate::text::printable;
+
+pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<ExitCode> {
+    // Watching starts before reading, so that nothing falls between the two.
+    let watch = follow.then(|| Watch::new(store)).transpose()?;
+    let runs = store.runs()?;
+    if let Some(prefix) = &filter.run {
+        let (prefix, logs) = (printable(prefix), store.logs.display());
+        let exists = runs.iter().any(|run| filter.admits_run_id(run));
+        ensure!(exists, "no run in {logs} has an ID that starts with {prefix}");
+    }
+    let mut show = Show {
+        store,
+        filter,
+        json,
+        follow,
+        terminal: io::stdout().is_terminal(),
+        screen: Screen::new(),
+        cursors: BTreeMap::new(),
+        matched: false,
+        incomplete: false,
+    };
+    if runs.is_empty() {
+        note(&no_logs(store));
+    }
+    for run in &runs {
+        show.catch_up(run, false)?;
+    }
+    if let Some(watch) = watch {
+        show.follow(watch)?;
+    } else if !show.matched && !runs.is_empty() {
+        note(&format!("no record in {} matches", store.logs.display()));
+    }
+    show.screen.terminal.out.flush()?;
+    Ok(ExitCode::from(u8::from(show.incomplete)))
+}
+
+struct Show<'a> {
+    store: &'a Store,
+    filter: &'a Filter,
+    json: bool,
+    follow: bool,
+    terminal: bool,
+    screen: Screen,
+    /// Kept only while following.
+    cursors: BTreeMap<String, Cursor>,
+    matched: bool,
+    /// Something could not be read.
+    incomplete: bool,
+}
+
+#[derive(Default)]
+struct Cursor {
+    position: Position,
+    /// `None` until the run's first record has been read.
+    wanted: Option<bool>,
+    tree: Option<Tree>,
+}
+
+impl Show<'_> {
+    fn follow(&mut self, mut watch: Watch) -> Result<()> {
+        loop {
+            let mut waiting = false;
+            for tree in self.cursors.values_mut().filter_map(|cursor| cursor.tree.as_mut()) {
+                waiting |= tree.print_ready(&mut self.screen)?;
+            }
+            self.screen.terminal.out.flush()?;
+            let changes = watch.wait(io::stdout().as_fd(), waiting.then_some(PATIENCE))?;
+            let Some(changes) = changes else { return Ok(()) };
+            for run in &changes.runs {
+                self.catch_up(run, changes.closed.contains(run))?;
+            }
+        }
+    }
+
+    fn catch_up(&mut self, run: &str, closed: bool) -> io::Result<()> {
+        if !self.filter.admits_run_id(run) {
+            return Ok(());
+        }
+        let mut cursor = self.cursors.remove(run).unwrap_or_default();
+        let mut log = match Reader::open(&self.store.log(run), cursor.position) {
+            Ok(log) => log,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) => return self.report(run, &format!("cannot be read: {error}")),
+        };
+        let live = log.live && !closed;
+        while cursor.wanted != Some(false) {
+            let n = log.position.line + 1;
+            match log.next_line() {
+                Ok(Some(Line::Record(record, bytes))) => {
+                    if !self.record(&mut cursor, &record, bytes)? {
+                        self.report(run, &format!("line {n} is damaged"))?;
+                    }
+                }
+                Ok(Some(Line::Damaged)) => self.report(run, &format!("line {n} is damaged"))?,
+                Ok(Some(Line::Newer(version))) => {
+                    self.report(run, &format!("line {n}: version {version} needs a newer mcpbox"))?;
+                    if cursor.wanted.is_none() {
+                        cursor.wanted = Some(false);
+                    }
+                }
+                Ok(Some(Line::Torn)) if !live => {
+                    note(&format!("{}: the last line is torn", self.store.log(run).display()));
+                    break;
+                }
+                Ok(Some(Line::Torn) | None) => break,
+                Err(error) => {
+                    self.report(run, &format!("cannot be read: {error}"))?;
+                    break;
+                }
+            }
+        }
+        cursor.position = log.position;
+        if let Some(tree) = cursor.tree.take_if(|_| !(live && self.follow)) {
+            tree.finish(live, &mut self.screen)?;
+        }
+        if self.follow {
+            self.cursors.insert(run.to_owned(), cursor);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the record has the fields of its type.
+    fn record(&mut self, cursor: &mut Cursor, record: &Envelope, line: &[u8]) -> io::Result<bool> {
+        if !*cursor.wanted.get_or_insert_with(|| self.filter.admits_run(record)) {
+            return Ok(true);
+        }
+        let chosen = self.filter.admits(record);
+        self.matched |= chosen;
+        if !self.json {
+            let tree = cursor.tree.get_or_insert_with(|| Tree::new(record, &self.screen));
+            let tool = self.filter.tool.as_deref();
+            let Ok(()) = tree.add(record, line, chosen, tool) else { return Ok(false) };
+            tree.print_overflow(&mut self.screen)?;
+        } else if chosen && self.terminal {
+            // No line that mcpbox wrote is changed by this.
+            writeln!(self.screen.terminal.out, "{}", printable(&String::from_utf8_lossy(line)))?;
+        } else if chosen {
+            self.screen.terminal.out.write_all(line)?;
+            self.screen.terminal.out.write_all(b"\n")?;
+        }
+        Ok(true)
+    }
+
+    fn report(&mut self, run: &str, problem: &str) -> io::Result<()> {
+        self.incomplete = true;
+        self.screen.terminal.out.flush()?;
+        note(&format!("{}: {problem}", self.store.log(run).display()));
+        Ok(())
+    }
+}

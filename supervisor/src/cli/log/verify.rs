@@ -1,0 +1,105 @@
+//! `mcpbox log verify`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::no_logs;
+use crate::audit::filter::has_prefix;
+use crate::audit::store::Store;
+use crate::audit::verify::{self, Ending, Finding, Summary, Verifier};
+use crate::cli::terminal::{is_closed_pipe, note, plural};
+use crate::text::printable;
+
+const EXIT_STATUS: &str = "Exits 0 if every log is intact, 1 if one was tampered with, and 2 if \
+one could not be checked.
+
+Example:
+  mcpbox log verify --server server-filesystem";
+
+#[derive(clap::Args)]
+#[command(after_help = EXIT_STATUS)]
+pub struct Args {
+    /// Logs or copies of logs [default: every run]
+    #[arg(value_name = "FILE", conflicts_with_all = ["run", "server"])]
+    files: Vec<PathBuf>,
+    /// Only the runs whose ID starts with this
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Only this server's runs
+    #[arg(long, value_name = "ID")]
+    server: Option<String>,
+}
+
+pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
+    let verifier = Verifier::new(store)?;
+    let logs = choose(&args, store, &verifier)?;
+    if logs.is_empty() {
+        let unfiltered = args.run.is_none() && args.server.is_none();
+        ensure!(unfiltered, "no run in {} matches", store.logs.display());
+        note(&no_logs(store));
+    }
+    let (mut tampered, mut unchecked) = (false, false);
+    for (run, path) in logs {
+        let finding = match verifier.check(&run, &path) {
+            Finding::Intact(summary) => describe(&summary),
+            Finding::Tampered(problem) => {
+                tampered = true;
+                format!("TAMPERED: {problem} ({})", path.display())
+            }
+            Finding::Unchecked(reason) => {
+                unchecked = true;
+                format!("NOT CHECKED: {reason} ({})", path.display())
+            }
+        };
+        let server = verifier.servers(&run, &path).into_iter().next().unwrap_or("?".into());
+        match writeln!(io::stdout(), "{}", printable(&format!("{run}  {server}  {finding}"))) {
+            // The exit status must still speak for every log.
+            Err(error) if is_closed_pipe(&error) => {}
+            written => written?,
+        }
+    }
+    Ok(ExitCode::from(if tampered { 1 } else { 2 * u8::from(unchecked) }))
+}
+
+fn choose(args: &Args, store: &Store, verifier: &Verifier) -> Result<Vec<(String, PathBuf)>> {
+    if !args.files.is_empty() {
+        let identify = |file: &PathBuf| {
+            let path = file.canonicalize();
+            let path = path.with_context(|| format!("cannot read {}", file.display()))?;
+            Ok((verify::run_of(&path)?, path))
+        };
+        return args.files.iter().map(identify).collect();
+    }
+    let logs = store.known_runs()?.into_iter().map(|run| (run.clone(), store.log(&run)));
+    let wanted = |(run, path): &(String, PathBuf)| {
+        args.run.as_ref().is_none_or(|prefix| has_prefix(run, prefix))
+            && args.server.as_ref().is_none_or(|server| {
+                // A log too damaged to name its server may be this one's.
+                let named = verifier.servers(run, path);
+                named.is_empty() || named.contains(server)
+            })
+    };
+    Ok(logs.filter(wanted).collect())
+}
+
+fn describe(summary: &Summary) -> String {
+    let ending = match summary.ending {
+        Ending::Complete => "complete",
+        Ending::Running => "still running",
+        Ending::Crashed => "crashed or killed",
+    };
+    let mut text = format!("intact, {ending}, {}", plural(summary.records, "record"));
+    if summary.unsigned > 0 {
+        text += &format!("; no signature covers the last {}", summary.unsigned);
+    }
+    if summary.torn && summary.ending == Ending::Crashed {
+        text += "; the last line is torn";
+    }
+    if summary.lost > 0 {
+        text += &format!("; {} could not be written", plural(summary.lost, "record"));
+    }
+    text
+}

@@ -1,0 +1,71 @@
+//! Parses arguments and prints. The work is done elsewhere.
+
+mod doctor;
+mod exec;
+mod explain;
+mod log;
+mod policy;
+mod scan;
+mod terminal;
+mod tools;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A Linux sandbox for MCP servers whose rights follow the tool call.
+#[derive(Parser)]
+#[command(name = "mcpbox", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a server confined, in place of its bare command
+    Exec(Box<exec::Args>),
+    /// Show what servers did, call by call
+    Log(Box<log::Args>),
+    /// Check, show or question a policy
+    Policy(policy::Args),
+    /// Review servers' pinned tools and trust scores, and approve changes
+    Tools(tools::Args),
+    /// Look for poisoned definitions. Exits 0 if there are none, 1 if there are, and 2 on an error
+    Scan(scan::Args),
+    /// Say what this host can enforce and record
+    Doctor(doctor::Args),
+}
+
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Every lower status of `exec` is the server's.
+        Err(error) if error.use_stderr() && std::env::args_os().nth(1) == Some("exec".into()) => {
+            let _ = error.print();
+            return ExitCode::from(125);
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match cli.command {
+        Command::Exec(args) => return exec::run(*args),
+        Command::Log(args) => log::run(*args),
+        Command::Policy(args) => policy::run(args),
+        Command::Tools(args) => tools::run(args),
+        Command::Scan(args) => scan::run(args),
+        Command::Doctor(args) => doctor::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "mcpbox: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+/// Prints to stdout. A reader that has gone away is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

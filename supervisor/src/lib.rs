@@ -1,0 +1,29 @@
+//! mcpbox runs an MCP server in a sandbox, and links what it does to the tool call it is running.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("mcpbox runs on Linux on x86-64");
+
+mod audit;
+mod cli;
+mod dirs;
+mod doctor;
+mod egress;
+mod engine;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
+mod grants;
+mod inspect;
+mod policy_file;
+mod protocol;
+mod pump;
+mod relay;
+mod sandbox;
+mod settings;
+mod text;
+
+/// The whole program. Nothing else of this crate is an interface.
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,135 @@
+//! The life of the server itself, from its launch to the last process of its tree.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use mcpbox_policy::Concurrency;
+use nix::fcntl::OFlag;
+use nix::sys::signal::Signal;
+use nix::unistd::{fchown, pipe2};
+use tokio::time::{Instant, sleep_until};
+
+use super::Run;
+use super::journal::Journal;
+use super::signals::Signals;
+use super::watcher::Watcher;
+use crate::engine::{Plan, Session};
+use crate::grants::paths;
+use crate::inspect::Inspector;
+use crate::protocol::{self, Observer};
+use crate::pump::{Event, Pump};
+use crate::sandbox::launch::Launch;
+use crate::sandbox::runtime::Runtime;
+use crate::sandbox::tree::Exit;
+
+/// Once the conversation is over, how long the server has before each signal.
+const LADDER: [(Duration, Signal); 2] =
+    [(Duration::from_secs(3), Signal::SIGTERM), (Duration::from_secs(2), Signal::SIGKILL)];
+
+/// `[startup]` grants end at the server's first response, or after this long.
+const STARTUP_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {}: {}", .0.display(), .1)]
+pub struct CannotRun(pub PathBuf, pub io::Error);
+
+impl CannotRun {
+    /// As a shell reports it.
+    pub fn status(&self) -> i32 {
+        if self.1.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+pub async fn serve<'log>(
+    run: &Run,
+    runtime: &Runtime,
+    plan: Plan,
+    journal: &mut Journal<'log>,
+    inspector: &mut Inspector<'log>,
+    signals: &mut Signals,
+) -> Result<Exit> {
+    if let Some(home) = paths::resolve(&run.setup.dirs.home) {
+        for granted in plan.grants.inside(&home) {
+            let _ = run.folders.link_from_home(&granted, &home);
+        }
+    }
+    let (stdin, to_server) = pipe2(OFlag::O_CLOEXEC)?;
+    let (from_server, stdout) = pipe2(OFlag::O_CLOEXEC)?;
+    let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
+    let account = run.setup.account.as_ref();
+    if let Some(account) = account {
+        // Otherwise that user could not open /dev/stderr.
+        for pipe in [&stdin, &stdout, &stderr] {
+            fchown(pipe, Some(account.user.uid), None)?;
+        }
+    }
+    let launch = Launch {
+        program: &runtime.program,
+        argv: &runtime.argv,
+        env: &run.environment(runtime),
+        cwd: &runtime.cwd,
+        stdio: [stdin, stdout, stderr],
+        account,
+        layers: None,
+    };
+    let (session, mut tree, exec_error) = Session::start(&run.engine, plan, &run.proxies, launch)?;
+    let errors = inspector.pass_on_stderr(errors)?;
+    let log = journal.log;
+    let mut watcher = Watcher::new(session, journal, Some(inspector));
+    let conversation = match run.setup.policy.policy.concurrency.as_ref().map(|key| key.value) {
+        Some(Concurrency::Serial) => protocol::Session::serial(),
+        Some(Concurrency::Parallel) | None => protocol::Session::default(),
+    };
+    let mut pump = Pump::new(conversation, [to_server, from_server], errors)?;
+
+    let mut failure = exec_error.map(|error| CannotRun(runtime.program.clone(), error).into());
+    let mut ladder = LADDER.into_iter();
+    let mut stopping = false;
+    let mut next_step = None;
+    let mut climb = || ladder.next().map(|(wait, signal)| (Instant::now() + wait, signal));
+    let mut startup = std::pin::pin!(tokio::time::sleep(STARTUP_LIMIT));
+    let mut starting = true;
+    let exit = loop {
+        let due = watcher.due();
+        let (step_at, step) = next_step.unwrap_or((Instant::now(), Signal::SIGKILL));
+        tokio::select! {
+            // Either side has closed, and the pump closes the server's stdin after the client's.
+            event = pump.next(&mut watcher) => if !std::mem::replace(&mut stopping, true) {
+                next_step = climb();
+            } else if event == Event::LateCall && step == LADDER[0].1 {
+                // Each call that had to wait gets the time that it would have had at once.
+                next_step = Some((Instant::now() + LADDER[0].0, step));
+            },
+            () = due => watcher.collect(),
+            signal = signals.next() => match signal {
+                Signal::SIGCHLD => if let Some(exit) = tree.reap() {
+                    break exit;
+                },
+                signal => tree.signal_leader(signal),
+            },
+            () = async { sleep_until(step_at).await }, if next_step.is_some() => {
+                tree.signal_all(step);
+                next_step = climb();
+            }
+            () = &mut startup, if starting => {
+                starting = false;
+                watcher.server_ready();
+            }
+            cause = log.failed(), if failure.is_none() => {
+                failure = Some(anyhow!("stopped the server, which must not run unrecorded: {cause}"));
+                tree.signal_all(Signal::SIGKILL);
+            }
+        }
+    };
+
+    let why = match (&failure, exit) {
+        (Some(failure), _) => failure.to_string(),
+        (None, Exit::Code(code)) => format!("the server exited with status {code}"),
+        (None, Exit::Signal(signal)) => format!("the server was killed by signal {signal}"),
+    };
+    pump.finish(&mut watcher, &why).await;
+    watcher.drain();
+    failure.map_or(Ok(exit), Err)
+}

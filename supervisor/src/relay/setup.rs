@@ -1,0 +1,106 @@
+//! What is known of a server before anything is started: who it is, and under which policy.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+
+use crate::dirs::{self, Dirs};
+use crate::grants::{Context, Role};
+use crate::inspect::pins::Owner;
+use crate::policy_file::{self, Flags, Loaded};
+use crate::sandbox::account::Account;
+use crate::sandbox::runtime::{self, Identity, Invocation, Private, Runtime};
+
+#[derive(Default)]
+pub struct Request {
+    pub command: Vec<OsString>,
+    pub name: Option<String>,
+    pub policy: Option<String>,
+    pub flags: Flags,
+    pub user: Option<String>,
+}
+
+pub struct Setup {
+    pub dirs: Dirs,
+    pub invocation: Invocation,
+    pub identity: Identity,
+    pub policy: Loaded,
+    pub account: Option<Account>,
+    homes: Vec<PathBuf>,
+}
+
+impl Setup {
+    pub fn new(request: Request) -> Result<Self> {
+        let dirs = Dirs::from_env()?;
+        let invocation = Invocation {
+            command: request.command,
+            cwd: std::env::current_dir().context("cannot find the working directory")?,
+            env: std::env::vars_os().collect(),
+            home: dirs.home.clone(),
+        };
+        let identity = runtime::identify(&invocation, request.name.as_deref())?;
+        let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
+        let policy = policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?;
+        let account = request.user.as_deref().map(Account::find).transpose()?.flatten();
+
+        let mut homes = vec![dirs.home.clone()];
+        homes.extend(dirs::account_home());
+        homes.extend(account.iter().map(|account| account.user.dir.clone()));
+        homes.dedup();
+        Ok(Self { dirs, invocation, identity, policy, account, homes })
+    }
+
+    /// Whose pins and trust score these are.
+    pub fn owner(&self) -> Owner<'_> {
+        let Identity { id, key, package, .. } = &self.identity;
+        let program = self.invocation.command.first().and_then(|program| program.to_str());
+        Owner {
+            state: &self.dirs.state,
+            key,
+            id,
+            source: package.as_deref().or(program).unwrap_or_default(),
+        }
+    }
+
+    pub fn context<'a>(
+        &'a self,
+        runtime: &'a Runtime,
+        private: &'a Private,
+        role: Role,
+    ) -> Context<'a> {
+        Context {
+            policy: &self.policy.policy,
+            policy_files: &self.policy.files,
+            dirs: &self.dirs,
+            homes: &self.homes,
+            invocation: &self.invocation,
+            identity: &self.identity,
+            runtime,
+            private,
+            role,
+            registries: &[],
+        }
+    }
+}
+
+/// The command as it would run without mcpbox.
+pub fn unconfined(invocation: &Invocation) -> Result<Runtime> {
+    let name = invocation.command.first().context("no command was given")?;
+    let search = invocation.env.get(std::ffi::OsStr::new("PATH"));
+    let on_path =
+        search.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    let program = if name.as_encoded_bytes().contains(&b'/') {
+        Some(name.into())
+    } else {
+        on_path.into_iter().find(|path| path.is_file())
+    };
+    let not_found = || super::serve::CannotRun(name.into(), std::io::ErrorKind::NotFound.into());
+    Ok(Runtime {
+        program: program.ok_or_else(not_found)?,
+        argv: invocation.command.clone(),
+        cwd: invocation.cwd.clone(),
+        env: invocation.env.clone(),
+        ..Runtime::default()
+    })
+}

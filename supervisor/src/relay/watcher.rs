@@ -1,0 +1,130 @@
+//! Keeps a sandbox's session and the journal in step with the calls in flight.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::journal::Journal;
+use crate::audit::record::{CallRef, Detection, Event};
+use crate::engine::Session;
+use crate::inspect::Inspector;
+use crate::protocol::guard::Guard;
+use crate::protocol::{Call, Observer, Outcome, Side};
+
+/// While a server is busy its records are collected this often, so that no operation costs a
+/// wake-up. When it falls quiet the ticks stop, and its next operation starts them again.
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Watcher<'a, 'log> {
+    session: Session,
+    journal: &'a mut Journal<'log>,
+    /// An installer has none.
+    inspector: Option<&'a mut Inspector<'log>>,
+    next_tick: Option<Instant>,
+    busy: bool,
+}
+
+impl<'a, 'log> Watcher<'a, 'log> {
+    pub fn new(
+        session: Session,
+        journal: &'a mut Journal<'log>,
+        inspector: Option<&'a mut Inspector<'log>>,
+    ) -> Self {
+        Self { session, journal, inspector, next_tick: Some(Instant::now() + TICK), busy: false }
+    }
+
+    /// Resolves when [`Self::collect`] is due. The future does not borrow the watcher.
+    pub fn due(&self) -> impl Future<Output = ()> + use<> {
+        let (activity, tick) = (self.session.activity.clone(), self.next_tick);
+        async move {
+            match tick {
+                Some(tick) => _ = tokio::time::timeout_at(tick, activity.next()).await,
+                None => activity.next().await,
+            }
+        }
+    }
+
+    pub fn collect(&mut self) {
+        if !self.busy {
+            self.session.wake_on_next();
+        }
+        // Set first, so that draining does not ask for another wake-up.
+        self.next_tick = Some(Instant::now() + TICK);
+        self.drain();
+        let waiting = self.journal.write_due();
+        if !std::mem::take(&mut self.busy) && !waiting {
+            self.next_tick = None;
+        }
+    }
+
+    pub fn drain(&mut self) {
+        let lost = self.session.drain(|seen| {
+            self.busy = true;
+            self.journal.observe(seen);
+        });
+        if lost > 0 {
+            self.journal.lost(lost);
+        }
+        // What was just drained may have used up the wake-up before it was delivered.
+        if self.busy && self.next_tick.is_none() {
+            self.session.activity.nudge.notify_one();
+        }
+    }
+
+    fn record_call(&mut self, call: &Call<'_>) -> Arc<CallRef> {
+        self.drain();
+        let reference =
+            Arc::new(CallRef { n: call.n, id: call.id.clone(), tool: call.tool.into() });
+        let ruling = self.inspector.as_mut().and_then(|inspector| inspector.take_ruling(&call.id));
+        self.journal.open_call(reference.clone(), call.method, call.args, ruling);
+        reference
+    }
+}
+
+impl Observer for Watcher<'_, '_> {
+    fn call_opened(&mut self, call: &Call<'_>) {
+        let reference = self.record_call(call);
+        self.inspector.iter_mut().for_each(|inspector| inspector.call_opened(reference.clone()));
+        self.session.live.open_call(reference, call.args);
+    }
+
+    fn call_closed(&mut self, n: u64, outcome: Outcome) -> Option<String> {
+        self.session.live.close_call(n);
+        self.drain();
+        let note = self.journal.close_call(n, outcome.as_str());
+        self.inspector
+            .iter_mut()
+            .for_each(|inspector| inspector.call_closed(n, outcome, note.is_some()));
+        note
+    }
+
+    fn call_refused(&mut self, call: &Call<'_>) {
+        self.record_call(call);
+        self.journal.close_call(call.n, "refused");
+    }
+
+    fn guard(&mut self) -> Option<&mut dyn Guard> {
+        self.inspector.as_deref_mut().map(|inspector| inspector as _)
+    }
+
+    fn server_ready(&mut self) {
+        self.session.live.end_startup();
+    }
+
+    fn roots_given(&mut self, uris: &[String]) {
+        self.drain();
+        self.session.live.set_roots(uris);
+    }
+
+    fn refused(&mut self, from: Side, detail: &str) {
+        let from = if from == Side::Client { "client" } else { "server" };
+        let detection = Detection {
+            category: "protocol".into(),
+            from: from.into(),
+            detail: detail.into(),
+            ..Detection::default()
+        };
+        self.journal.log.record(SystemTime::now(), Event::Detection(detection));
+    }
+}
