@@ -1,0 +1,54 @@
+//! The real servers, SDKs and launchers that the tests use, which `cargo xtask setup` installs.
+
+use std::env;
+use std::path::PathBuf;
+
+use nix::unistd::geteuid;
+
+pub const FILESYSTEM: &str = "@modelcontextprotocol/server-filesystem@2026.8.31";
+pub const TIME: &str = "mcp-server-time==2026.10.19";
+pub const PYTHON_SDK: &str = "mcp==2.4.1";
+
+/// The npm packages in the cache's folder `node`.
+pub const NODE: &[&str] = &[
+    FILESYSTEM,
+    "@modelcontextprotocol/server-memory@2026.8.31",
+    "@modelcontextprotocol/sdk@1.32.3",
+];
+
+/// The cache's virtualenvs. The sqlite server has its own, because it crashes on the newer SDK.
+pub const VIRTUALENVS: &[(&str, &[&str])] = &[
+    (
+        "python",
+        &[
+            PYTHON_SDK,
+            TIME,
+            "mcp-server-git==2026.10.19",
+            "mcp-server-fetch==2026.10.24",
+            "uv==0.13.15",
+        ],
+    ),
+    ("sqlite", &["mcp==1.30.0", "mcp-server-sqlite==2025.4.25"]),
+];
+
+/// Outside the checkout, because an ordinary user must be able to read what root installed.
+pub fn cache() -> PathBuf {
+    let default = || match env::home_dir() {
+        Some(home) if !geteuid().is_root() => home.join(".cache/mcpbox-tests"),
+        _ => "/var/cache/mcpbox-tests".into(),
+    };
+    env::var_os("MCPBOX_TEST_CACHE").map_or_else(default, PathBuf::from)
+}
+
+/// A path in the cache, such as `node/node_modules/.bin/mcp-server-memory` or `python/bin/uvx`.
+#[track_caller]
+pub fn installed(path: &str) -> PathBuf {
+    let path = cache().join(path);
+    assert!(path.exists(), "{path:?} is missing: run `cargo xtask setup`");
+    path
+}
+
+#[track_caller]
+pub fn filesystem() -> PathBuf {
+    installed("node/node_modules/.bin/mcp-server-filesystem")
+}
