@@ -1,0 +1,77 @@
+//! The process that keeps the eBPF gate attached until a server's tree is empty.
+
+use std::fs;
+
+use mcpbox_testkit::{Session, Signal, as_root, did_not_run, json, wait_until};
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, getsid};
+
+/// Runs `test` with the keeper, and a process of the tree that has left its parent.
+fn with_keeper(test: impl FnOnce(Session, Pid, Pid)) {
+    as_root(|world| {
+        let mut session = world.exec().fixture();
+        let orphan = session.call("daemonise", json!({})).value().as_i64().unwrap();
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", session.pid()));
+        let children = children.unwrap();
+        let mut children =
+            children.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()));
+        match children.find(|pid| stat(*pid).contains("(mcpbox-keeper)")) {
+            Some(keeper) => test(session, keeper, Pid::from_raw(orphan as i32)),
+            None => {
+                session.finish();
+                assert_ne!(world.log().start()["gate"], "ebpf");
+                did_not_run("it needs the eBPF gate");
+            }
+        }
+    });
+}
+
+fn stat(pid: Pid) -> String {
+    fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default()
+}
+
+fn has_ended(pid: Pid) -> bool {
+    stat(pid).rsplit_once(") ").is_none_or(|(_, rest)| rest.starts_with('Z'))
+}
+
+fn descriptors(pid: impl std::fmt::Display) -> Vec<String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    entries.filter_map(|it| Some(it.path().read_link().ok()?.display().to_string())).collect()
+}
+
+#[test]
+fn keeper_shares_only_the_links_and_leaves_after_a_normal_exit() {
+    with_keeper(|session, keeper, _| {
+        assert_eq!(getsid(Some(keeper)), Ok(keeper));
+        let of_mcpbox = descriptors(session.pid());
+        let mut shared = descriptors(keeper);
+        shared.retain(|it| of_mcpbox.contains(it));
+        shared.dedup();
+        assert_eq!(shared, ["anon_inode:bpf_link"]);
+        session.finish();
+        wait_until("the keeper has left", || has_ended(keeper));
+    });
+}
+
+#[test]
+fn keeper_outlives_the_tree_when_mcpbox_is_killed() {
+    with_keeper(|session, keeper, orphan| {
+        assert!(!has_ended(orphan));
+        session.signal(Signal::SIGKILL);
+        wait_until("the keeper has left", || has_ended(keeper));
+        assert!(has_ended(orphan));
+    });
+}
+
+#[test]
+fn keeper_takes_the_tree_with_it_when_it_is_killed() {
+    with_keeper(|session, keeper, orphan| {
+        // Stopped, mcpbox cannot be what ends the tree.
+        session.signal(Signal::SIGSTOP);
+        assert!(!has_ended(orphan));
+        kill(keeper, Signal::SIGKILL).unwrap();
+        wait_until("the tree has died", || has_ended(orphan));
+        session.signal(Signal::SIGCONT);
+        session.wait();
+    });
+}

@@ -1,0 +1,45 @@
+//! One behavioural suite for every engine. `cargo xtask vm` also runs it on stock kernels.
+//!
+//! A test's name is its setup and then its subject, as in `broker_user::grants`.
+
+mod action;
+mod guards;
+mod hosts;
+mod races;
+mod run;
+mod setup;
+mod snapshot;
+mod table;
+
+use setup::Setup;
+
+/// Makes a module for each setup, with a test for each function.
+macro_rules! suite {
+    ($($module:ident: $setup:ident $tests:tt)*) => {
+        $(mod $module { suite!(@tests $setup $tests); })*
+    };
+    (@tests $setup:ident gated) => {
+        suite!(@tests $setup ungated);
+        suite!(@tests $setup [table::audit_mode, table::serial_mode, races::races]);
+    };
+    (@tests $setup:ident ungated) => {
+        suite!(@tests $setup [
+            table::grants, table::built_in_denials, guards::guards, guards::supervisor_death,
+            hosts::layer_limit,
+        ]);
+    };
+    (@tests $setup:ident [$($file:ident::$test:ident),* $(,)?]) => {
+        $(#[test]
+        fn $test() {
+            crate::Setup::$setup.run(crate::$file::$test);
+        })*
+    };
+}
+
+suite! {
+    ebpf_root: EbpfRoot gated
+    ebpf_user: EbpfUser gated
+    broker_root: BrokerRoot gated
+    broker_user: BrokerUser gated
+    landlock_user: LandlockUser ungated
+}
