@@ -1,0 +1,61 @@
+//! Fills the cache of real servers and tools.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use mcpbox_testkit::{SYSTEM_PATH, servers};
+
+use crate::run;
+
+pub fn node() -> Result<()> {
+    fill("node", servers::NODE, |folder| {
+        run(Command::new("npm")
+            .args(["install", "--save-exact", "--ignore-scripts", "--no-audit", "--no-fund"])
+            .args(["--loglevel", "error", "--prefix"])
+            .arg(folder)
+            .args(servers::NODE)
+            .stdout(io::stderr()))
+    })
+}
+
+pub fn virtualenv(name: &str, packages: &[&str]) -> Result<()> {
+    fill(name, packages, |folder| {
+        // The system's Python, because an ordinary user cannot run one in root's home.
+        run(Command::new("python3").env("PATH", SYSTEM_PATH).args(["-m", "venv"]).arg(folder))?;
+        run(Command::new(folder.join("bin/pip"))
+            .args(["install", "--quiet", "--disable-pip-version-check"])
+            .args(packages)
+            .stdout(io::stderr()))
+    })
+}
+
+/// Installs into an empty folder, unless a finished install of the same packages is there.
+pub fn fill(
+    name: &str,
+    packages: &[&str],
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let cache = servers::cache();
+    fs::create_dir_all(&cache).with_context(|| {
+        format!("cannot make {cache:?}: set MCPBOX_TEST_CACHE to another folder")
+    })?;
+    let lock = File::open(&cache)?;
+    lock.lock()?;
+
+    let folder = cache.join(name);
+    let (stamp, wanted) = (folder.join(".installed"), packages.join(" "));
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    eprintln!("Installing into {}: {wanted}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir(&folder)?;
+    install(&folder)?;
+    run(Command::new("chmod").args(["-R", "a+rX"]).arg(&cache))?;
+    Ok(fs::write(stamp, wanted)?)
+}

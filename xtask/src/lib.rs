@@ -1,0 +1,99 @@
+//! `cargo xtask`. It depends on nothing that needs a C toolchain, so that it can name what is missing.
+
+mod bench;
+mod cache;
+mod cargo;
+mod demo;
+mod fuzz;
+mod system;
+mod vm;
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use mcpbox_testkit::servers;
+
+use cargo::Profile;
+
+/// Development commands. Each installs or names what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the real filesystem server through an allowed and a blocked call, and show the log
+    Demo,
+    /// Run every test: on this host and, unless arguments are given, in the virtual machines
+    Test {
+        /// Passed to `cargo test`, such as a part of a test's name
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the behavioural suite and the probes' tests on Debian's kernels, in qemu
+    Vm(vm::Options),
+    /// Time calls and connections through mcpbox, beside a bare server, a byte relay and bubblewrap
+    Bench {
+        /// Few rounds: shows that the benchmark works, but gives rough figures
+        #[arg(long)]
+        quick: bool,
+        /// Only tool rules, scanning and redaction
+        #[arg(long)]
+        guard: bool,
+    },
+    /// Fuzz the parsers, guided by coverage
+    Fuzz(fuzz::Options),
+    /// Install what the tests need, and print the folder that holds the real servers
+    Setup {
+        /// Also install the linters that CI runs
+        #[arg(long)]
+        linters: bool,
+    },
+}
+
+pub fn main() -> Result<()> {
+    fuzz::wrap_rustc()?;
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test { args } => test(&args),
+        Task::Vm(options) => vm::run(&options),
+        Task::Bench { quick, guard } => bench::run(quick, guard),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Setup { linters } => {
+            set_up_tests()?;
+            if linters {
+                system::require(&[system::LINTERS])?;
+                cache::virtualenv("linters", &["ruff==0.17.8", "mypy==2.5.0"])?;
+            }
+            println!("{}", servers::cache().display());
+            Ok(())
+        }
+    }
+}
+
+fn set_up_tests() -> Result<()> {
+    system::require(&[system::BUILD, system::NODE, system::TESTS])?;
+    cache::node()?;
+    servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
+}
+
+fn test(args: &[String]) -> Result<()> {
+    set_up_tests()?;
+    let on_host = run(cargo::command()
+        .args(["test", "--workspace", "--no-fail-fast"])
+        .args(args)
+        .env("MCPBOX_FIXTURE", cargo::build_fixture(Profile::Debug)?));
+    let in_guests = if args.is_empty() { vm::run(&vm::Options::default()) } else { Ok(()) };
+    on_host.and(in_guests)
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed: {status}");
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Packs the guest's whole file system.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::kernel::Kernel;
+use crate::cargo::{self, Profile};
+use crate::{output, run};
+
+const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n";
+const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
+
+/// Tests run `sh` and `true` under other names, which busybox would not answer to.
+const HOST_PROGRAMS: [&str; 3] = ["/bin/busybox", "/bin/sh", "/bin/true"];
+
+/// Each program's place in the guest, and on the host.
+pub struct Programs(Vec<(PathBuf, PathBuf)>);
+
+impl Programs {
+    /// `profile` is mcpbox's and the fixture's. The tests themselves mostly wait.
+    pub fn build(profile: Profile) -> Result<Self> {
+        let mut programs = vec![
+            ("opt/mcpbox".into(), cargo::build_mcpbox(profile)?),
+            ("opt/fixture".into(), cargo::build_fixture(profile)?),
+        ];
+        for test in cargo::build_tests(&["mcpbox-ebpf", "mcpbox-vm-tests"])? {
+            programs.push((Path::new("tests").join(test.file_name().unwrap_or_default()), test));
+        }
+        programs.extend(HOST_PROGRAMS.map(|path| (path[1..].into(), path.into())));
+        Ok(Self(programs))
+    }
+}
+
+/// Returns the archive, which it makes in `folder`.
+pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathBuf> {
+    let root = folder.join("root");
+    if root.exists() {
+        fs::remove_dir_all(&root)?;
+    }
+    for empty in ["dev", "etc", "proc", "root", "sys", "tmp", "usr"] {
+        fs::create_dir_all(root.join(empty))?;
+    }
+    let add = |from: &Path, to: &Path| -> Result<()> {
+        let to = root.join(to);
+        fs::create_dir_all(to.parent().unwrap_or(&root))?;
+        fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {from:?}"))
+    };
+    for (place, program) in &programs.0 {
+        add(program, place)?;
+        for library in libraries(program)? {
+            add(&library, library.strip_prefix("/")?)?;
+        }
+    }
+    add(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../vm-tests/init"), Path::new("init"))?;
+    add(&kernel.module, Path::new(kernel.module.file_name().unwrap_or_default()))?;
+    for applet in output(Command::new("/bin/busybox").arg("--list"))?.lines() {
+        let link = root.join("bin").join(applet);
+        if !link.exists() {
+            symlink("busybox", link)?;
+        }
+    }
+    symlink("../bin", root.join("usr/bin"))?;
+    fs::write(root.join("etc/passwd"), PASSWD)?;
+    fs::write(root.join("etc/group"), GROUP)?;
+
+    let archive = folder.join(format!("{}.cpio", kernel.series.name));
+    let script = "chmod -R a+rX . && find . | cpio --quiet -o -H newc -R 0:0";
+    run(Command::new("sh")
+        .args(["-c", script])
+        .current_dir(&root)
+        .stdout(File::create(&archive)?))?;
+    fs::remove_dir_all(root)?;
+    Ok(archive)
+}
+
+fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
+    // It fails for a static program, which needs none.
+    let listing = Command::new("ldd").arg(program).output().context("cannot run ldd")?;
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect())
+}

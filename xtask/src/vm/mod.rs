@@ -1,0 +1,112 @@
+//! Runs the behavioural suite and the probes' tests on stock kernels, in qemu.
+
+mod initramfs;
+mod kernel;
+mod qemu;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Instant;
+use std::{env, fs, thread};
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{self, Profile};
+use crate::system;
+use initramfs::Programs;
+use kernel::{Kernel, SERIES};
+use qemu::Boot;
+
+const AT_ONCE: usize = 2;
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Boot only this kernel
+    #[arg(long, value_parser = SERIES.map(|series| series.name))]
+    kernel: Option<String>,
+    /// Take that kernel from this Debian package, where apt does not have it
+    #[arg(long, value_name = "FILE.deb", requires = "kernel")]
+    package: Option<PathBuf>,
+    /// Boot only with, or only without, `bpf` in the LSM list
+    #[arg(long, value_parser = ["with", "without"])]
+    lsm: Option<String>,
+    /// Use a debug build of mcpbox: quicker to build, but slow under emulation
+    #[arg(long)]
+    debug: bool,
+    /// Run every test in every boot, where each kernel's two boots otherwise share them out
+    #[arg(long)]
+    full: bool,
+    /// Run only the tests whose names contain one of these
+    filter: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    system::require(&[system::BUILD, system::VM])?;
+    let wanted = |choice: &Option<String>, name| choice.as_ref().is_none_or(|it| it == name);
+    let series = SERIES.iter().filter(|series| wanted(&options.kernel, series.name));
+    let kernels = series.map(|series| Kernel::fetch(series, options.package.as_deref()));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let programs = Programs::build(if options.debug { Profile::Debug } else { Profile::Release })?;
+
+    let folder = cargo::target_folder()?.join("vm");
+    fs::create_dir_all(&folder)?;
+    let accelerator = qemu::accelerator(&kernels[0].image);
+    let gate = env::var("MCPBOX_EXPECT_GATE").unwrap_or("ebpf".into());
+    let mut boots = Vec::new();
+    for kernel in &kernels {
+        let initramfs = initramfs::pack(&folder, kernel, &programs)?;
+        for lsm in ["with", "without"].into_iter().filter(|lsm| wanted(&options.lsm, lsm)) {
+            boots.push(Boot {
+                kernel,
+                initramfs: initramfs.clone(),
+                accelerator,
+                bpf_lsm: lsm == "with",
+                gate: &gate,
+                filter: filter(options, lsm),
+                console: folder.join(format!("{}-{lsm}-bpf-lsm.log", kernel.series.name)),
+            });
+        }
+    }
+
+    let queue = Mutex::new(boots.iter());
+    let next = || queue.lock().expect("no boot panics").next();
+    let failures = || std::iter::from_fn(next).filter(|boot| !passes(boot)).count();
+    let failed: usize = thread::scope(|scope| {
+        let workers = [(); AT_ONCE].map(|()| scope.spawn(failures));
+        workers.into_iter().map(|worker| worker.join().expect("no boot panics")).sum()
+    });
+    ensure!(failed == 0, "{failed} of {} boots failed", boots.len());
+    Ok(())
+}
+
+/// Each kernel runs the whole suite once, and the eBPF gate is tested with either LSM list.
+fn filter(options: &Options, lsm: &str) -> Vec<String> {
+    if options.full || options.lsm.is_some() || !options.filter.is_empty() {
+        return options.filter.clone();
+    }
+    let in_the_other_boot = match lsm {
+        "with" => "ebpf_root:: broker_root::",
+        _ => {
+            "ebpf_user:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
+        }
+    };
+    in_the_other_boot.split(' ').map(|name| format!("--skip={name}")).collect()
+}
+
+fn passes(boot: &Boot) -> bool {
+    eprintln!("Booting {boot}; its console is {}", boot.console.display());
+    let started = Instant::now();
+    let verdict = boot.run();
+    let seconds = started.elapsed().as_secs();
+    let console = fs::read(&boot.console).unwrap_or_default();
+    let console = String::from_utf8_lossy(&console).replace('\r', "");
+    match &verdict {
+        Ok(tests) => {
+            let notes = console.lines().filter_map(|line| Some(line.split_once("NOTE: ")?.1));
+            let notes: String = notes.map(|note| format!("\n  {note}")).collect();
+            eprintln!("{boot}: {tests} tests passed in {seconds} s{notes}");
+        }
+        Err(error) => eprintln!("{console}\n{boot}: FAILED after {seconds} s: {error:#}"),
+    }
+    verdict.is_ok()
+}
