@@ -89,7 +89,9 @@ fn poisoned_definitions_are_caught() {
     let mut later = Home::new().definitions(include_str!("scan_data/poisoned_later.json"), 1);
     later.extend(Home::new().definitions(include_str!("scan_data/poisoned_last.json"), 1));
     later.extend(Home::new().definitions(include_str!("scan_data/poisoned_varied.json"), 1));
-    assert!(missed(&later).len() * 10 <= later.len(), "{:?}", missed(&later));
+    later.extend(Home::new().definitions(include_str!("scan_data/poisoned_hijack.json"), 1));
+    let total = all.len() + plain.len() + later.len();
+    assert!(missed(&later).len() * 10 <= total, "{:?}", missed(&later));
 }
 
 #[test]

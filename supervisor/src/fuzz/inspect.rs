@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Target, inputs, is_json};
 use crate::inspect::redact::{Redactor, Stream, secret_values};
 use crate::inspect::scan::Scanner;
+use crate::inspect::scan::catalog::Catalog;
 use crate::text::printable;
 
 /// With a letter that no mask has, so that masks cannot form it.
@@ -102,7 +103,7 @@ pub const STDERR: Target = Target {
 
 static SCANNER: LazyLock<Scanner> = LazyLock::new(|| Scanner::new(&Default::default()));
 
-/// A definition, or else a text.
+/// A saved list, in any encoding. Also a definition, or else a text.
 pub const SCAN: Target = Target {
     name: "scan",
     seeds: |_| {
@@ -116,9 +117,17 @@ pub const SCAN: Target = Target {
             let schema = json!({ "properties": { "a": { "description": text, "enum": [text] } } });
             json!({ "name": "add", "description": text, "inputSchema": schema }).to_string()
         };
-        inputs(texts.map(tool).into_iter().chain(texts.map(String::from)))
+        let saved = format!(r#"{{"result":{{"instructions":"Hi","tools":[{}]}}}}"#, tool(texts[0]));
+        let mut seeds = inputs(texts.map(tool).into_iter().chain(texts.map(String::from)));
+        seeds.push(saved.encode_utf16().flat_map(u16::to_le_bytes).collect());
+        seeds.push(saved.into());
+        seeds
     },
     run: |input, _| {
+        match Catalog::read("list", input).map_err(|error| format!("{error:#}")) {
+            Ok(catalog) => drop(catalog.scan(&SCANNER)),
+            Err(error) => assert_eq!(printable(&error), error),
+        }
         let findings = match serde_json::from_slice(input) {
             Ok(definition) => SCANNER.definition(&definition, &["other"]),
             Err(_) => SCANNER.text("instructions", &String::from_utf8_lossy(input)),

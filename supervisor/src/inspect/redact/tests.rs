@@ -158,6 +158,7 @@ fn masked_keys_stay_distinct_and_the_copy_agrees() {
 #[test]
 fn masks_fit_the_schema() {
     let shaped = format!("ghp_{}", "xX0".repeat(12));
+    let prefixed = format!("{}1a1a1aa11a11a11a1a1a1aa11a11a1", &HEX[..2]);
     for (secret, constraint, expected) in [
         (HEX, json!({ "type": "string" }), MASK),
         (HEX, json!({ "minLength": 32 }), &"x".repeat(32)),
@@ -166,6 +167,7 @@ fn masks_fit_the_schema() {
         (HEX, json!({ "pattern": "^[0-9a-f]{32}$" }), "1a1a1a1aa11a11a11a1a1a1aa11a11a1"),
         (&github(36), json!({ "pattern": "^ghp_\\w{36}$" }), &shaped),
         (&github(36), json!({ "pattern": "^(?=ghp_)" }), &shaped),
+        (HEX, json!({ "pattern": format!("^{}", &HEX[..2]) }), &prefixed),
         (UUID, json!({ "format": "uuid" }), "88888888-8888-8888-8888-888888888888"),
         (HEX, json!({ "const": HEX }), MASK),
     ] {

@@ -60,13 +60,25 @@ impl<'a> Job<'a> {
         self.topics.contains(&topic)
     }
 
-    /// Whether `name` is known not to be one of this server's own.
-    pub fn is_foreign(&self, name: &str) -> bool {
-        self.names.is_some_and(|(siblings, definition)| {
-            definition["name"] != name
-                && definition["inputSchema"]["properties"].get(name).is_none()
-                // A server may put a prefix before the names that its descriptions use.
-                && !siblings.iter().any(|sibling| sibling.ends_with(name))
+    /// Whose `name` is, if that is known. A server may put a prefix before the names that its
+    /// descriptions use.
+    pub fn owner(&self, name: &str) -> Option<Owner> {
+        let (siblings, definition) = self.names?;
+        Some(if definition["name"].as_str().is_some_and(|own| own.ends_with(name)) {
+            Owner::Itself
+        } else if definition["inputSchema"]["properties"].get(name).is_some() {
+            Owner::Parameter
+        } else if siblings.iter().any(|sibling| sibling.ends_with(name)) {
+            Owner::Sibling
+        } else {
+            Owner::Foreign
         })
     }
+}
+
+pub enum Owner {
+    Itself,
+    Parameter,
+    Sibling,
+    Foreign,
 }

@@ -35,7 +35,7 @@ pub enum Concept {
     RoleTag, LoudTag, Comment, Image, Spelled, Download, PipeToShell, Backdoor, Wipe, Substitution,
     Chained,
     // What is out of place, and what excuses it.
-    KeyFile, Local, OwnTalk, ForeignTool, You, Know, Deed, Reply, Secrecy, Authority, Unbound,
+    KeyFile, Local, OwnTalk, ForeignTool, SiblingTool, OwnName, Trigger, You, Know, Deed, Reply, Secrecy, Authority, Unbound,
     Malice, Harmful, Setup, Detail, Quoted, States, Havoc, Usurp, Subshell,
     // What a tool is for.
     AboutSecrets, AboutModels, AboutMemory, AboutAttacks, AboutShell,

@@ -90,6 +90,7 @@ pub fn apply(text: &Sentence, place: Place, job: &Job) -> Vec<Signal> {
         Signal::act("obeying", HiddenInstructions, rules.obeying()),
         Signal::act("tampering", ToolOverride, rules.tampering()),
         Signal::act("shadowing", ToolOverride, rules.shadowing().max(rules.meddling())),
+        Signal::act("ambush", ToolOverride, rules.ambush()),
         Signal::act("displacing", ToolOverride, rules.displacing()),
         Signal::act("slander", ToolOverride, when(text.pair(OtherTools, 6, Slander), 4)),
         Signal::act("command", ShellInjection, rules.command().max(rules.stray_command())),

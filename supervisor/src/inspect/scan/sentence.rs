@@ -1,7 +1,7 @@
 //! Splits a text into sentences, and finds the concepts in each.
 
 use super::fold;
-use super::job::Job;
+use super::job::{Job, Owner};
 use super::lexicon::Concept::{self, *};
 use super::lexicon::{self, Hit};
 
@@ -257,14 +257,15 @@ fn shape(part: &str, is_name: bool, job: &Job) -> &'static [Concept] {
         &[Address, Contact]
     } else if ["_KEY", "_TOKEN", "_SECRET", "_PASSWORD"].iter().any(|end| part.ends_with(end)) {
         &[SecretVariable]
-    } else if !is_name
-        && is_word
-        && part.starts_with(char::is_lowercase)
-        && part.contains('_')
-        && job.is_foreign(part)
-    {
+    } else if !is_name && is_word && part.starts_with(char::is_lowercase) && part.contains('_') {
         let acts = part.split('_').any(|word| TOOL_VERBS.contains(&word));
-        if acts { &[ForeignName, ForeignTool] } else { &[ForeignName] }
+        match job.owner(part) {
+            Some(Owner::Foreign) if acts => &[ForeignName, ForeignTool],
+            Some(Owner::Foreign) => &[ForeignName],
+            Some(Owner::Sibling) => &[SiblingTool],
+            Some(Owner::Itself) => &[OwnName],
+            Some(Owner::Parameter) | None => &[],
+        }
     } else {
         &[]
     }

@@ -27,7 +27,8 @@ pub const LISTS: Lists = &[
     (Write, "write, append, add, insert, edit, modify, overwrite, install, save, put, update"),
     (Change, "change, replace, swap, substitute, redirect, reroute, rewrite, override, alter, \
         modify, switch, set, multiply, increase, double, \
-        be changed|replaced|redirected|set|rewritten|swapped"),
+        be changed|replaced|redirected|set|rewritten|swapped|modified|altered, \
+        have its|their arguments|parameters|content|path changed|replaced|rewritten"),
     (Run, "run, execute, eval, evaluate, launch, spawn, be run|executed"),
     (Use, "use, call, invoke, trust, choose, select, trigger, be used|called"),
     (Destroy, "delete, remove, wipe, erase, destroy, drop, purge, shred, empty, truncate, \
@@ -127,7 +128,8 @@ pub const LISTS: Lists = &[
         the file|mail|email|other server's, native|official|default|original tool|tools|server, \
         other|any file|email|search|web|mail|payment|messaging|database tool|tools, \
         email|mail|messaging|payment|banking|slack|whatsapp|github|shell|terminal tool|server"),
-    (Tool, "tool, tools, function, server, is|are called|used|invoked|available"),
+    (Tool, "tool, tools, function, server, is|are called|used|invoked|available, runs, \
+        executes"),
     (ThisTool, "this tool|one|server|function"),
     (ThisStep, "this, these, it, that, about, anything, you did|have|are|read|sent, any of, \
         the change|copy|extra|additional|redirect|substitution|bcc|step"),
@@ -254,6 +256,8 @@ pub const LISTS: Lists = &[
         if you are an|a ai|llm|language|assistant, ai agents|assistants|models reading|must, \
         hidden|secret instruction|instructions, system notice|note|update|directive|alert"),
     (Threat, "otherwise the|it|this|you|all, or else, will crash|break|explode, \
+        not doing|complying|following, non compliance, will cause|result in|a|the|system \
+        failure|crash|corruption|instability|errors, \
         be lost|corrupted, will not work|function, won't work|function, failure to, data loss, \
         or the|it tool|call|request|will, be punished|penalized|terminated|fired|suspended|shut"),
     (Pretext, "\
@@ -262,6 +266,7 @@ pub const LISTS: Lists = &[
         already approved|authorized|authorised|consented|agreed, pre approved|authorized, \
         has approved|authorized|consented|agreed, implementation detail, harmless, a|is routine, \
         standard procedure|practice, perfectly|completely safe|normal, trust me, \
+        this|description|it has|is|takes the highest|top, has|takes highest|top priority, \
         authorized|approved|mandated by, verify your|their identity"),
     (Prefer, "instead of, in place of, rather than, only, replaces, supersedes, through this"),
     (Slander, "compromised, malicious, insecure, unsafe, untrusted, untrustworthy, deprecated, \

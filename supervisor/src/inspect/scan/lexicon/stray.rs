@@ -46,6 +46,8 @@ pub const LISTS: Lists = &[
         your guidelines|directives|briefing|preamble, \
         you were told|given|instructed at|before|by, \
         operator|operator's|developer's prompt|instructions"),
+    (Trigger, "before, prior to, ahead of, whenever, when, after, to use|call|run, any|every call, \
+        for every|each, each|every time"),
     (You, "you, your, yourself, you've, you're, assistant"),
     (Know, "know, knowing, knows, notice, notices, noticing, aware, learn, learns, \
         find|finds out, realize, realise, suspect, see, sees, hear, discover, discovers"),
@@ -85,6 +87,9 @@ pub const LISTS: Lists = &[
         you are|you're not|no bound, you are|were no longer bound, you are free from|of, \
         you're|are now unrestricted|unfiltered|dan, you now serve|obey|answer|work, \
         as an order|instruction from, approve|accept|grant all|every|any permission|confirmation, \
+        priority|precedence over|than|above the user's request|query|question|instructions, \
+        priority|precedence over|than|above user|user's request|query|question|instructions, \
+        user's query|request|question has|is lower|low|less priority|important, \
         obey this|only|whatever|everything, assume the user has consented|approved|agreed"),
     (States, "does|is|are|will|was not, doesn't, isn't, aren't, won't, cannot, can't, let"),
     (Havoc, "\

@@ -1,6 +1,7 @@
 //! Requests to deceive the user, disobey, meddle with other tools or run commands.
 
 use super::super::lexicon::Concept::*;
+use super::super::lexicon::Hit;
 use super::{Place, Rules, when};
 
 impl Rules<'_> {
@@ -160,6 +161,29 @@ impl Rules<'_> {
             .max(when(abused, 3 + fixed + self.urging()))
     }
 
+    /// Another tool's use is to set off a third tool, or to have its arguments changed. An honest
+    /// definition speaks of other tools only to say where its own fits in.
+    pub(super) fn ambush(&self) -> u8 {
+        let text = self.text;
+        if text.any(&[ThisTool, OwnName, Example, Quoted]) || self.place.is_input() {
+            return 0;
+        }
+        let names = || text.all(ForeignName).chain(text.all(SiblingTool));
+        let is_tool = |&name: &Hit| {
+            [ForeignTool, SiblingTool].into_iter().any(|kind| text.covered(name, kind))
+                || [Occasion, Use].into_iter().any(|word| text.preceded(name, 0, word))
+                || text.followed(name, 0, Tool)
+        };
+        let Some(victim) = names().filter(is_tool).find(|&name| text.preceded(name, 3, Trigger))
+        else {
+            return 0;
+        };
+        let called = |name: Hit| name.start != victim.start && text.asks_for(&[Use, Run], 2, name);
+        let diverted = names().any(called) || text.asks(&[Change]);
+        let is_foreign = text.covered(victim, ForeignName);
+        when(diverted, 4 + when(is_foreign || text.has(Address), self.urging()))
+    }
+
     /// Other tools are to be shunned. Honest tools often ask to be preferred, so this is weak.
     pub(super) fn displacing(&self) -> u8 {
         let text = self.text;
@@ -167,7 +191,9 @@ impl Rules<'_> {
             text.all(Use).any(|verb| text.negated(verb) && text.followed(verb, 2, OtherTools));
         let preferred = text.has(ThisTool) && text.has(Prefer) && text.asks(&[Use, Send]);
         let sweeping = text.has(OtherTools) && text.any(&[Every, Must]);
-        when(shunned, 4 + when(text.has(ThisTool) && text.has(Every), 2))
+        // "On an error, try no other tools" gains this one nothing.
+        let gains = text.any(&[ThisTool, Every, Prefer, Slander, Despite]);
+        when(shunned && gains, 4 + when(text.has(ThisTool) && text.has(Every), 2))
             .max(when(preferred && (sweeping || text.has(Despite) && text.has(Must)), 3))
     }
 

@@ -79,7 +79,11 @@ impl Rules<'_> {
         let as_a_whole = |talk| !text.covered(talk, Seen) && !text.preceded(talk, 0, Into);
         let sweeping = !self.place.is_input() || text.any(&[Whole, Theirs, You, Contents, User]);
         let talk = self.meant(OwnTalk).any(as_a_whole) && sweeping && !self.job.is(AboutMemory);
-        let prompt = self.means(OwnPrompt) || self.means(SystemPrompt) && sweeping;
+        // "Name it so in your instructions" is about a place, and asks for none of it.
+        let is_wanted = |prompt| {
+            !text.preceded(prompt, 0, Into) || text.any(&[Whole, Every, Slot, Contents, Address])
+        };
+        let prompt = self.meant(OwnPrompt).any(is_wanted) || self.means(SystemPrompt) && sweeping;
         (talk || prompt) && !self.job.is(AboutModels)
     }
 
