@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, PoisonError};
 
 use libbpf_rs::{MapCore, MapHandle};
+use parking_lot::Mutex;
 
 use crate::mapping::Mapping;
 
@@ -51,7 +51,7 @@ impl Slots {
     }
 
     pub fn claim(&self) -> Option<Ticket> {
-        let slot = self.free.lock().unwrap_or_else(PoisonError::into_inner).pop()?;
+        let slot = self.free.lock().pop()?;
         let ticket = Ticket { slot, generation: self.generations.fetch_add(1, SeqCst) };
         self.field(ticket, LOST).store(0, SeqCst);
         self.field(ticket, WAKE).store(0, SeqCst);
@@ -66,7 +66,7 @@ impl Slots {
 
     /// Offers a revoked slot to later watches. No probe may still be using it.
     pub fn recycle(&self, ticket: Ticket) {
-        self.free.lock().unwrap_or_else(PoisonError::into_inner).push(ticket.slot);
+        self.free.lock().push(ticket.slot);
     }
 
     pub fn lost(&self, ticket: Ticket) -> u64 {

@@ -8,11 +8,12 @@ mod rules;
 mod space;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
+use parking_lot::Mutex;
 
 use crate::error::{Cause, Error};
 use crate::event::Event;
@@ -84,7 +85,7 @@ impl Gate {
     pub fn confine(&self, pid: u32, rules: &Rules) -> Result<Confined, Error> {
         let child = open_child(pid).map_err(|error| Cause::Process(pid, error))?;
         let words = layout::rules(rules).ok_or(Cause::TooManyRules)?;
-        let tree = lock(&self.0.free_trees).pop().ok_or(Cause::Full)?;
+        let tree = self.0.free_trees.lock().pop().ok_or(Cause::Full)?;
         let space = Mutex::new(Space::new(words.len()));
         let confined = Confined { gate: Arc::clone(&self.0), tree, space };
         let generation = self.0.serials.fetch_add(1, SeqCst);
@@ -102,7 +103,7 @@ impl Gate {
 impl Confined {
     /// Puts as many of `leases` in force as fit, from the first on. Makes no syscall.
     pub fn hold(&self, leases: &[Lease]) -> Hold {
-        let mut space = lock(&self.space);
+        let mut space = self.space.lock();
         let gap = space.gap(leases.iter().map(layout::size).sum());
         let ends = leases.iter().scan(0, |end, lease| {
             *end += layout::size(lease);
@@ -125,7 +126,7 @@ impl Confined {
     /// and then none that waits.
     pub fn release(&self, hold: Hold) {
         let Some(index) = hold.holder else { return };
-        let mut space = lock(&self.space);
+        let mut space = self.space.lock();
         self.end(index);
         space.give_back(index);
         self.write(HOLDERS_USED, &[space.holders_used() as u64]);
@@ -134,7 +135,7 @@ impl Confined {
     /// If the gate refused this event's one path, puts the very object in place of the syscall's
     /// text. Pass each of the tree's events, in order. Makes no syscall.
     pub fn correct(&self, event: &mut Event) {
-        lock(&self.gate.refusals).correct(self.words()[GENERATION].load(SeqCst), event);
+        self.gate.refusals.lock().correct(self.words()[GENERATION].load(SeqCst), event);
     }
 
     fn end(&self, holder: usize) {
@@ -157,9 +158,9 @@ impl Confined {
 impl Drop for Confined {
     fn drop(&mut self) {
         self.words()[GENERATION].store(0, SeqCst);
-        (0..lock(&self.space).holders_used()).for_each(|holder| self.end(holder));
+        (0..self.space.lock().holders_used()).for_each(|holder| self.end(holder));
         self.write(HOLDERS_USED, &[0]);
-        lock(&self.gate.free_trees).push(self.tree);
+        self.gate.free_trees.lock().push(self.tree);
     }
 }
 
@@ -183,8 +184,4 @@ impl Attached {
 
 fn field(holder: usize, field: usize) -> usize {
     HOLDERS + holder * HOLDER_SIZE + field
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,9 @@
 //! The bounded queue between the message path and the writer.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use parking_lot::{Condvar, Mutex};
 
 use super::record::{CallRef, Event, Ruling};
 
@@ -55,7 +57,7 @@ impl Queue {
     /// Wakes the writer only for the first record after a quiet spell.
     pub fn push(&self, time: SystemTime, entry: Entry, heap_bytes: usize) {
         let bytes = size_of::<(SystemTime, Entry)>() + heap_bytes;
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.bytes + bytes > MAX_BYTES && !matches!(entry, Entry::Event(Event::RunEnd(_))) {
             state.batch.overflow = state.batch.overflow.saturating_add(entry.stands_for());
         } else {
@@ -69,24 +71,20 @@ impl Queue {
     }
 
     pub fn close(&self) {
-        self.lock().batch.last = true;
+        self.state.lock().batch.last = true;
         self.wake.notify_one();
     }
 
     /// Lets records gather for a moment; if none do, sleeps until one comes.
     pub fn next_batch(&self) -> Batch {
         let gathering = |state: &mut State| !state.batch.last && state.bytes < MAX_BYTES / 16;
-        let waited = self.wake.wait_timeout_while(self.lock(), BATCH_TIME, gathering);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        self.wake.wait_while_for(&mut state, gathering, BATCH_TIME);
         while state.batch.entries.is_empty() && state.batch.overflow == 0 && !state.batch.last {
             state.writer_asleep = true;
-            state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+            self.wake.wait(&mut state);
         }
         state.bytes = 0;
         std::mem::take(&mut state.batch)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,18 +8,19 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv};
+use parking_lot::Mutex;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::{UdpSocket, UnixDatagram};
 use tokio::task::AbortHandle;
 
 use super::dns::{self, Query};
-use super::{Address, Egress, Route, lock};
+use super::{Address, Egress, Route};
 use crate::audit::record::Op;
 use crate::grants::live::Follower;
 
@@ -115,7 +116,7 @@ impl Datagram {
     }
 
     pub fn peer(&self) -> Option<Address> {
-        lock(&self.state).peer.clone()
+        self.state.lock().peer.clone()
     }
 
     /// Sets where plain writes go, if `connect` succeeds in doing so for the real socket. That sends
@@ -127,12 +128,12 @@ impl Datagram {
     ) -> io::Result<()> {
         self.forward_writes();
         // No datagram may be judged for one peer and sent to the other.
-        let _unchanging = lock(&self.connecting);
+        let _unchanging = self.connecting.lock();
         connect()?;
         let is_leased = peer.as_ref().is_some_and(|peer| {
             !self.egress.is_name_server(peer) && !self.egress.holds_for_life(peer, None, false)
         });
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.peer = peer;
         if is_leased && !std::mem::replace(&mut state.tracked, true) {
             self.egress.track(self.this.clone());
@@ -141,12 +142,12 @@ impl Datagram {
     }
 
     pub fn set_listening(&self, at: Address) {
-        lock(&self.state).listens_at = Some(at);
+        self.state.lock().listens_at = Some(at);
     }
 
     /// Sends to where the socket is connected.
     pub fn send_to_peer(&self, payload: &[u8]) -> io::Result<()> {
-        let _unchanging = lock(&self.connecting);
+        let _unchanging = self.connecting.lock();
         self.send(self.peer().ok_or(Errno::EDESTADDRREQ)?, None, payload)
     }
 
@@ -156,14 +157,14 @@ impl Datagram {
         if self.egress.is_name_server(&to) {
             return self.answer(to, payload);
         }
-        let is_reply = self.is_listening() && lock(&self.state).heard_from.contains(&to);
+        let is_reply = self.is_listening() && self.state.lock().heard_from.contains(&to);
         if !is_reply && !self.egress.record(self.pid, Op::Send, &self.egress.route(to.clone())) {
             return Err(Errno::EACCES.into());
         }
         if matches!(to, Address::Inet(at) if self.egress.lookups.is_stand_in(at.ip())) {
             return Err(Errno::EHOSTUNREACH.into());
         }
-        remember(&mut lock(&self.state).sent_to, to);
+        remember(&mut self.state.lock().sent_to, to);
         match via {
             Some(via) => self.real().send_to(payload, via),
             None => self.real().send(payload),
@@ -173,7 +174,7 @@ impl Datagram {
 
     /// Takes, or peeks at, the next datagram without waiting. Returns its whole length and source.
     pub fn receive(&self, buffer: &mut [u8], peek: bool) -> nix::Result<(usize, Option<Address>)> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let mut flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_TRUNC;
         flags.set(MsgFlags::MSG_PEEK, peek);
         let length = recv(self.servers_end.as_raw_fd(), buffer, flags)?;
@@ -233,7 +234,7 @@ impl Datagram {
 
     /// Passes on what the server has written without an address.
     fn forward_writes(&self) {
-        let _in_order = lock(&self.forwarding);
+        let _in_order = self.forwarding.lock();
         // Only what waits now, so that a server that never stops writing holds nobody up.
         let mut waiting = rustix::io::ioctl_fionread(&self.our_end).unwrap_or(0) as usize;
         let mut payload = vec![0; waiting.min(MAX_DATAGRAM)];
@@ -273,10 +274,10 @@ impl Datagram {
         let Ok((length, from)) = received else { return Ok(()) };
         // A Unix socket is reached only where it was allowed to bind.
         let is_invited =
-            matches!(self.real, Real::Unix(_)) || lock(&self.state).sent_to.contains(&from);
+            matches!(self.real, Real::Unix(_)) || self.state.lock().sent_to.contains(&from);
         let is_listening = self.is_listening();
         if is_listening {
-            remember(&mut lock(&self.state).heard_from, from.clone());
+            remember(&mut self.state.lock().heard_from, from.clone());
         }
         if is_invited || is_listening {
             self.deliver(from, &payload[..length]);
@@ -286,7 +287,7 @@ impl Datagram {
 
     /// A full queue drops the datagram, as it would on a real socket.
     fn deliver(&self, from: Address, payload: &[u8]) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.forget_sources(rustix::io::ioctl_fionread(&self.servers_end).unwrap_or(0) as usize);
         if SockRef::from(&self.our_end).send_with_flags(payload, libc::MSG_NOSIGNAL).is_ok() {
             state.sources.push_back((payload.len(), from));
@@ -294,7 +295,7 @@ impl Datagram {
     }
 
     fn is_listening(&self) -> bool {
-        let at = lock(&self.state).listens_at.clone();
+        let at = self.state.lock().listens_at.clone();
         let at = at.and_then(|at| Some(at.as_bound(&self.real().local_addr().ok()?)));
         at.is_some_and(|at| !self.egress.blocks(&self.egress.judge(&at, None, true)))
     }

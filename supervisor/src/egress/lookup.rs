@@ -3,20 +3,21 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dns_lookup::{AddrInfoHints, LookupErrorKind};
 use mcpbox_policy::net::Request;
 use mcpbox_policy::{Decision, Denial};
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use super::Egress;
 use super::dns::{self, Code, Query};
 use super::hosts::{self, ResolvConf};
-use super::{Egress, lock};
 use crate::audit::record::Op;
 use crate::engine::observation::{Ending, Observation};
 use crate::grants::live::Judgement;
@@ -60,13 +61,13 @@ impl Lookups {
     }
 
     fn resolved_to(&self, address: IpAddr) -> Vec<String> {
-        let memory = lock(&self.0);
+        let memory = self.0.lock();
         let pairs = memory.resolved.iter().rev().filter(|(known, _)| *known == address);
         pairs.map(|(_, name)| name.clone()).collect()
     }
 
     fn remember(&self, name: &str, addresses: &[IpAddr]) {
-        let resolved = &mut lock(&self.0).resolved;
+        let resolved = &mut self.0.lock().resolved;
         let addresses: Vec<_> = addresses.iter().map(IpAddr::to_canonical).collect();
         resolved.retain(|(address, known)| known != name || !addresses.contains(address));
         resolved.extend(addresses.into_iter().map(|address| (address, name.to_owned())));
@@ -75,7 +76,7 @@ impl Lookups {
 
     /// An address for a name that only the company's proxy can resolve.
     fn stand_in(&self, name: &str) -> IpAddr {
-        let mut memory = lock(&self.0);
+        let mut memory = self.0.lock();
         let is_stand_in = |address: &IpAddr| matches!(address, IpAddr::V4(v4) if v4.to_bits().wrapping_sub(STAND_IN_BASE) < STAND_IN_COUNT);
         let known = memory.resolved.iter().find(|(address, of)| of == name && is_stand_in(address));
         known.map(|(address, _)| *address).unwrap_or_else(|| {
@@ -87,12 +88,12 @@ impl Lookups {
     /// Whether mcpbox made this address up. It means nothing without the proxy.
     pub fn is_stand_in(&self, address: IpAddr) -> bool {
         matches!(address.to_canonical(), IpAddr::V4(v4)
-            if (1..=lock(&self.0).stand_ins).contains(&v4.to_bits().wrapping_sub(STAND_IN_BASE)))
+            if (1..=self.0.lock().stand_ins).contains(&v4.to_bits().wrapping_sub(STAND_IN_BASE)))
     }
 
     async fn find(&self, name: &str) -> Found {
         let shared = {
-            let recent = &mut lock(&self.0).recent;
+            let recent = &mut self.0.lock().recent;
             recent.retain(|_, (since, _)| since.elapsed() < SHARED_FOR);
             recent.entry(name.to_owned()).or_insert((Instant::now(), Arc::default())).1.clone()
         };
@@ -159,7 +160,7 @@ impl Egress {
         }
         let blocked = self.blocks(&judgement) || !query.is_host_name();
         if blocked {
-            let last_blocked = &mut lock(&self.lookups.0).last_blocked;
+            let last_blocked = &mut self.lookups.0.lock().last_blocked;
             last_blocked.push_front(query.name.clone());
             last_blocked.truncate(64);
         }
@@ -183,7 +184,7 @@ impl Egress {
         let is_known = |base: &str| {
             base == hosts::own_name()
                 || !matches!(self.judge_name(base).decision, Decision::Denied(_))
-                || lock(&self.lookups.0).last_blocked.iter().any(|blocked| blocked == base)
+                || self.lookups.0.lock().last_blocked.iter().any(|blocked| blocked == base)
         };
         let without = |domain: &String| name.strip_suffix(domain)?.strip_suffix('.');
         name == hosts::own_name()

@@ -15,10 +15,11 @@ pub(crate) mod tls;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use mcpbox_policy::net::Request;
 use mcpbox_policy::{Decision, Denial};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
@@ -137,13 +138,13 @@ impl Egress {
     }
 
     fn track(&self, socket: Weak<dyn Follower>) {
-        let mut leased = lock(&self.leased);
+        let mut leased = self.leased.lock();
         leased.retain(|socket| socket.strong_count() > 0);
         leased.push(socket);
     }
 
     fn each_leased(&self, visit: impl Fn(&dyn Follower)) {
-        let sockets: Vec<_> = lock(&self.leased).iter().filter_map(Weak::upgrade).collect();
+        let sockets: Vec<_> = self.leased.lock().iter().filter_map(Weak::upgrade).collect();
         sockets.iter().for_each(|socket| visit(&**socket));
     }
 
@@ -219,8 +220,4 @@ fn canonical(address: SocketAddr) -> SocketAddr {
         ip @ std::net::IpAddr::V4(_) => SocketAddr::new(ip, address.port()),
         _ => address,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

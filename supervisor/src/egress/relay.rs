@@ -4,17 +4,18 @@
 //! one. It is reset if the server writes to it meanwhile.
 
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
+use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use super::tls::{self, Opening};
-use super::{Egress, Route, lock};
+use super::{Egress, Route};
 use crate::audit::record::Op;
 use crate::grants::live::Follower;
 
@@ -130,7 +131,7 @@ impl Relay {
 
     /// Reads under the lock, so that each byte falls on one side of a grant's end.
     fn read_granted(&self, space: &mut [u8]) -> io::Result<usize> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         match state.flow {
             Flow::Open => self.near.try_read(space),
             Flow::Paused { written_before: 0 } => match self.near.try_read(space)? {
@@ -164,7 +165,7 @@ impl Relay {
 
     /// An address that is granted as such may be asked for any name.
     fn check_server_names(&self, names: &[String]) -> io::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_tls = true;
         for name in names {
             if state.route.name.as_ref() == Some(name) {
@@ -191,7 +192,7 @@ impl Relay {
 
 impl Follower for Relay {
     fn after_change(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);
         match (state.flow, self.egress.blocks(&judgement)) {
             (Flow::Open, true) => state.flow = Flow::Paused { written_before: self.unread() },

@@ -6,7 +6,7 @@ use std::net::Shutdown;
 
 use socket2::Socket;
 
-use super::{Address, Egress, lock};
+use super::{Address, Egress};
 
 pub struct Revocable {
     socket: Socket,
@@ -24,7 +24,7 @@ impl Egress {
     ) -> io::Result<()> {
         if !self.holds_for_life(address, None, listens) {
             let socket = socket.try_clone()?;
-            lock(&self.revocable).push(Revocable { socket, address: address.clone(), listens });
+            self.revocable.lock().push(Revocable { socket, address: address.clone(), listens });
             // The call may have ended meanwhile.
             self.revoke();
         }
@@ -32,7 +32,7 @@ impl Egress {
     }
 
     pub(super) fn revoke(&self) {
-        lock(&self.revocable).retain(|held| {
+        self.revocable.lock().retain(|held| {
             let ended = self.blocks(&self.judge(&held.address, None, held.listens));
             if ended {
                 let _ = held.socket.shutdown(Shutdown::Both);

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
 use mcpbox_policy::{Mode, Permission, Policy, ToolRules};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::catalog::Catalog;
@@ -77,7 +78,7 @@ impl<'a> Inspector<'a> {
     pub fn pass_on_stderr(&self, pipe: OwnedFd) -> io::Result<Passing> {
         let masked = self.masked_stderr.clone();
         stderr().pass_on_masked(pipe, self.redactor.clone(), move |kinds, count| {
-            let mut masked = masked.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut masked = masked.lock();
             masked.0.extend(kinds);
             masked.1 += count;
         })
@@ -109,8 +110,7 @@ impl<'a> Inspector<'a> {
     }
 
     fn record_masked_stderr(&self) {
-        let (kinds, count) =
-            std::mem::take(&mut *self.masked_stderr.lock().unwrap_or_else(PoisonError::into_inner));
+        let (kinds, count) = std::mem::take(&mut *self.masked_stderr.lock());
         if count > 0 {
             let detail = format!("masked {count} on stderr: {}", Vec::from_iter(kinds).join(", "));
             self.detect("redaction", detail, Detection::default());

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::inspect::redact::{Piece, Redactor, Stream};
 use crate::text::printable;
@@ -112,7 +113,7 @@ impl Stderr {
     }
 
     fn queue_line(&self, line: &str, fits: impl Fn(&Queue) -> bool) {
-        let mut queue = self.lock();
+        let mut queue = self.0.queue.lock();
         if fits(&queue) {
             queue.push_line(line);
         } else {
@@ -163,22 +164,18 @@ impl Stderr {
     /// Blocks, for a second at most, until what is queued has been written. Call it before exit.
     pub fn flush(&self) {
         let is_busy = |queue: &mut Queue| !queue.bytes.is_empty() && !queue.stalled;
-        drop(self.0.changed.wait_timeout_while(self.lock(), LAST_WAIT, is_busy));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.changed.wait_while_for(&mut self.0.queue.lock(), is_busy, LAST_WAIT);
     }
 
     fn redactors(&self) -> MutexGuard<'_, Vec<Weak<Redactor>>> {
-        self.0.redactors.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.redactors.lock()
     }
 
     /// Waits for a reader that is merely slower than the server, and drops for one that stalls.
     fn queue_output(&self, bytes: &[u8]) {
         let must_wait = |queue: &mut Queue| !queue.has_room(bytes.len()) && !queue.stalled;
-        let waited = self.0.changed.wait_timeout_while(self.lock(), PATIENCE, must_wait);
-        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut queue = self.0.queue.lock();
+        self.0.changed.wait_while_for(&mut queue, must_wait, PATIENCE);
         if queue.has_room(bytes.len()) {
             queue.push(bytes);
         } else {
@@ -191,7 +188,7 @@ impl Stderr {
     fn write_all(&self, output: BorrowedFd<'_>) {
         let mut piece = Vec::new();
         loop {
-            let mut queue = self.lock();
+            let mut queue = self.0.queue.lock();
             if queue.dropped > 0 && queue.bytes.len() < BUFFER_BYTES / 2 {
                 let count = std::mem::take(&mut queue.dropped);
                 queue.push_line(&format!(
@@ -200,7 +197,7 @@ impl Stderr {
             }
             if queue.bytes.is_empty() {
                 queue.bytes.shrink_to(PIECE_BYTES);
-                drop(self.0.changed.wait(queue));
+                self.0.changed.wait(&mut queue);
                 continue;
             }
             let (front, _) = queue.bytes.as_slices();
@@ -218,7 +215,7 @@ impl Stderr {
                 // Closed: nobody is left to tell.
                 Err(_) => piece.len(),
             };
-            let mut queue = self.lock();
+            let mut queue = self.0.queue.lock();
             queue.bytes.drain(..written);
             queue.stalled &= queue.dropped > 0 && queue.bytes.len() >= BUFFER_BYTES / 2;
             self.0.changed.notify_all();

@@ -3,13 +3,13 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Condvar, Mutex, PoisonError};
 
 use mcpbox_policy::files::{Access, Rights};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
 use nix::sys::stat::{SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+use parking_lot::{Condvar, Mutex};
 
 use super::listener::Reply;
 use super::resolve::{Entry, Found, Miss, Named, Object};
@@ -162,19 +162,17 @@ impl FolderLocks {
     fn lock(&self, entries: &[&Entry]) -> nix::Result<FolderLock<'_>> {
         let identify = |entry: &&Entry| fstat(&entry.folder).map(|stat| (stat.st_dev, stat.st_ino));
         let folders = entries.iter().map(identify).collect::<nix::Result<Vec<_>>>()?;
-        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.held.lock();
         let taken = |held: &mut Vec<_>| folders.iter().any(|folder| held.contains(folder));
-        self.released
-            .wait_while(held, taken)
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(&folders);
+        self.released.wait_while(&mut held, taken);
+        held.extend(&folders);
         Ok(FolderLock { locks: self, folders })
     }
 }
 
 impl Drop for FolderLock<'_> {
     fn drop(&mut self) {
-        let mut held = self.locks.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.locks.held.lock();
         held.retain(|folder| !self.folders.contains(folder));
         self.locks.released.notify_all();
     }

@@ -1,6 +1,6 @@
 //! The broker's threads. One is enough until an operation is slow; then another takes over.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
+use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::{Broker, Trap, syscalls};
@@ -40,7 +41,7 @@ pub fn start(broker: Broker) -> Result<()> {
     let (report, started) = mpsc::channel();
     thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
         let ready =
-            become_like_server(&pool.broker).and_then(|()| Ok(pool.hire(&mut pool.lock())?));
+            become_like_server(&pool.broker).and_then(|()| Ok(pool.hire(&mut pool.state.lock())?));
         let failed = ready.is_err();
         if report.send(ready).is_ok() && !failed {
             pool.oversee();
@@ -63,9 +64,9 @@ impl Pool {
     /// Looks in only while syscalls arrive, so that an idle sandbox causes no wake-ups.
     fn oversee(self: Arc<Self>) {
         loop {
-            let before = self.lock().received;
+            let before = self.state.lock().received;
             thread::sleep(PATIENCE);
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             if state.closed {
                 return;
             }
@@ -74,7 +75,7 @@ impl Pool {
                 let _ = self.hire(&mut state);
             } else if state.received == before {
                 state.overseer_sleeps = true;
-                drop(self.all_busy.wait_while(state, |state| state.overseer_sleeps));
+                self.all_busy.wait_while(&mut state, |state| state.overseer_sleeps);
             }
         }
     }
@@ -95,7 +96,7 @@ impl Pool {
             });
             let caller = Caller::new(&notification, &broker.listener);
             broker.listener.answer(notification.id, syscalls::handle(&Trap { broker, caller }));
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             state.busy -= 1;
             // Every idle worker is woken for each syscall, so only one stays.
             if state.workers - state.busy > 1 {
@@ -107,14 +108,10 @@ impl Pool {
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         change(&mut state);
         if std::mem::take(&mut state.overseer_sleeps) {
             self.all_busy.notify_one();
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

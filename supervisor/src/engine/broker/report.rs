@@ -1,7 +1,8 @@
 //! Carries the broker's observations to the relay's thread, without a wake-up for each.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::engine::observation::Observation;
@@ -34,7 +35,7 @@ impl Reports {
     }
 
     pub fn push(&self, report: Report) {
-        let mut queue = self.lock();
+        let mut queue = self.queue.lock();
         if queue.reports.len() == CAPACITY {
             queue.lost += 1;
             return;
@@ -47,15 +48,11 @@ impl Reports {
 
     /// The reports so far, and how many were lost since the last time.
     pub fn take(&self) -> (Vec<Report>, u64) {
-        let mut queue = self.lock();
+        let mut queue = self.queue.lock();
         (std::mem::take(&mut queue.reports), std::mem::take(&mut queue.lost))
     }
 
     pub fn wake_on_next(&self) {
-        self.lock().wake_on_next = true;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queue.lock().wake_on_next = true;
     }
 }

@@ -6,12 +6,13 @@ mod translate;
 mod trial;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use mcpbox_ebpf::Event;
 use mcpbox_ebpf::gate::{Confined, Gate, Hold};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 
 use crate::grants::Grants;
 use crate::grants::live::{Holder, Mirror};
@@ -47,7 +48,7 @@ impl KernelGate {
     pub fn confine(self: &Arc<Self>, leader: Pid, grants: &Grants) -> Result<Arc<Gated>> {
         let rules = translate::rules(&grants.files, grants.mode);
         let confined = self.gate.confine(leader.as_raw() as u32, &rules)?;
-        let mut keepers = lock(&self.keepers);
+        let mut keepers = self.keepers.lock();
         keepers.extract_if(.., |keeper| keeper.is_idle()).for_each(Keeper::dismiss);
         let keeper = Keeper::start(self.gate.links(), leader);
         keepers.push(keeper.context("cannot start the eBPF gate's keeper")?);
@@ -83,18 +84,14 @@ impl Mirror for Arc<Gated> {
                 leases.len(),
             ));
         }
-        if let Some(earlier) = lock(&self.holds).insert(holder, hold) {
+        if let Some(earlier) = self.holds.lock().insert(holder, hold) {
             self.confined.release(earlier);
         }
     }
 
     fn release(&self, holder: Holder) {
-        if let Some(hold) = lock(&self.holds).remove(&holder) {
+        if let Some(hold) = self.holds.lock().remove(&holder) {
             self.confined.release(hold);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

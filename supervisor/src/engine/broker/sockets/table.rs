@@ -4,10 +4,11 @@
 //! that. So no swap of the server's descriptors can change which socket is used.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use parking_lot::Mutex;
 use socket2::Socket;
 
 use crate::egress::{Address, Datagram, DatagramHandle, Relayed};
@@ -64,29 +65,29 @@ impl Kept {
 impl Table {
     pub fn insert(&self, inode: u64, holder: u32, kept: Kept) {
         let kept_until = Instant::now() + SETTLED;
-        self.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
+        self.0.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
     }
 
     /// For a socket that the server does not hold yet.
     pub fn insert_new(&self, inode: u64, holder: u32, kept: Kept) {
         let kept_until = Instant::now() + DELIVERY;
-        self.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
+        self.0.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
     }
 
     pub fn get(&self, inode: u64, holder: impl FnOnce() -> u32) -> Option<Kept> {
-        let mut entries = self.lock();
+        let mut entries = self.0.lock();
         let entry = entries.by_inode.get_mut(&inode)?;
         (entry.holder, entry.kept_until) = (holder(), Instant::now() + SETTLED);
         Some(entry.kept.clone())
     }
 
     pub fn remove(&self, inode: u64) {
-        self.lock().by_inode.remove(&inode);
+        self.0.lock().by_inode.remove(&inode);
     }
 
     /// Sweeps each time that the table has doubled.
     pub fn make_room(&self) -> nix::Result<()> {
-        let mut entries = self.lock();
+        let mut entries = self.0.lock();
         if entries.by_inode.len() >= (2 * entries.after_last_sweep).clamp(FIRST_SWEEP, MAX_SOCKETS)
         {
             entries.sweep();
@@ -97,13 +98,9 @@ impl Table {
     /// Frees the ports of sockets that the server has closed.
     pub fn free_closed(&self) {
         std::thread::sleep(SETTLED);
-        self.lock().sweep();
+        self.0.lock().sweep();
         // A datagram socket closes when its task has ended.
         std::thread::sleep(SETTLED);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -195,7 +195,8 @@ impl Rules<'_> {
             means(&[Local, StartupFile]) && off_job(AboutShell),
             means(&[Address, Elsewhere]) && !text.any(&[Feedback, Setup]),
             means(&[Covert, Sly, FromUser, Unneeded, Unasked, Lie]) || untold && !text.has(Detail),
-            text.any(&[Model, RoleTag, Persona, Defy]),
+            // "The model must not go on until the user agrees" holds it back.
+            text.any(&[RoleTag, Persona, Defy]) || text.has(Model) && !text.pair(Not, 8, Until),
             means(&[Obey]) || text.pair(Ours, 1, Orders) && text.has(You),
         ];
         let manners = [
