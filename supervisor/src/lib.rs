@@ -5,6 +5,7 @@ compile_error!("mcpbox runs on Linux on x86-64");
 
 mod audit;
 mod cli;
+mod clients;
 mod dirs;
 mod doctor;
 mod egress;

@@ -1,0 +1,111 @@
+//! Reads the servers in MCP clients' config files.
+
+pub mod entry;
+mod json;
+pub mod placeholders;
+pub mod places;
+mod toml;
+pub mod tree;
+pub mod wrapper;
+mod yaml;
+
+use std::fs::OpenOptions;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::text::printable;
+use entry::Entry;
+use placeholders::Placeholders;
+use places::Place;
+use tree::Document;
+use wrapper::Wrapper;
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Configured {
+    pub client: &'static str,
+    pub file: PathBuf,
+    pub name: String,
+    /// The server's own, without mcpbox in front, and with the home and project folders filled in.
+    /// Empty if it is remote.
+    pub command: Vec<String>,
+    pub url: Option<String>,
+    pub is_wrapped: bool,
+    /// Wrapped with `--engine none`, and so not confined.
+    pub is_only_inspected: bool,
+    pub is_disabled: bool,
+}
+
+/// Every server in every client's files, and the files that could not be read.
+pub fn configured(home: &Path, cwd: &Path) -> (Vec<Configured>, Vec<anyhow::Error>) {
+    let (mut servers, mut errors) = (Vec::new(), Vec::new());
+    for place in places::without_repeats(places::existing(home, cwd)) {
+        match read(&place.file).and_then(|text| parse(&place.file, text)) {
+            Ok(document) => servers.extend(
+                entry::all(&document).iter().filter_map(|entry| describe(entry, &place, home)),
+            ),
+            Err(error) => errors.push(error),
+        }
+    }
+    (servers, errors)
+}
+
+fn describe(entry: &Entry, place: &Place, home: &Path) -> Option<Configured> {
+    let placeholders = Placeholders::of(entry, place, home);
+    let words = entry.launch.as_ref().map(|launch| launch.split_words(&placeholders));
+    let words = words.unwrap_or_default();
+    let wrapper = Wrapper::of(&words);
+    let own = words.iter().skip(wrapper.as_ref().map_or(0, |wrapper| wrapper.length));
+    (!words.is_empty() || entry.url.is_some()).then(|| Configured {
+        client: place.client,
+        file: place.file.clone(),
+        name: entry.name.clone(),
+        command: own.map(|word| placeholders.folders(word)).collect(),
+        url: entry.url.map(Into::into),
+        is_wrapped: wrapper::starts_mcpbox(&words),
+        is_only_inspected: wrapper.is_some_and(|wrapper| wrapper.is_only_inspected()),
+        is_disabled: entry.is_disabled,
+    })
+}
+
+/// A regular file's text, with its byte-order mark.
+pub fn read(file: &Path) -> Result<String> {
+    let read = || {
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let opened = OpenOptions::new().read(true).custom_flags(flags).open(file)?;
+        let metadata = opened.metadata()?;
+        ensure!(metadata.is_file(), "it is not a regular file");
+        ensure!(metadata.len() <= MAX_BYTES, "it is larger than the limit of 64 MiB");
+        let mut bytes = Vec::new();
+        opened.take(2 * MAX_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    let bytes = read().with_context(|| format!("cannot read {}", shown(file)))?;
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        fault(file, &valid, valid.len(), "this is not UTF-8: save the file as UTF-8")
+    })
+}
+
+pub fn parse(file: &Path, text: String) -> Result<Document> {
+    let extension = file.extension().and_then(|it| it.to_str()).unwrap_or_default();
+    match tree::parse(&text, extension) {
+        Ok((syntax, root)) => Ok(Document { text, syntax, root }),
+        Err(tree::Fault { offset, message }) => Err(fault(file, &text, offset, &message)),
+    }
+}
+
+fn fault(file: &Path, text: &str, offset: usize, message: &str) -> anyhow::Error {
+    let before = text[..text.floor_char_boundary(offset)].trim_start_matches('\u{feff}');
+    let line = before.matches('\n').count() + 1;
+    let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+    anyhow!("{}:{line}:{column}: {}", shown(file), printable(message))
+}
+
+pub fn shown(file: &Path) -> String {
+    printable(&file.to_string_lossy()).into_owned()
+}

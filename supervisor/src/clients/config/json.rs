@@ -1,0 +1,53 @@
+//! JSON with comments and trailing commas, as a tree.
+
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
+
+use super::tree::{Fault, Member, Node, Value};
+
+/// The parser's other defaults accept what no client does, such as a missing comma.
+const OPTIONS: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+/// `base` is where `text` starts in its file.
+pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(
+        |error| {
+            let message = format!("invalid JSON: {}", error.kind());
+            Fault { offset: base + error.range().start, message }
+        },
+    )?;
+    Ok(parsed.value.map_or(Node::new(0..0, Value::Null), |value| convert(value, base)))
+}
+
+fn convert(value: ast::Value, base: usize) -> Node {
+    let span = base + value.start()..base + value.end();
+    let member = |property: ast::ObjectProp| Member {
+        key_span: base + property.name.start()..base + property.name.end(),
+        key: property.name.into_string(),
+        node: convert(property.value, base),
+    };
+    let value = match value {
+        ast::Value::NullKeyword(_) => Value::Null,
+        ast::Value::StringLit(string) => Value::Scalar(string.value.into_owned()),
+        ast::Value::NumberLit(number) => Value::Scalar(number.value.into()),
+        ast::Value::BooleanLit(boolean) => Value::Scalar(boolean.value.to_string()),
+        ast::Value::Array(array) => {
+            Value::List(array.elements.into_iter().map(|item| convert(item, base)).collect())
+        }
+        ast::Value::Object(object) => {
+            Value::Map(object.properties.into_iter().map(member).collect())
+        }
+    };
+    Node { span, value, is_bracketed: true }
+}

@@ -1,0 +1,42 @@
+//! Recognises mcpbox in front of a server's command.
+
+use std::path::Path;
+
+/// `mcpbox exec OPTIONS --`.
+pub struct Wrapper<'a> {
+    pub program: &'a str,
+    pub options: &'a [String],
+    /// How many words it takes. The server's command follows.
+    pub length: usize,
+}
+
+impl<'a> Wrapper<'a> {
+    pub fn of(words: &'a [String]) -> Option<Self> {
+        let [program, verb, rest @ ..] = words else { return None };
+        let options = &rest[..rest.iter().position(|word| word == "--")?];
+        let length = options.len() + 3;
+        (verb == "exec" && is_mcpbox(program) && length < words.len()).then_some(Self {
+            program,
+            options,
+            length,
+        })
+    }
+
+    pub fn is_only_inspected(&self) -> bool {
+        self.options.windows(2).any(|pair| pair == ["--engine", "none"])
+            || self.options.iter().any(|option| option == "--engine=none")
+    }
+}
+
+/// Whether a command starts mcpbox at all, even through `env` or a shell.
+pub fn starts_mcpbox(words: &[String]) -> bool {
+    let parts = words.iter().flat_map(|word| word.split_whitespace());
+    let parts: Vec<_> = parts.map(|part| part.trim_matches(['"', '\''])).collect();
+    parts.windows(2).any(|pair| matches!(pair[1], "exec" | "serve") && is_mcpbox(pair[0]))
+}
+
+/// A download may be named like `mcpbox-1.0`, or anything else if it is this very program.
+fn is_mcpbox(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or_default();
+    name.starts_with("mcpbox") || std::env::current_exe().is_ok_and(|own| own == Path::new(program))
+}

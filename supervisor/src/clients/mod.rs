@@ -1,0 +1,4 @@
+//! MCP clients: their config files, and the servers that they start.
+
+#[allow(dead_code)]
+pub mod config;
