@@ -19,6 +19,7 @@ mod policy_file;
 mod protocol;
 mod pump;
 mod relay;
+mod report;
 mod sandbox;
 mod settings;
 mod text;

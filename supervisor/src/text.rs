@@ -18,6 +18,18 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// At most `bytes` of the text, and a mark if there was more.
+pub fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
+    match text.len() > bytes {
+        true => format!("{}…", &text[..text.floor_char_boundary(bytes)]).into(),
+        false => text.into(),
+    }
+}
+
+pub fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn is_unsafe(character: char) -> bool {
     character.is_control()
         || matches!(character,

@@ -18,6 +18,7 @@ pub mod store;
 mod tests;
 pub mod verify;
 pub mod watch;
+pub mod words;
 mod writer;
 
 pub use log::{Log, LogOptions};

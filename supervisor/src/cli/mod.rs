@@ -5,6 +5,7 @@ mod exec;
 mod explain;
 mod log;
 mod policy;
+mod report;
 mod scan;
 mod terminal;
 mod tools;
@@ -28,6 +29,8 @@ enum Command {
     Exec(Box<exec::Args>),
     /// Show what servers did, call by call
     Log(Box<log::Args>),
+    /// Write what a job's servers did, as Markdown, SARIF or a web page
+    Report(report::Args),
     /// Check, show or question a policy
     Policy(policy::Args),
     /// Review servers' pinned tools and trust scores, and approve changes
@@ -51,6 +54,7 @@ pub fn run() -> ExitCode {
     let outcome = match cli.command {
         Command::Exec(args) => return exec::run(*args),
         Command::Log(args) => log::run(*args),
+        Command::Report(args) => report::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Tools(args) => tools::run(args),
         Command::Scan(args) => scan::run(args),

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
+pub use crate::text::plural;
 use crate::text::printable;
 
 pub const PLAIN: Style = Style::new();
@@ -56,8 +57,4 @@ pub fn is_closed_pipe(error: &io::Error) -> bool {
 
 pub fn note(message: &str) {
     let _ = writeln!(io::stderr(), "mcpbox: {}", printable(message));
-}
-
-pub fn plural(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

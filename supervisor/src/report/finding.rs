@@ -1,0 +1,247 @@
+//! What in a record needs a person's attention, and what to do about it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::audit::record::{CallStart, Detection, Event, Operation, RunStart, Verdict};
+use crate::audit::words::{command_line, name};
+use crate::text::cut;
+
+const MAX_TEXT: usize = 1024;
+
+/// The gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Concern {
+    /// An operation or a call was refused
+    Blocked,
+    /// Audit mode let through what the policy denies
+    Audited,
+    /// A definition looks poisoned
+    Poisoned,
+    /// A tool differs from its pin
+    Changed,
+    /// Records are missing
+    Lost,
+    /// A server ran outside the sandbox
+    Unconfined,
+    #[value(skip)]
+    Warned,
+}
+
+impl Concern {
+    pub const ALL: [Self; 7] = [
+        Self::Blocked,
+        Self::Audited,
+        Self::Poisoned,
+        Self::Changed,
+        Self::Lost,
+        Self::Unconfined,
+        Self::Warned,
+    ];
+
+    pub(super) fn meaning(self) -> &'static str {
+        match self {
+            Self::Blocked => "An MCP server was refused an operation or a call",
+            Self::Audited => "Audit mode let through what the policy denies",
+            Self::Poisoned => "A definition that an MCP server gave looks poisoned",
+            Self::Changed => "A tool's definition differs from its pin",
+            Self::Lost => "Records are missing, so the report may be incomplete",
+            Self::Unconfined => "An MCP server ran outside the sandbox",
+            Self::Warned => "Something was let through with a warning",
+        }
+    }
+
+    fn of(verdict: Verdict) -> Option<Self> {
+        match verdict {
+            Verdict::Blocked => Some(Self::Blocked),
+            Verdict::Audited => Some(Self::Audited),
+            Verdict::Warned => Some(Self::Warned),
+            Verdict::Allowed | Verdict::Failed => None,
+        }
+    }
+}
+
+impl fmt::Display for Concern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// It reads "`action` `subject`: `detail`". Only `action` and `advice` are mcpbox's own words.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Finding {
+    pub concern: Concern,
+    /// Empty if it is about the whole job.
+    pub server: String,
+    pub action: String,
+    pub subject: String,
+    pub detail: Option<String>,
+    /// The tool whose call it happened in, if only one can have.
+    pub tool: Option<String>,
+    pub rule: Option<String>,
+    pub advice: &'static str,
+    /// The policy line or the command that `advice` ends by pointing to.
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    pub fn new(concern: Concern, action: &str, subject: &str, advice: &'static str) -> Self {
+        let (action, subject) = (action.into(), cut(subject, MAX_TEXT).into());
+        let (detail, tool, rule, fix) = (None, None, None, None);
+        Self { concern, server: String::new(), action, subject, detail, tool, rule, advice, fix }
+    }
+
+    pub fn detail(self, detail: &str) -> Self {
+        Self { detail: short(detail), ..self }
+    }
+
+    /// A fix is whole or absent, since a part of a path could grant more than the path.
+    pub fn fix(self, fix: &str) -> Self {
+        Self { fix: (fix.len() <= 16 * MAX_TEXT).then(|| fix.into()), ..self }
+    }
+
+    pub fn unconfined(command: &[String], why: &str) -> Self {
+        let advice = "Its files, programs and hosts were neither limited nor recorded. Start it \
+            directly, on a host where mcpbox can confine it:";
+        Self::new(Concern::Unconfined, "command", &command_line(command), advice)
+            .detail(why)
+            .fix("mcpbox doctor")
+    }
+
+    pub fn of_log(run: &str, problem: &str) -> Self {
+        Self::new(Concern::Lost, "log of run", run, "Check the log with:")
+            .detail(problem)
+            .fix(&format!("mcpbox log verify --run {run}"))
+    }
+
+    pub fn unenforced(warning: &str) -> Self {
+        Self::new(Concern::Warned, "at the start,", warning, "See what this host can enforce:")
+            .fix("mcpbox doctor")
+    }
+
+    /// Each finding in a record, with how many times it counts.
+    pub fn in_event(event: &Event, server: &str) -> Vec<(Self, u64)> {
+        let once = |finding: Option<Self>| Vec::from_iter(finding.map(|it| (it, 1)));
+        match event {
+            Event::RunStart(start) => of_start(start).map(|it| (it, 1)).collect(),
+            Event::File(it) | Event::Exec(it) | Event::Net(it) => {
+                Vec::from_iter(of_operation(it).map(|finding| (finding, it.count)))
+            }
+            Event::Call(call) => once(of_call(call, server)),
+            Event::Detection(detection) => once(of_detection(detection, server)),
+            Event::ToolChanged(change) => {
+                let advice = "Review the change before you approve it or renew its pin:";
+                let finding = Self::new(Concern::Changed, "tool", &change.tool, advice)
+                    .detail(&format!(
+                        "{}, differs in {}",
+                        name(change.verdict),
+                        change.fields.join(", ")
+                    ))
+                    .fix(&shell(&["mcpbox", "tools", "diff", server, &change.tool]));
+                once(Some(finding))
+            }
+            Event::Lost(lost) => {
+                let advice = "Check the free space on the disk, and the log's size limit.";
+                let finding = Self::new(Concern::Lost, "records, to", &lost.reason, advice);
+                vec![(finding, lost.count)]
+            }
+            Event::RunEnd(end) => once(end.error.as_ref().map(|error| {
+                let advice = "The server was stopped, or never started.";
+                Self::new(Concern::Warned, "mcpbox failed with", error, advice)
+            })),
+            Event::Result(_) | Event::ToolSeen(_) => Vec::new(),
+        }
+    }
+}
+
+fn short(text: &str) -> Option<String> {
+    Some(cut(text, MAX_TEXT).into())
+}
+
+/// A command that is safe to paste, whatever a server has put in its words.
+fn shell(words: &[&str]) -> String {
+    shlex::try_join(words.iter().copied()).unwrap_or_default()
+}
+
+fn of_start(start: &RunStart) -> impl Iterator<Item = Finding> {
+    let unconfined = (start.landlock_abi == 0)
+        .then(|| Finding::unconfined(&start.command, "only its messages were inspected"));
+    let unrecorded = (start.landlock_abi > 0 && start.recorder == "none")
+        .then(|| Finding::unenforced("no recorder: files, programs and hosts are not in the log"));
+    let warnings = start.warnings.iter().map(|warning| Finding::unenforced(warning));
+    unconfined.into_iter().chain(unrecorded).chain(warnings)
+}
+
+fn of_operation(operation: &Operation) -> Option<Finding> {
+    let concern = Concern::of(operation.verdict)?;
+    let advice = match (operation.rule.as_deref().unwrap_or_default(), &operation.fix) {
+        ("secrets", Some(_)) => "This path holds secrets. Only if the server must have them, add:",
+        ("runs-code", Some(_)) => {
+            "Writing here can run code outside the sandbox. Only if the server must, add:"
+        }
+        (_, Some(_)) => "To allow it, add to the policy:",
+        ("mcpbox", None) => "No policy opens mcpbox's own files. Find out why the server tried.",
+        ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
+        ("landlock", None) => "This engine cannot hold that grant. Grant it in the server section.",
+        _ if operation.truncated => "The path is too long to judge. Use a shorter one.",
+        _ => "No added grant allows this. If it should be allowed, change the rule that decided.",
+    };
+    let to: String = operation.to.iter().map(|to| format!(" -> {to}")).collect();
+    let subject = format!("{}{to}", operation.target);
+    let mut finding = Finding::new(concern, &name(operation.op), &subject, advice);
+    finding.rule = operation.rule.as_deref().and_then(short);
+    let tool = operation.calls.first().map(|call| &call.tool);
+    let is_certain = |tool: &&String| operation.calls.iter().all(|call| call.tool == **tool);
+    finding.tool = tool.filter(is_certain).and_then(|tool| short(tool));
+    Some(match &operation.fix {
+        Some(fix) => finding.fix(fix),
+        None => finding,
+    })
+}
+
+fn of_call(call: &CallStart, server: &str) -> Option<Finding> {
+    let (ruling, tool) = (call.ruling.as_ref()?, &call.calls.first()?.tool);
+    let concern = Concern::of(ruling.verdict)?;
+    let new = |advice| Finding::new(concern, "call to", tool, advice);
+    let finding = match &*ruling.rule {
+        "poisoned" => new("See what the scan found:").fix(&sightings(server)),
+        "changed" => {
+            new("Review the change:").fix(&shell(&["mcpbox", "tools", "diff", server, tool]))
+        }
+        "tool-name" => new("No policy allows this name. Correct the caller."),
+        "unlisted" => new("Find out why the server does not list its tools."),
+        _ => new("If this call should go through, change the rule that decided."),
+    };
+    // The rest of a reason is advice, in words for the model.
+    let reason = ruling.reason.split(". The user can").next().unwrap_or_default();
+    Some(Finding { rule: short(&ruling.rule), ..finding.detail(reason) })
+}
+
+fn of_detection(detection: &Detection, server: &str) -> Option<Finding> {
+    let Detection { category, detail, tool, severity, field, excerpt, verdict, .. } = detection;
+    let Some(severity) = severity else {
+        let advice = match &**category {
+            "trust" => "Its calls are often refused. Look at what was blocked.",
+            "policy" => "If the server should be able to ask this, change the policy.",
+            _ => "The server's list breaks the protocol's rules or a limit. Tell its makers.",
+        };
+        let finding = Finding::new(Concern::of((*verdict)?)?, "message,", detail, advice);
+        return Some(Finding { rule: short(category), ..finding });
+    };
+    let (action, subject) = match tool {
+        Some(tool) => ("tool", &**tool),
+        None => ("definition of", detail.strip_prefix("found in ").unwrap_or(detail)),
+    };
+    let advice = "Stop using the server, unless this text is harmless. Read every finding with:";
+    let [field, excerpt] = [field, excerpt].map(|it| it.as_deref().unwrap_or_default());
+    let fate = if *verdict == Some(Verdict::Blocked) { "hidden" } else { "let through" };
+    let finding = Finding::new(Concern::Poisoned, action, subject, advice)
+        .detail(&format!("{fate}; {} {category} in {field}: {excerpt}", name(severity)));
+    Some(finding.fix(&sightings(server)))
+}
+
+fn sightings(server: &str) -> String {
+    shell(&["mcpbox", "log", "--server", server, "--type", "detection"])
+}

@@ -1,0 +1,191 @@
+//! Finds a job's runs, and reads their records one at a time.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde_json::from_slice;
+
+use crate::audit::reader::{Envelope, Line, Position, Reader};
+use crate::audit::record::Event;
+use crate::audit::store::Store;
+use crate::audit::verify::{Finding as Check, Verifier};
+use crate::text::{plural, printable};
+
+const HOW_TO_RECORD: &str =
+    "Run one with `mcpbox guard -- COMMAND`, or set MCPBOX_JOB for `mcpbox exec`";
+
+pub struct Runs<'a> {
+    pub state: &'a Path,
+    pub id: &'a str,
+    store: Store,
+    /// Oldest first: each run's ID and its server's.
+    pub runs: Vec<(String, String)>,
+    /// Logs that may be this job's, and why they do not say.
+    pub unreadable: Vec<(String, String)>,
+}
+
+/// What keeps a log from being the whole story of its run.
+pub enum Flaw {
+    StillRunning,
+    Incomplete(String),
+}
+
+/// The job that began or started a server last.
+pub fn latest_job(state: &Path) -> Result<String> {
+    let store = Store::new(state);
+    let mut unreadable = None;
+    let by_hand = store.runs()?.iter().rev().find_map(|run| match first_record(&store, run) {
+        Ok(first) => first.and_then(|first| Some((first.time, first.job?))),
+        Err(why) => {
+            unreadable.get_or_insert(format!(". {} {why}", store.log(run).display()));
+            None
+        }
+    });
+    let latest = by_hand.into_iter().max();
+    latest.map(|(_, job)| job).with_context(|| {
+        let unreadable = unreadable.unwrap_or_default();
+        format!("no job is recorded in {}. {HOW_TO_RECORD}{unreadable}", state.display())
+    })
+}
+
+impl<'a> Runs<'a> {
+    pub fn of_job(state: &'a Path, id: &'a str) -> Result<Self> {
+        let store = Store::new(state);
+        let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
+        for run in store.known_runs()? {
+            match first_record(&store, &run) {
+                Ok(Some(first)) if first.job.as_deref() == Some(id) => {
+                    runs.push((run, first.server))
+                }
+                Err(why) => unreadable.push((run, why)),
+                _ => {}
+            }
+        }
+        ensure!(
+            !runs.is_empty(),
+            "no job named \"{}\" is recorded in {}. {HOW_TO_RECORD}{}",
+            printable(id),
+            state.display(),
+            unreadable
+                .last()
+                .map(|(run, why)| format!(". {} {why}", store.log(run).display()))
+                .unwrap_or_default(),
+        );
+        Ok(Self { state, id, store, runs, unreadable })
+    }
+
+    /// Only `visit` can fail: what is wrong with the log is the result.
+    pub fn read(
+        &self,
+        run: &str,
+        visit: &mut dyn FnMut(Timestamp, &Event) -> io::Result<()>,
+    ) -> io::Result<Vec<Flaw>> {
+        let unreadable = |error| vec![Flaw::Incomplete(format!("cannot be read: {error}"))];
+        let mut log = match Reader::open(&self.store.log(run), Position::default()) {
+            Ok(log) => log,
+            Err(error) => return Ok(unreadable(error)),
+        };
+        let (mut damaged, mut newer) = (Lines::default(), Lines::default());
+        let (mut is_torn, mut has_ended) = (false, false);
+        loop {
+            let n = log.position.line + 1;
+            match log.next_line() {
+                Ok(Some(Line::Record(record, line))) => match event(&record.kind, line) {
+                    Some(Ok(event)) => {
+                        has_ended |= matches!(event, Event::RunEnd(_));
+                        visit(record.time, &event)?;
+                    }
+                    Some(Err(_)) => damaged.add(n),
+                    None => {}
+                },
+                Ok(Some(Line::Damaged)) => damaged.add(n),
+                Ok(Some(Line::Newer(_))) => newer.add(n),
+                Ok(Some(Line::Torn)) => break is_torn = true,
+                Ok(None) => break,
+                Err(error) => return Ok(unreadable(error)),
+            }
+        }
+        let mut problems = Vec::from_iter(damaged.describe("damaged line"));
+        problems.extend(newer.describe("line").map(|it| format!("needs a newer mcpbox: it {it}")));
+        // A line that cannot be read breaks the chain too.
+        if problems.is_empty() {
+            problems.extend(self.verify(run));
+        }
+        if !log.live {
+            problems.extend(is_torn.then(|| "has a torn last line".into()));
+            problems
+                .extend((!has_ended).then(|| "has no end: mcpbox crashed or was killed".into()));
+        }
+        let running = (log.live && !has_ended).then_some(Flaw::StillRunning);
+        Ok(problems.into_iter().map(Flaw::Incomplete).chain(running).collect())
+    }
+
+    fn verify(&self, run: &str) -> Option<String> {
+        match Verifier::new(&self.store).map(|it| it.check(run, &self.store.log(run))) {
+            Ok(Check::Intact(_)) => None,
+            Ok(Check::Tampered(problem)) => Some(format!("was tampered with: {problem}")),
+            Ok(Check::Unchecked(why)) => Some(format!("could not be verified: {why}")),
+            Err(error) => Some(format!("could not be verified: {error:#}")),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Lines {
+    first: Option<u64>,
+    count: u64,
+}
+
+impl Lines {
+    fn add(&mut self, n: u64) {
+        self.first.get_or_insert(n);
+        self.count += 1;
+    }
+
+    fn describe(&self, noun: &str) -> Option<String> {
+        let (count, first) = (plural(self.count, noun), self.first?);
+        Some(format!("has {count} that could not be read, from line {first}"))
+    }
+}
+
+/// Nothing for a run that is only starting, or has just been removed.
+fn first_record(store: &Store, run: &str) -> Result<Option<Envelope>, String> {
+    let unreadable = |error| format!("cannot be read: {error}");
+    let mut log = match Reader::open(&store.log(run), Position::default()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return match Verifier::new(store).map(|it| it.check(run, &store.log(run))) {
+                Ok(Check::Tampered(_)) => Err("is missing, and its head is still there".into()),
+                _ => Ok(None),
+            };
+        }
+        log => log.map_err(unreadable)?,
+    };
+    let is_live = log.live;
+    match log.next_line().map_err(unreadable)? {
+        Some(Line::Record(first, _)) if first.kind == "run_start" => Ok(Some(first)),
+        Some(Line::Newer(version)) => Err(format!("has version {version}: use a newer mcpbox")),
+        Some(Line::Torn) | None if is_live => Ok(None),
+        Some(Line::Torn) | None => Err("has no whole record".into()),
+        Some(_) => Err("has a damaged first line".into()),
+    }
+}
+
+/// Nothing for a type that a later mcpbox has added.
+fn event(kind: &str, line: &[u8]) -> Option<serde_json::Result<Event>> {
+    Some(match kind {
+        "run_start" => from_slice(line).map(Event::RunStart),
+        "run_end" => from_slice(line).map(Event::RunEnd),
+        "call" => from_slice(line).map(Event::Call),
+        "result" => from_slice(line).map(Event::Result),
+        "file" => from_slice(line).map(Event::File),
+        "exec" => from_slice(line).map(Event::Exec),
+        "net" => from_slice(line).map(Event::Net),
+        "tool_seen" => from_slice(line).map(Event::ToolSeen),
+        "tool_changed" => from_slice(line).map(Event::ToolChanged),
+        "detection" => from_slice(line).map(Event::Detection),
+        "lost" => from_slice(line).map(Event::Lost),
+        _ => return None,
+    })
+}

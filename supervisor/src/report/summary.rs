@@ -1,0 +1,254 @@
+//! A job's totals and findings, in memory that does not grow with its logs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::{fmt, io};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::finding::{Concern, Finding};
+use super::runs::{Flaw, Runs};
+use crate::audit::record::{Event, Op, Verdict};
+use crate::inspect::pins::catalogue::Catalogue;
+use crate::text::{cut, plural, printable};
+
+/// For each concern, so that a flood of one hides no other. Code scanning shows 5,000 results.
+const MAX_FINDINGS: usize = 500;
+const MAX_NAMES: usize = 12;
+const MAX_NAME: usize = 256;
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub(super) job: String,
+    /// These two are known only of a guarded job.
+    pub(super) command: Option<String>,
+    pub(super) status: Option<i32>,
+    pub(super) started: Option<String>,
+    pub(super) servers: BTreeMap<String, Server>,
+    pub(super) counts: Counts,
+    /// The gravest concern first, and then the earliest.
+    pub(super) findings: Vec<Listed>,
+    /// What is counted, but had no room in `findings`.
+    pub(super) unlisted: Counts,
+    #[serde(skip)]
+    places: HashMap<Concern, HashMap<Finding, usize>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listed {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub count: u64,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Server {
+    pub runs: u64,
+    pub calls: u64,
+    /// Of its latest run.
+    pub policy: Option<String>,
+    pub trust: Option<u16>,
+    pub counts: Counts,
+    pub tools: Names,
+    /// These three are what it was not refused.
+    pub changed_files: Names,
+    pub programs: Names,
+    pub hosts: Names,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Counts(pub BTreeMap<Concern, u64>);
+
+impl Counts {
+    fn add(&mut self, concern: Concern, count: u64) {
+        let total = self.0.entry(concern).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    pub fn of(&self, concern: Concern) -> u64 {
+        self.0.get(&concern).copied().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts: Vec<_> = self.0.iter().map(|(concern, n)| format!("{n} {concern}")).collect();
+        formatter.write_str(&if counts.is_empty() {
+            "no findings".into()
+        } else {
+            counts.join(", ")
+        })
+    }
+}
+
+/// The first few different names.
+#[derive(Default, Serialize)]
+pub(super) struct Names {
+    pub first: Vec<String>,
+    pub has_more: bool,
+}
+
+impl Names {
+    fn add(&mut self, name: &str) {
+        let name = cut(name, MAX_NAME);
+        if !self.first.iter().any(|known| *known == name) {
+            self.has_more = self.first.len() == MAX_NAMES;
+            self.first.extend((!self.has_more).then(|| name.into()));
+        }
+    }
+}
+
+/// One record, with the finding that it gave, if any.
+pub(super) struct Seen<'a> {
+    pub run: &'a str,
+    pub server: &'a str,
+    pub time: Timestamp,
+    pub event: &'a Event,
+    pub finding: Option<&'a Finding>,
+}
+
+impl Summary {
+    #[allow(dead_code, reason = "for guard")]
+    pub fn of_job(state: &Path, job: &str) -> Result<Self> {
+        Self::of(&Runs::of_job(state, job)?)
+    }
+
+    pub fn count(&self, concern: Concern) -> u64 {
+        self.counts.of(concern)
+    }
+
+    pub(super) fn of(job: &Runs) -> Result<Self> {
+        Self::watching(job, &mut |_| Ok(()))
+    }
+
+    pub(super) fn watching(
+        job: &Runs,
+        watch: &mut dyn FnMut(Seen) -> io::Result<()>,
+    ) -> Result<Self> {
+        let mut summary = Self { job: job.id.into(), ..Self::default() };
+        for (run, server) in &job.runs {
+            summary.add_run(job, run, server, watch)?;
+        }
+        for (run, why) in &job.unreadable {
+            summary.add("", Finding::of_log(run, &format!("may be this job's, and {why}")), 1);
+        }
+        summary.add_trust(job.state);
+        summary.findings.sort_by_key(|listed| listed.finding.concern);
+        Ok(summary)
+    }
+
+    fn add_run(
+        &mut self,
+        job: &Runs,
+        run: &str,
+        server: &str,
+        watch: &mut dyn FnMut(Seen) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.server(server).runs += 1;
+        let mut poisoned = None;
+        let flaws = job.read(run, &mut |time, event| {
+            self.started.get_or_insert_with(|| in_utc(time));
+            self.server(server).add(event);
+            let findings = Finding::in_event(event, server);
+            let finding = findings.first().map(|(finding, _)| finding);
+            watch(Seen { run, server, time, event, finding })?;
+            for (finding, count) in findings {
+                // A poisoned definition has a record for each finding, the gravest first.
+                let subject = || Some(finding.subject.clone());
+                if finding.concern != Concern::Poisoned
+                    || std::mem::replace(&mut poisoned, subject()) != subject()
+                {
+                    self.add(server, finding, count);
+                }
+            }
+            Ok(())
+        })?;
+        for flaw in flaws {
+            let finding = match flaw {
+                Flaw::Incomplete(problem) => Finding::of_log(run, &problem),
+                Flaw::StillRunning => {
+                    let advice = "Report again once it has ended.";
+                    Finding::new(Concern::Warned, "run", run, advice).detail("is still running")
+                }
+            };
+            self.add(server, finding, 1);
+        }
+        Ok(())
+    }
+
+    /// A log names a server by its ID alone, so namesakes get the lowest of their scores.
+    fn add_trust(&mut self, state: &Path) {
+        let Ok(catalogue) = Catalogue::read(state) else { return };
+        for (id, server) in &mut self.servers {
+            let namesakes = catalogue.servers(Some(id)).unwrap_or_default();
+            server.trust =
+                namesakes.iter().map(|it| it.score.as_ref().ok().copied()).min().flatten();
+        }
+    }
+
+    fn server(&mut self, id: &str) -> &mut Server {
+        self.servers.entry(id.into()).or_default()
+    }
+
+    fn add(&mut self, server: &str, finding: Finding, count: u64) {
+        let finding = Finding { server: server.into(), ..finding };
+        self.counts.add(finding.concern, count);
+        if !server.is_empty() {
+            self.server(server).counts.add(finding.concern, count);
+        }
+        let places = self.places.entry(finding.concern).or_default();
+        if let Some(&place) = places.get(&finding) {
+            self.findings[place].count = self.findings[place].count.saturating_add(count);
+        } else if places.len() < MAX_FINDINGS {
+            places.insert(finding.clone(), self.findings.len());
+            self.findings.push(Listed { finding, count });
+        } else {
+            self.unlisted.add(finding.concern, count);
+        }
+    }
+
+    /// Such as "2 servers, 5 calls, 1 blocked".
+    pub(super) fn headline(&self) -> String {
+        let calls = self.servers.values().map(|server| server.calls).sum();
+        let servers = plural(self.servers.len() as u64, "server");
+        format!("{servers}, {}, {}", plural(calls, "call"), self.counts)
+    }
+}
+
+fn in_utc(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
+}
+
+impl Server {
+    fn add(&mut self, event: &Event) {
+        match event {
+            Event::RunStart(start) => self.policy = Some(start.policy.clone()),
+            Event::Call(call) => {
+                self.calls += 1;
+                call.calls.iter().for_each(|call| self.tools.add(&call.tool));
+            }
+            Event::File(it) | Event::Exec(it) | Event::Net(it) => match (it.verdict, it.op) {
+                (Verdict::Blocked | Verdict::Failed, _) => {}
+                (_, Op::Read | Op::Resolve | Op::Listen) => {}
+                (_, Op::Exec) => self.programs.add(&it.target),
+                (_, Op::Connect | Op::Send) => self.hosts.add(&it.target),
+                _ => self.changed_files.add(it.to.as_ref().unwrap_or(&it.target)),
+            },
+            _ => {}
+        }
+    }
+}
+
+/// Lines for a terminal or a CI log. They hold no text that a server chose.
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "job {}: {}", printable(&self.job), self.headline())?;
+        for (id, Server { runs, calls, counts, .. }) in &self.servers {
+            let (runs, calls) = (plural(*runs, "run"), plural(*calls, "call"));
+            write!(formatter, "\n  {}: {runs}, {calls}, {counts}", printable(id))?;
+        }
+        Ok(())
+    }
+}
