@@ -49,6 +49,25 @@ pub struct RunStart {
     pub landlock_abi: u32,
     /// What the policy asks for and this host does not enforce.
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub given: Given,
+}
+
+/// What a server starts with that no operation shows, and that a learned policy must keep.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Given {
+    /// Tells apart the programs that share an ID.
+    pub server_key: String,
+    pub package: Option<String>,
+    /// What `${package}` stands for. Unknown in a run that begins by installing it.
+    pub package_dir: Option<String>,
+    /// What `${args}` stands for.
+    pub path_args: Vec<String>,
+    /// The names of the variables that the policy passes on.
+    pub env: Vec<String>,
+    /// `NAME=value` for those that it sets. The log masks secret-looking values.
+    pub set_env: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -339,7 +339,12 @@ fn masked(entry: Entry, masker: &Masker) -> Event {
     };
     let prose = |text: &mut String| *text = masker.text(text, MAX_MESSAGE);
     match &mut event {
-        Event::RunStart(start) => start.command = args::command(&start.command, masker),
+        Event::RunStart(start) => {
+            for words in [&mut start.command, &mut start.given.path_args, &mut start.given.set_env]
+            {
+                *words = args::command(words, masker);
+            }
+        }
         Event::RunEnd(end) => end.error.iter_mut().for_each(prose),
         Event::Call(CallStart { ruling: Some(ruling), .. }) => {
             name(&mut ruling.rule, MAX_MESSAGE);

@@ -2,6 +2,7 @@
 
 mod advice;
 pub mod explain;
+mod given;
 mod install;
 mod journal;
 mod serve;
@@ -117,7 +118,7 @@ async fn supervise(options: Options) -> Result<i32> {
         events_socket: options.events_socket.as_deref(),
         secrets: secrets.iter().map(|(_, value)| value.clone()).collect(),
     })?;
-    let start = run.describe(&plan, options.identity.clone(), warnings);
+    let start = run.describe(&runtime, &plan, options.identity.clone(), warnings);
     let profile = Profile {
         server: &run.setup.identity.id,
         identity: options.identity.as_deref(),
@@ -208,7 +209,13 @@ impl Run {
         env
     }
 
-    fn describe(&self, plan: &Plan, identity: Option<String>, warnings: Vec<String>) -> RunStart {
+    fn describe(
+        &self,
+        runtime: &Runtime,
+        plan: &Plan,
+        identity: Option<String>,
+        warnings: Vec<String>,
+    ) -> RunStart {
         let Setup { invocation, policy, account, .. } = &self.setup;
         let text = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
         let system = nix::sys::utsname::uname().ok();
@@ -230,6 +237,7 @@ impl Run {
             gate: self.engine.gate().to_owned(),
             landlock_abi: self.engine.landlock_abi.unwrap_or(0),
             warnings,
+            given: self.given(runtime),
         }
     }
 }

@@ -1,0 +1,31 @@
+//! What a run's first record says of the server's package, paths and variables.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Run;
+use crate::audit::record::Given;
+use crate::grants::{Role, environment};
+use crate::sandbox::runtime::Runtime;
+
+impl Run {
+    pub(super) fn given(&self, runtime: &Runtime) -> Given {
+        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let sections = self.setup.policy.policy.sections.iter();
+        let fixed: BTreeMap<_, _> =
+            sections.flat_map(|section| &section.set_env).map(|it| it.value.clone()).collect();
+        // Over an empty runtime, only the policy's variables remain.
+        let bare = Runtime::default();
+        let passed = environment(self.setup.context(&bare, &self.folders.paths, Role::Server));
+        let passed = passed.into_keys().filter_map(|name| name.into_string().ok());
+        let identity = &self.setup.identity;
+        Given {
+            server_key: identity.key.clone(),
+            package: identity.package.clone(),
+            package_dir: runtime.package_dir.as_ref().map(text),
+            path_args: identity.path_args.iter().map(text).collect(),
+            env: passed.filter(|name| !fixed.contains_key(name)).collect(),
+            set_env: fixed.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        }
+    }
+}
