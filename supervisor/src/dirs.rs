@@ -21,6 +21,10 @@ impl Dirs {
             .filter(|home| home.is_absolute())
             .or_else(account_home)
             .context("HOME is not set and this user has no home folder: set HOME")?;
+        Self::in_home(home)
+    }
+
+    pub fn in_home(home: PathBuf) -> Result<Self> {
         let state = match path_variable("MCPBOX_STATE_DIR") {
             Some(state) => std::path::absolute(state).context("cannot use MCPBOX_STATE_DIR")?,
             None => home.join(".local/state/mcpbox"),

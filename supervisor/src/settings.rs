@@ -1,5 +1,6 @@
 //! `config.toml`: the user's settings over the system's, key by key.
 
+mod detect;
 mod scan;
 
 use std::io::ErrorKind;
@@ -12,6 +13,7 @@ use toml_edit::{Document, Item, TableLike};
 
 use crate::dirs::Dirs;
 use crate::text::printable;
+pub use detect::DetectSettings;
 pub use scan::ScanSettings;
 
 const MIN_RUN_SIZE: u64 = 64_000;
@@ -25,6 +27,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub scan: ScanSettings,
     pub limits: Limits,
+    pub detect: DetectSettings,
 }
 
 /// Bounds on what a server lists.
@@ -125,12 +128,15 @@ impl Settings {
             None if root.is_empty() => {}
             None => problems.push((None, "add `version = 1` as the first line".into())),
         }
-        problems.extend(unknown_keys(root, &["version", "log", "network", "scan", "limits"]));
+        problems
+            .extend(unknown_keys(root, &["version", "log", "network", "scan", "limits", "detect"]));
         problems.extend(apply_table(root, "log", &LOG_KEYS, |key, item| self.log.set(key, item)));
         let set_network = |key: &str, item: &Item| self.network.set(key, item);
         problems.extend(apply_table(root, "network", &NETWORK_KEYS, set_network));
         let set_limit = |key: &str, item: &Item| self.limits.set(key, item);
         problems.extend(apply_table(root, "limits", &LIMIT_KEYS, set_limit));
+        let set_detect = |key: &str, item: &Item| self.detect.set(key, item);
+        problems.extend(apply_table(root, "detect", &DetectSettings::KEYS, set_detect));
         problems.extend(self.scan.apply(root));
         problems
     }

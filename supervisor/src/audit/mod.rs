@@ -28,3 +28,8 @@ pub use mask::{Body, MASK, TOKEN_FORMATS, is_secret_name};
 const VERSION: u64 = 1;
 /// No line of a log is longer, so a reader need hold no more.
 const MAX_LINE: usize = 16 << 20;
+
+/// A command's words as the log would show them.
+pub fn masked_command(words: &[String]) -> Vec<String> {
+    args::command(words, &mask::Masker::new(Vec::new()))
+}

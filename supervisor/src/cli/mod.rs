@@ -1,5 +1,6 @@
 //! Parses arguments and prints. The work is done elsewhere.
 
+mod detect;
 mod doctor;
 mod exec;
 mod explain;
@@ -7,6 +8,8 @@ mod log;
 mod policy;
 mod report;
 mod scan;
+mod shim;
+mod status;
 mod terminal;
 mod tools;
 
@@ -37,11 +40,20 @@ enum Command {
     Tools(tools::Args),
     /// Look for poisoned definitions. Exits 0 if there are none, 1 if there are, and 2 on an error
     Scan(scan::Args),
+    /// Say whether a command is an MCP server, and which
+    Detect(detect::Args),
+    /// Catch the servers that an agent starts through a shell
+    Shim(shim::Args),
+    /// List the servers that run under mcpbox, or those outside it
+    Status(status::Args),
     /// Say what this host can enforce and record
     Doctor(doctor::Args),
 }
 
 pub fn run() -> ExitCode {
+    if let Some(shell) = crate::clients::shim::stands_in_for() {
+        return shim::stand_in(shell);
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // Every lower status of `exec` is the server's.
@@ -58,6 +70,9 @@ pub fn run() -> ExitCode {
         Command::Policy(args) => policy::run(args),
         Command::Tools(args) => tools::run(args),
         Command::Scan(args) => scan::run(args),
+        Command::Detect(args) => detect::run(args),
+        Command::Shim(args) => shim::run(args),
+        Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -2,3 +2,6 @@
 
 #[allow(dead_code)]
 pub mod config;
+pub mod detect;
+pub mod running;
+pub mod shim;

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod ceiling;
+pub mod inherited;
 pub mod landlock;
 pub mod launch;
 pub mod private;

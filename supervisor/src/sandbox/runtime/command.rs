@@ -22,15 +22,23 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn unwrapped(inv: &Invocation) -> Self {
-        let mut command = Self {
+    /// With its wrappers still on.
+    pub fn as_given(inv: &Invocation) -> Self {
+        Self {
             words: inv.command.clone(),
-            cwd: files::real(&inv.cwd).unwrap_or_else(|| inv.cwd.clone()),
-            home: files::real(&inv.home).unwrap_or_else(|| inv.home.clone()),
+            cwd: inv.cwd.clone(),
+            home: inv.home.clone(),
             env: inv.env.clone(),
             assigned: Environment::new(),
             notes: Vec::new(),
-        };
+        }
+    }
+
+    pub fn unwrapped(inv: &Invocation) -> Self {
+        let mut command = Self::as_given(inv);
+        for folder in [&mut command.cwd, &mut command.home] {
+            *folder = files::real(folder).unwrap_or_else(|| folder.clone());
+        }
         for _ in 0..MAX_WRAPPERS {
             let inner = match command.name() {
                 "env" => command.without_env(),

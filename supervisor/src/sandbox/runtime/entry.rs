@@ -110,10 +110,18 @@ pub fn parse(chain: &Chain, command: &Command) -> Start {
     if let Some(script) = chain.scripts.first() {
         start.entry = Entry::Script(script.clone());
     } else if chain.language() != Language::Other {
-        start.read_options(&mut words, chain, command);
+        start.read_options(&mut words, chain.language(), files::name(&chain.program), command);
     }
     start.args = words.cloned().collect();
     start.hosted = take_hosted(command.name(), &mut start.args, command);
+    start
+}
+
+/// As `parse`, for an interpreter that is known only by its name.
+pub fn parse_words(command: &Command) -> Start {
+    let (mut start, mut words) = (Start::default(), command.words.iter().skip(1));
+    start.read_options(&mut words, Language::of(command.name()), command.name(), command);
+    start.args = words.cloned().collect();
     start
 }
 
@@ -131,14 +139,14 @@ impl Start {
     fn read_options<'a>(
         &mut self,
         words: &mut impl Iterator<Item = &'a OsString>,
-        chain: &Chain,
+        language: Language,
+        program: &str,
         command: &Command,
     ) {
-        let language = chain.language();
-        let has_verbs = matches!(files::name(&chain.program), "bun" | "deno");
+        let has_verbs = matches!(program, "bun" | "deno");
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
-            if has_verbs && text == "run" {
+            if has_verbs && text == "run" || program == "deno" && (text == "x" || text == "-r") {
                 continue;
             }
             if !text.starts_with('-') {
@@ -147,6 +155,7 @@ impl Start {
             }
             let (option, attached) = match text.split_once('=') {
                 Some((option, value)) => (option, Some(OsString::from(value))),
+                None if program == "deno" && text == "-c" => ("--config", None),
                 None => (&*text, None),
             };
             if language == Language::Python

@@ -11,7 +11,7 @@ use super::chain::Chain;
 use super::command::Command;
 use super::entry::{self, Entry, Language};
 use super::launcher::Plan;
-use super::{Invocation, code, files, path_args, python};
+use super::{Invocation, code, files, path_args, python, target};
 
 const MAX_ID: usize = 80;
 
@@ -39,17 +39,18 @@ pub(super) struct Subject {
 pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     ensure!(!inv.command.is_empty(), "no command was given");
     let Plan { mut command, package } = Plan::of(inv)?;
-    let subject = match package {
+    let mut subject = match package {
         Some(package) => package.subject(&command),
         None => subject(&mut command),
     };
-    let package_id = (subject.package.as_deref())
-        .map(|package| safe(package.trim_start_matches("@modelcontextprotocol/")))
-        .filter(|id| !id.is_empty());
-    let id = match name {
-        Some(name) => safe(name),
-        None => package_id.unwrap_or_else(|| format!("mcp-{}", digest(&inv.command, 8))),
-    };
+    // What `pnpm dlx` or `python -m pipx` runs is not the launcher's own package.
+    subject.package.take_if(|package| target::is_runner(package) || package == "corepack");
+    let label = subject.package.clone().or_else(|| {
+        let label = written_label(inv)?;
+        subject.origin.push((&label).into());
+        Some(label)
+    });
+    let id = name.map_or_else(|| id_from(label, inv), safe);
     ensure!(!id.is_empty(), "a server's name needs at least one letter or digit");
     Ok(Identity {
         key: format!("{id}-{}", digest(&subject.origin, 16)),
@@ -57,6 +58,23 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         package: subject.package,
         path_args: path_args::find(&subject.args, &command),
     })
+}
+
+/// The ID that `identify` gives, or would give if the command could be started here.
+pub fn id(inv: &Invocation) -> String {
+    identify(inv, None).map_or_else(|_| id_from(written_label(inv), inv), |identity| identity.id)
+}
+
+fn id_from(label: Option<String>, inv: &Invocation) -> String {
+    let id = label.map(|label| safe(label.trim_start_matches("@modelcontextprotocol/")));
+    id.filter(|id| !id.is_empty()).unwrap_or_else(|| format!("mcp-{}", digest(&inv.command, 8)))
+}
+
+/// What the words call a server that is not installed, or is started in a way that is not followed.
+fn written_label(inv: &Invocation) -> Option<String> {
+    let mut targets = target::targets(&Command::as_given(inv));
+    let server = targets.iter().position(target::Target::is_server);
+    targets.swap_remove(server.or(targets.len().checked_sub(1))?).label
 }
 
 fn subject(command: &mut Command) -> Subject {

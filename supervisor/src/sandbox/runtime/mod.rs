@@ -15,9 +15,10 @@ mod launcher;
 mod lookup;
 mod native;
 mod path_args;
-
 mod python;
+pub mod shell;
 pub mod system;
+pub mod target;
 #[cfg(test)]
 mod tests;
 
@@ -27,11 +28,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use chain::Chain;
-use command::Command;
+pub use command::Command;
 use entry::{Entry, Language};
 pub use gitconfig::home_files;
-pub use identity::{Identity, identify};
+pub use identity::{Identity, id, identify};
 use launcher::{Plan, Proxy};
+pub use lookup::{SYSTEM_PATH, is_executable, is_stand_in};
 
 use crate::text::printable;
 

@@ -9,6 +9,7 @@ mod npmrc;
 mod npx;
 mod options;
 mod proxy;
+mod request;
 mod uv_run;
 mod uv_settings;
 mod uvx;
@@ -18,7 +19,9 @@ use std::path::{Path, PathBuf};
 
 use cache::{Need, Slot};
 use npx::Npx;
+pub use options::Options;
 pub use proxy::Proxy;
+pub use request::{LAUNCHERS, Request, Source};
 use uvx::Uvx;
 
 use super::chain::Chain;
@@ -26,7 +29,7 @@ use super::command::{Command, join_paths};
 use super::identity::Subject;
 use super::{
     Error, Install, Invocation, OnFailure, Private, Runtime, entry, environment, files, lookup,
-    path_args, system,
+    path_args, system, target,
 };
 
 /// A command, and the package that must be installed for it.
@@ -38,6 +41,13 @@ pub struct Plan {
 impl Plan {
     pub fn of(inv: &Invocation) -> Result<Self, Error> {
         let mut command = Command::unwrapped(inv);
+        if let [_, script, ..] = &command.words[..]
+            && command.name() == "node"
+            && let Some(launcher @ ("npx" | "npm")) = target::launcher_script(script)
+        {
+            let launcher = if files::name(script) == launcher { script } else { &launcher.into() };
+            command.words.splice(..2, [launcher.clone()]);
+        }
         let verb = command.words.get(1).and_then(|verb| verb.to_str());
         let package = match (command.name(), verb) {
             ("npx", _) => npx::parse(&mut command, 1)?,

@@ -11,7 +11,7 @@ use super::super::{Error, Install, files, lookup};
 use super::options::Options;
 use super::{Launcher, Package, Step, installed_program, npm_scripts, npmrc, without_credentials};
 
-const WITH_VALUE: &str = "-p --package -c --call --registry --cache --userconfig --globalconfig
+pub const WITH_VALUE: &str = "-p --package -c --call --registry --cache --userconfig --globalconfig
     --prefix -C --loglevel -w --workspace --tag --before --node-options --cafile --proxy
     --https-proxy --noproxy --script-shell --shell --omit --include --min-release-age";
 /// They concern asking, printing or npx's own cache, and not what is installed.
@@ -96,6 +96,14 @@ pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Err
         command.search_first(bin);
     }
     Ok(None)
+}
+
+/// The package that a spec names, if it comes from a registry.
+pub fn registry_name(spec: &str, command: &Command) -> Option<String> {
+    match Spec::parse(spec, command) {
+        Spec::Registry { name, .. } => Some(name),
+        _ => None,
+    }
 }
 
 impl Npx {

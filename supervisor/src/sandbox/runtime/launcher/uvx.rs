@@ -9,7 +9,7 @@ use super::super::{Error, Install, files, lookup, python};
 use super::options::Options;
 use super::{Launcher, Package, Step, installed_program, uv_run, uv_settings, without_credentials};
 
-const WITH_VALUE: &str = "--from -w --with --with-editable --with-requirements -c --constraints
+pub const WITH_VALUE: &str = "--from -w --with --with-editable --with-requirements -c --constraints
     --constraint -b --build-constraints --overrides --override --env-file --python-platform
     --torch-backend --index --default-index -i --index-url --extra-index-url -f --find-links
     --index-strategy --keyring-provider -P --upgrade-package --upgrade-group --resolution
@@ -101,6 +101,11 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
         }
     }
     Ok(Some(Uvx { main, with, program, options, offline, args: args.to_vec() }.into()))
+}
+
+/// The package that a requirement names, if it comes from an index.
+pub fn registry_name(requirement: &str, command: &Command) -> Option<String> {
+    Requirement::parse(requirement, command).name
 }
 
 impl Uvx {

@@ -1,0 +1,156 @@
+//! The servers that are running now: under mcpbox, by their logs, and outside it, by `/proc`.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::detect::Detector;
+use crate::audit::reader::{Line, Position, Reader};
+use crate::audit::record::RunStart;
+use crate::audit::store::Store;
+use crate::sandbox::runtime::{Invocation, target};
+
+#[derive(Serialize)]
+pub struct LiveRun {
+    pub server: String,
+    pub run: String,
+    /// The supervisor's process.
+    pub pid: u32,
+    pub started: String,
+    pub engine: String,
+    pub mode: String,
+    pub calls: u64,
+    /// Operations that were blocked, and calls that were refused.
+    pub blocked: u64,
+}
+
+#[derive(Serialize)]
+pub struct Unwrapped {
+    pub server: String,
+    pub pid: u32,
+    /// With secrets masked.
+    pub command: Vec<String>,
+}
+
+/// Oldest first.
+pub fn live_runs(state: &Path) -> Result<Vec<LiveRun>> {
+    let store = Store::new(state);
+    let read = |run: &String| {
+        let log = store.log(run);
+        match live_run(&log) {
+            // Another run's clean-up has removed it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            run => run.with_context(|| format!("cannot read {}", log.display())).transpose(),
+        }
+    };
+    store.runs()?.iter().filter_map(read).collect()
+}
+
+fn live_run(log: &Path) -> io::Result<Option<LiveRun>> {
+    #[derive(Deserialize)]
+    struct Counted {
+        count: u64,
+    }
+    let mut reader = Reader::open(log, Position::default())?;
+    if !reader.live {
+        return Ok(None);
+    }
+    let Some(Line::Record(first, bytes)) = reader.next_line()? else { return Ok(None) };
+    let Ok(RunStart { pid, engine, mode, .. }) = serde_json::from_slice(bytes) else {
+        return Ok(None);
+    };
+    let (mut calls, mut blocked) = (0, 0u64);
+    while let Some(line) = reader.next_line()? {
+        let Line::Record(record, bytes) = line else { continue };
+        calls += u64::from(record.kind == "call");
+        if record.verdict.as_deref() == Some("blocked")
+            && matches!(&*record.kind, "call" | "file" | "exec" | "net")
+        {
+            let count = serde_json::from_slice(bytes).map_or(1, |Counted { count }| count);
+            blocked = blocked.saturating_add(count);
+        }
+    }
+    let (server, run, started) = (first.server, first.run, first.time.to_string());
+    Ok(Some(LiveRun { server, run, pid, started, engine, mode, calls, blocked }))
+}
+
+struct Process {
+    parent: u32,
+    words: Vec<OsString>,
+}
+
+/// The servers with no `mcpbox exec` above them. A launcher stands for all that it has started.
+pub fn unwrapped(detector: &Detector, home: &Path) -> Result<Vec<Unwrapped>> {
+    let entries = fs::read_dir("/proc").context("cannot list /proc")?.flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let processes: BTreeMap<u32, Process> =
+        pids.filter_map(|pid| Some((pid, Process::read(pid)?))).collect();
+    let detect = |(pid, process): (&u32, &Process)| {
+        let invocation =
+            detector.may_be_server(&process.words).then(|| process.as_started(*pid, home))?;
+        // A shell's server is a process of its own, for as long as it runs.
+        let server = detector.detect(&invocation).filter(|server| !server.through_shell)?;
+        Some((*pid, server.id))
+    };
+    let servers: BTreeMap<u32, String> = processes.iter().filter_map(detect).collect();
+    let is_covered = |pid: u32| {
+        let parent = |pid: &u32| processes.get(pid).map(|process| process.parent);
+        // The listing is no snapshot, so reused numbers could make a circle.
+        let mut ancestors = std::iter::successors(parent(&pid), parent).take(processes.len());
+        ancestors.any(|up| {
+            servers.contains_key(&up) || processes.get(&up).is_some_and(Process::is_supervisor)
+        })
+    };
+    let describe = |(&pid, server): (&u32, &String)| {
+        let words = processes[&pid].words.iter().map(|word| word.to_string_lossy().into_owned());
+        let command = crate::audit::masked_command(&words.collect::<Vec<_>>());
+        Unwrapped { server: server.clone(), pid, command }
+    };
+    Ok(servers.iter().filter(|(pid, _)| !is_covered(**pid)).map(describe).collect())
+}
+
+impl Process {
+    fn read(pid: u32) -> Option<Self> {
+        let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = status.rsplit(|&byte| byte == b')').next()?;
+        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?;
+        let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let mut words: Vec<&[u8]> = line.split(|&byte| byte == 0).collect();
+        while words.pop_if(|word| word.is_empty()).is_some() {}
+        // npm puts a title such as `npm exec PACKAGE` in place of its words.
+        if let [title] = words[..]
+            && !title.starts_with(b"/")
+        {
+            words = title.split(|&byte| byte == b' ').collect();
+        }
+        Some(Self {
+            parent,
+            words: words.iter().map(|word| OsStr::from_bytes(word).into()).collect(),
+        })
+    }
+
+    /// Another user's folder and variables cannot be read, and are done without.
+    fn as_started(&self, pid: u32, home: &Path) -> Invocation {
+        let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        let variable = |text: &[u8]| {
+            let mut halves = text.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+            Some((halves.next()?.into(), halves.next()?.into()))
+        };
+        Invocation {
+            command: self.words.clone(),
+            cwd: fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_else(|_| "/".into()),
+            env: variables.split(|&byte| byte == 0).filter_map(variable).collect(),
+            home: home.to_owned(),
+        }
+    }
+
+    fn is_supervisor(&self) -> bool {
+        matches!(&self.words[..], [program, verb, ..] if target::is_mcpbox(program) && verb == "exec")
+    }
+}
