@@ -15,6 +15,7 @@ mod engine;
 pub mod fuzz;
 mod grants;
 mod inspect;
+mod job;
 mod policy_file;
 mod protocol;
 mod pump;
