@@ -76,7 +76,7 @@ pub(super) fn is_live(log: &File) -> bool {
     locked
 }
 
-pub(super) fn make_private_folder(path: &Path) -> Result<()> {
+pub fn make_private_folder(path: &Path) -> Result<()> {
     let make = || {
         match DirBuilder::new().mode(0o700).create(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}

@@ -4,6 +4,7 @@ mod detect;
 mod doctor;
 mod exec;
 mod explain;
+mod install;
 mod log;
 mod policy;
 mod report;
@@ -28,6 +29,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Wrap the servers in your MCP clients' configs, so that they run confined
+    #[command(after_help = install::INSTALL_EXAMPLES)]
+    Install(install::Args),
+    /// Undo `install`, and keep the edits made since
+    #[command(after_help = install::UNINSTALL_EXAMPLES)]
+    Uninstall(install::Args),
     /// Run a server confined, in place of its bare command
     Exec(Box<exec::Args>),
     /// Show what servers did, call by call
@@ -65,6 +72,8 @@ pub fn run() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Exec(args) => return exec::run(*args),
+        Command::Install(args) => install::install(args),
+        Command::Uninstall(args) => install::uninstall(args),
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),
         Command::Policy(args) => policy::run(args),

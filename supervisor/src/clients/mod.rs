@@ -3,5 +3,6 @@
 #[allow(dead_code)]
 pub mod config;
 pub mod detect;
+pub mod install;
 pub mod running;
 pub mod shim;

@@ -1,6 +1,7 @@
 //! The fuzz targets. Each panics if a parser does, or if it breaks a promise.
 
 mod command;
+mod config;
 mod inspect;
 mod log;
 mod network;
@@ -20,6 +21,7 @@ pub const TARGETS: &[Target] = &[
     protocol::FRAMING,
     protocol::SESSION,
     command::COMMAND,
+    config::CONFIG,
     policy::POLICY,
     policy::RULES,
     policy::HOSTS,

@@ -119,6 +119,11 @@ impl<'a> Entry<'a> {
         }
     }
 
+    pub fn title(&self) -> String {
+        let project = self.project.map(|project| format!(" (in {project})")).unwrap_or_default();
+        format!("{}{project}{}", self.name, if self.is_disabled { " (disabled)" } else { "" })
+    }
+
     fn is_server(&self) -> bool {
         self.launch.is_some() || self.url.is_some()
     }

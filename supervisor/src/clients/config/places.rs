@@ -65,6 +65,19 @@ pub struct Place {
     pub workspace: PathBuf,
 }
 
+impl Place {
+    /// For a file that was not searched for. One outside the user's own settings is taken for
+    /// a project's, at its top or in a folder such as `.vscode`.
+    pub fn of(client: &str, file: PathBuf, home: &Path, cwd: &Path) -> Self {
+        let is_hidden = |path: &&Path| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        let project = file.ancestors().take(3).find(is_hidden).and_then(Path::parent);
+        let workspace = project.filter(|project| *project != home).unwrap_or(cwd).into();
+        Self { client: clients().find(|known| *known == client).unwrap_or(""), file, workspace }
+    }
+}
+
 pub fn clients() -> impl Iterator<Item = &'static str> {
     FILES.iter().map(|(client, _)| *client)
 }

@@ -47,6 +47,13 @@ pub struct Fault {
     pub message: String,
 }
 
+impl Member {
+    /// From the end of its key to the end of its value.
+    pub fn after_key(&self) -> Range<usize> {
+        self.key_span.end..self.node.span.end
+    }
+}
+
 impl Node {
     pub fn new(span: Range<usize>, value: Value) -> Self {
         Self { span, value, is_bracketed: false }

@@ -98,9 +98,13 @@ impl Catalog {
         Ok(())
     }
 
-    pub fn scan(&self, scanner: &Scanner) -> Vec<Scanned<'_>> {
+    pub fn tool_names(&self) -> Vec<&str> {
         let tools = self.definitions.iter().filter(|(kind, _)| *kind == "tool");
-        let siblings: Vec<_> = tools.filter_map(|(_, tool)| name_of(tool)).collect();
+        tools.filter_map(|(_, tool)| name_of(tool)).collect()
+    }
+
+    pub fn scan(&self, scanner: &Scanner) -> Vec<Scanned<'_>> {
+        let siblings = self.tool_names();
         let instructions = self.instructions.iter().map(|text| Scanned {
             kind: "instructions",
             name: "",

@@ -41,7 +41,7 @@ pub struct Survey {
 enum Failure {
     #[error("the server ended before it answered {0}")]
     Ended(&'static str),
-    #[error("the server did not answer {0} in time: --timeout gives it longer")]
+    #[error("the server did not answer {0} in time")]
     Silent(&'static str),
     #[error("the server answered {0} with error {1}: {2}")]
     Refused(&'static str, i64, String),
@@ -50,11 +50,25 @@ enum Failure {
 }
 
 impl Survey {
-    pub fn run(mut self) -> Result<Catalog> {
-        let mut server = Server::start(&mut self.command)?;
+    /// For a command that has `--timeout`.
+    pub fn run(self) -> Result<Catalog> {
+        self.run_with_pid(": --timeout gives it longer").0
+    }
+
+    /// Also gives the process that was asked last. `advice` follows the error for a silent server.
+    pub fn run_with_pid(mut self, advice: &str) -> (Result<Catalog>, Option<u32>) {
+        let mut server = match Server::start(&mut self.command) {
+            Ok(server) => server,
+            Err(error) => return (Err(error), None),
+        };
         let catalog = self.list_all(&mut server);
+        let pid = server.child.id();
         let stderr = server.stop();
-        catalog.map_err(|error| anyhow!("{error:#}{stderr}"))
+        let explain = |error: anyhow::Error| {
+            let is_silent = matches!(error.downcast_ref(), Some(Failure::Silent(_)));
+            anyhow!("{error:#}{}{stderr}", if is_silent { advice } else { "" })
+        };
+        (catalog.map_err(explain), Some(pid))
     }
 
     fn list_all(&mut self, server: &mut Server) -> Result<Catalog> {

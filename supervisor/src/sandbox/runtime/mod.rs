@@ -14,6 +14,7 @@ mod identity;
 mod launcher;
 mod lookup;
 mod native;
+pub mod obstacle;
 mod path_args;
 mod python;
 pub mod shell;

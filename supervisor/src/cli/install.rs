@@ -1,0 +1,224 @@
+//! `mcpbox install` and `mcpbox uninstall`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+
+use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, note, plural};
+use crate::clients::config::entry;
+use crate::clients::config::placeholders::Placeholders;
+use crate::clients::config::places::{self, Place};
+use crate::clients::install::plan::{Fate, Outcome};
+use crate::clients::install::verify::{Blocked, Trial, verify};
+use crate::clients::install::{Direction, Done, Installer, diff, own_path};
+use crate::dirs::Dirs;
+
+pub const INSTALL_EXAMPLES: &str = "Examples:
+  mcpbox install --dry-run
+  mcpbox install --client cursor --verify
+  mcpbox install --config team/mcp.json";
+pub const UNINSTALL_EXAMPLES: &str = "Examples:
+  mcpbox uninstall
+  mcpbox uninstall --client cursor --dry-run";
+const MAX_NAMED: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this client's files
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(places::clients()))]
+    client: Vec<String>,
+    /// Only this file, of any client's shape
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Show a diff, and write no config
+    #[arg(long)]
+    dry_run: bool,
+    /// Then start each server, list its tools, and say what was blocked
+    #[arg(long)]
+    verify: bool,
+}
+
+pub fn install(args: Args) -> Result<ExitCode> {
+    run(&args, Direction::Install(own_path()?))
+}
+
+pub fn uninstall(args: Args) -> Result<ExitCode> {
+    run(&args, Direction::Uninstall)
+}
+
+fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
+    let installer = Installer { dirs: Dirs::from_env()?, direction, dry_run: args.dry_run };
+    let mut report = Report { terminal: Terminal::new(), fates: Vec::new(), failures: 0 };
+    let mut untouched = 0;
+    for place in installer.places(&args.client, &args.config)? {
+        match installer.apply(&place) {
+            Ok(done) => report.file(&installer, &place, &done, args.verify),
+            Err(error) => {
+                note(&format!("{error:#}. The file is left as it is"));
+                untouched += 1;
+            }
+        }
+    }
+    if untouched == 0 || !report.fates.is_empty() {
+        report.summary(&installer, args.verify);
+    }
+    Ok(ExitCode::from(if untouched > 0 { 2 } else { u8::from(report.failures > 0) }))
+}
+
+struct Report {
+    terminal: Terminal,
+    fates: Vec<Fate>,
+    failures: u64,
+}
+
+impl Report {
+    /// A reader that has gone away must not stop the work half-way.
+    fn line(&mut self, stem: &str, spans: &[Span]) {
+        let _ = self.terminal.line(stem, spans).and_then(|()| self.terminal.out.flush());
+    }
+
+    fn file(&mut self, installer: &Installer, place: &Place, done: &Done, verifies: bool) {
+        let Done { before, plan, copy } = done;
+        if plan.outcomes.is_empty() {
+            return;
+        }
+        let name = place.file.to_string_lossy();
+        let client = if place.client.is_empty() { "" } else { &format!("  {}", place.client) };
+        self.line("", &[(BOLD, name.to_string()), (DIM, client.into())]);
+        let entries = entry::all(plan.edited.as_ref().unwrap_or(before));
+        for outcome in &plan.outcomes {
+            self.outcome(outcome);
+            if verifies && outcome.fate != Fate::LeftAlone {
+                let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
+                let trial = verify(entry, &Placeholders::of(entry, place, &dirs.home), dirs);
+                self.trial(
+                    trial.unwrap_or_else(|it| Trial::Ran { tools: Err(it), blocked: vec![] }),
+                );
+            }
+        }
+        if let Some(copy) = copy {
+            self.line("  ", &[(DIM, format!("backup: {}", copy.display()))]);
+        }
+        if let Some(edited) = plan.edited.as_ref().filter(|_| installer.dry_run) {
+            for line in diff::diff(&name, before, edited).lines() {
+                let style = match line.chars().next() {
+                    Some('+') => GOOD,
+                    Some('-') => BAD,
+                    _ => PLAIN,
+                };
+                self.line("", &[(style, line.replace('\u{feff}', "").replace('\t', "    "))]);
+            }
+        }
+        self.line("", &[]);
+    }
+
+    fn outcome(&mut self, Outcome { name, fate, reason, notes, .. }: &Outcome) {
+        self.fates.push(*fate);
+        let style = if reason.is_some() { WARNING } else { GOOD };
+        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let fate = format!("{:<16}", label(*fate));
+        self.line("  ", &[(style, fate), (BOLD, name.clone()), (PLAIN, reason)]);
+        notes.iter().for_each(|note| self.detail((WARNING, note.clone())));
+    }
+
+    fn detail(&mut self, span: Span) {
+        self.line(&" ".repeat(18), &[span]);
+    }
+
+    fn trial(&mut self, trial: Trial) {
+        let (tools, blocked) = match trial {
+            Trial::Skipped(reason) => return self.detail((DIM, format!("not started: {reason}"))),
+            Trial::Ran { tools, blocked } => (tools, blocked),
+        };
+        match tools {
+            Ok(tools) => {
+                let mut text = format!("starts, with {}", plural(tools.len() as u64, "tool"));
+                for (index, tool) in tools.iter().take(MAX_NAMED).enumerate() {
+                    text += &format!("{} {tool:.64}", if index == 0 { ':' } else { ',' });
+                }
+                self.detail((PLAIN, text + if tools.len() > MAX_NAMED { ", …" } else { "" }));
+            }
+            Err(error) => {
+                self.failures += 1;
+                let text = format!("failed: {error:#}");
+                text.lines().for_each(|line| self.detail((BAD, line.into())));
+            }
+        }
+        for Blocked { what, fix } in blocked.iter().take(MAX_NAMED) {
+            self.detail((BAD, format!("blocked {what}")));
+            fix.iter().for_each(|fix| self.detail((PLAIN, format!("  to allow: {fix}"))));
+        }
+        if blocked.len() > MAX_NAMED {
+            self.detail((BAD, "and more: see `mcpbox log --verdict blocked`".into()));
+        }
+    }
+
+    fn summary(&mut self, installer: &Installer, has_verified: bool) {
+        let text = match &installer.direction {
+            Direction::Install(mcpbox) if self.fates.is_empty() => example(mcpbox),
+            Direction::Uninstall if self.fates.is_empty() => "No server is wrapped.".into(),
+            _ => self.counts() + &self.next_steps(installer.dry_run, has_verified),
+        };
+        text.lines().for_each(|line| self.line("", &[(PLAIN, line.into())]));
+    }
+
+    fn counts(&self) -> String {
+        use Fate::*;
+        let count = |fate| self.fates.iter().filter(|it| **it == fate).count();
+        let all = [Confined, OnlyInspected, AlreadyWrapped, Updated, Unwrapped, LeftAlone];
+        let present = all.into_iter().filter(|fate| count(*fate) > 0);
+        let mut parts: Vec<_> = present.map(|it| format!("{} {}", count(it), label(it))).collect();
+        parts.extend((self.failures > 0).then(|| format!("{} failed to start", self.failures)));
+        parts.join(", ") + ".\n"
+    }
+
+    fn next_steps(&self, dry_run: bool, has_verified: bool) -> String {
+        let has = |fate| self.fates.contains(&fate);
+        let is_changed =
+            self.fates.iter().any(|fate| !matches!(fate, Fate::AlreadyWrapped | Fate::LeftAlone));
+        #[rustfmt::skip]
+        let steps = [
+            (has(Fate::OnlyInspected),
+                "An inspected server is not confined: mcpbox only checks and logs its messages.\n"),
+            (has(Fate::Confined),
+                "A confined server gets the variables that its entry declares, and not your \
+                 shell's.\n"),
+            (dry_run, "This was a dry run: no config was written.\n"),
+            (!dry_run && !is_changed, "Nothing was changed.\n"),
+            (!dry_run && is_changed, "Restart your clients.\n"),
+            (!dry_run && !has_verified && has(Fate::Confined),
+                "`mcpbox install --verify` tries each server, and `mcpbox uninstall` undoes this.\n"),
+        ];
+        steps.into_iter().filter_map(|(applies, step)| applies.then_some(step)).collect()
+    }
+}
+
+fn label(fate: Fate) -> &'static str {
+    match fate {
+        Fate::Confined => "confined",
+        Fate::OnlyInspected => "only inspected",
+        Fate::AlreadyWrapped => "already wrapped",
+        Fate::Updated => "updated",
+        Fate::Unwrapped => "unwrapped",
+        Fate::LeftAlone => "left alone",
+    }
+}
+
+fn example(mcpbox: &str) -> String {
+    let mcpbox = serde_json::Value::from(mcpbox);
+    format!(
+        r#"No MCP servers were found. Name a client's file with --config FILE, or add a server like this:
+
+{{
+  "mcpServers": {{
+    "files": {{
+      "command": {mcpbox},
+      "args": ["exec", "--", "npx", "-y", "@modelcontextprotocol/server-filesystem", "~/project"]
+    }}
+  }}
+}}"#
+    )
+}

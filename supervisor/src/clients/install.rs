@@ -1,0 +1,125 @@
+//! Wraps the servers in clients' config files, and unwraps them.
+
+pub mod backup;
+mod change;
+pub mod diff;
+mod needs;
+pub mod plan;
+mod replace;
+mod splice;
+pub mod verify;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::config::places::{self, Place};
+use super::config::tree::Document;
+use super::config::{self, shown};
+use crate::dirs::Dirs;
+use backup::{Backup, Record};
+use plan::{Plan, Planner};
+
+/// How often to start again when the client writes the file meanwhile.
+const ATTEMPTS: usize = 5;
+
+pub enum Direction {
+    /// With the path of mcpbox to write.
+    Install(String),
+    Uninstall,
+}
+
+pub struct Installer {
+    pub dirs: Dirs,
+    pub direction: Direction,
+    pub dry_run: bool,
+}
+
+/// What became of one file.
+pub struct Done {
+    pub before: Document,
+    pub plan: Plan,
+    pub copy: Option<PathBuf>,
+}
+
+impl Installer {
+    /// The files that were named, or else those of the `clients`, or of every client.
+    pub fn places(&self, clients: &[String], files: &[PathBuf]) -> Result<Vec<Place>> {
+        let cwd = env::current_dir().context("cannot find the working directory")?;
+        let mut found = places::existing(&self.dirs.home, &cwd);
+        if !files.is_empty() {
+            let client = clients.first().map_or("", String::as_str);
+            let place = |file: &PathBuf| {
+                let file: PathBuf = cwd.join(file).components().collect();
+                let known = found.iter().find(|place| place.file == file).cloned();
+                known.unwrap_or_else(|| Place::of(client, file, &self.dirs.home, &cwd))
+            };
+            return Ok(places::without_repeats(files.iter().map(place).collect()));
+        }
+        if let Direction::Uninstall = self.direction {
+            // Those of other projects, and those that `--config` named.
+            for Record { file, client, wrapped, .. } in Backup::records(&self.dirs.state) {
+                let place = Place::of(&client, file.into(), &self.dirs.home, &cwd);
+                found.extend(Some(place).filter(|it| !wrapped.is_empty() && it.file.exists()));
+            }
+        }
+        found.retain(|place| clients.is_empty() || clients.iter().any(|it| it == place.client));
+        Ok(places::without_repeats(found))
+    }
+
+    pub fn apply(&self, place: &Place) -> Result<Done> {
+        let name = shown(&place.file);
+        let real = place.file.canonicalize().with_context(|| format!("cannot read {name}"))?;
+        let (backup, mut lock) = (Backup::of(&self.dirs.state, &real), None);
+        for _ in 0..=ATTEMPTS {
+            let before = config::parse(&place.file, config::read(&place.file)?)?;
+            let record = backup.record()?;
+            let planner =
+                Planner { document: &before, record: &record, place, home: &self.dirs.home };
+            let mut plan = match &self.direction {
+                Direction::Install(mcpbox) => planner.install(mcpbox),
+                Direction::Uninstall => planner.uninstall(),
+            };
+            if self.dry_run || (plan.edited.is_none() && plan.record == record) {
+                return Ok(Done { before, plan, copy: None });
+            }
+            // A run that changes nothing leaves no trace, so the first look was without the lock.
+            if lock.is_none() {
+                lock = Some(backup.lock()?);
+                continue;
+            }
+            plan.record.file = real.to_string_lossy().into_owned();
+            if !place.client.is_empty() {
+                plan.record.client = place.client.into();
+            }
+            let mut copy = None;
+            if let Some(edited) = &plan.edited {
+                copy = Some(backup.copy(&before.text)?);
+                // Whenever this is interrupted, the record knows every entry that is wrapped.
+                if let Direction::Install(_) = self.direction {
+                    backup.save(&plan.record)?;
+                }
+                let replaced = replace::replace(&real, &before.text, &edited.text);
+                if !matches!(replaced, Ok(true)) {
+                    backup.save(&record)?;
+                    replaced.with_context(|| format!("cannot write {name}"))?;
+                    continue;
+                }
+            }
+            backup.save(&plan.record)?;
+            return Ok(Done { before, plan, copy });
+        }
+        bail!("{name} keeps changing: close its client, and try again")
+    }
+}
+
+/// This program's absolute path. A link on `PATH` is preferred, since it outlasts an upgrade.
+pub fn own_path() -> Result<String> {
+    let real = env::current_exe().context("cannot find mcpbox itself")?;
+    let is_own = |path: &Path| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == real);
+    let search = env::var_os("PATH").unwrap_or_default();
+    let link = env::split_paths(&search).map(|it| it.join("mcpbox")).find(|path| is_own(path));
+    let path = link.unwrap_or(real).into_os_string().into_string();
+    path.ok().context("mcpbox's own path is not UTF-8, so no config can hold it: move mcpbox")
+}

@@ -1,0 +1,154 @@
+//! What a server needs in order to work under `exec` as it did without.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use mcpbox_policy::parse_env_name;
+use regex_lite::Regex;
+
+use crate::clients::config;
+use crate::clients::config::entry::Entry;
+use crate::clients::config::placeholders::Placeholders;
+use crate::sandbox::runtime::obstacle::{Obstacle, obstacle};
+use crate::sandbox::runtime::{Invocation, identify};
+
+static LOCAL_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    let hosts = r"localhost|(?:127\.\d+|10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+";
+    Regex::new(&format!(r"(?:^|[/@=])({hosts})(:\d+)?(?:$|[/?])")).expect("the pattern is valid")
+});
+
+/// The runtime or a built-in policy already grants the paths in these.
+const GRANTED_PATHS: [&str; 7] = [
+    "PATH",
+    "PYTHONPATH",
+    "NODE_PATH",
+    "MEMORY_FILE_PATH",
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+];
+
+#[derive(Default)]
+pub struct Needs {
+    /// An ID for a server that has no package, and would be named by a hash.
+    pub name: Option<String>,
+    pub variables: Vec<String>,
+    /// Why it cannot be confined.
+    pub obstacle: Option<String>,
+    /// What the user may have to add.
+    pub notes: Vec<String>,
+}
+
+impl Needs {
+    /// `words` is the server's own command.
+    pub fn of(entry: &Entry, words: &[String], placeholders: &Placeholders) -> Self {
+        let mut needs = Self::default();
+        let declared = declared(entry, placeholders, &mut needs.notes);
+        let value = |(name, value): &(String, Option<String>)| {
+            Some((name.clone(), placeholders.for_judging(value.as_ref()?)))
+        };
+        let values: Vec<_> = declared.iter().filter_map(value).collect();
+        let words: Vec<_> = words.iter().map(|word| placeholders.for_judging(word)).collect();
+        let own = values.iter().map(|(name, value)| (name.into(), value.into()));
+        let invocation = Invocation {
+            command: words.iter().map(OsString::from).collect(),
+            cwd: placeholders.cwd.clone(),
+            env: std::env::vars_os().filter(|(name, _)| name == "PATH").chain(own).collect(),
+            home: placeholders.home.clone(),
+        };
+        for (name, _) in declared {
+            if parse_env_name(&name).is_err() || name.contains('*') || name.starts_with('-') {
+                needs.notes.push(format!("{name:?} is no variable's name, and is not passed on"));
+            } else if name != "PATH" && !needs.variables.contains(&name) {
+                // Every server gets PATH, with version managers' shims resolved.
+                needs.variables.push(name);
+            }
+        }
+        let package = identify(&invocation, None).ok().and_then(|identity| identity.package);
+        needs.name = package.is_none().then(|| plain_name(&entry.name)).flatten();
+        match obstacle(&invocation) {
+            Some(Obstacle::Certain(reason)) => needs.obstacle = Some(reason),
+            Some(Obstacle::Possible(advice)) => needs.notes.push(advice),
+            None => {}
+        }
+        if needs.obstacle.is_none() {
+            needs.notes.extend(missing_grants(&words, &values, package.as_deref(), placeholders));
+        }
+        needs
+    }
+}
+
+/// The entry's variables, those of its `envFile` first, with their values where a file has them.
+pub fn declared(
+    entry: &Entry,
+    placeholders: &Placeholders,
+    notes: &mut Vec<String>,
+) -> Vec<(String, Option<String>)> {
+    let mut variables = Vec::new();
+    if let Some(file) = entry.setting("envFile").and_then(|file| file.text()) {
+        match config::read(&placeholders.absolute(placeholders.folders(file).as_ref())) {
+            Ok(text) => variables = assignments(&text),
+            Err(_) => notes.push(format!(
+                "its envFile {file} cannot be read: run `mcpbox install` again when it can, to \
+                 pass its variables on"
+            )),
+        }
+    }
+    let own = entry.variables().into_iter();
+    variables.extend(own.map(|(name, value)| (name.into(), value.map(Into::into))));
+    variables
+}
+
+fn assignments(text: &str) -> Vec<(String, Option<String>)> {
+    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+        // A quoted value may span lines, and one of those may look like a name.
+        let value = r#"(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^#\r\n]*))"#;
+        Regex::new(&format!(r"(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*{value}"))
+            .expect("the pattern is valid")
+    });
+    let all = ASSIGNMENT.captures_iter(text.trim_start_matches('\u{feff}'));
+    all.map(|found| {
+        let value = found.iter().skip(2).flatten().next();
+        (found[1].into(), value.map(|value| value.as_str().trim_end().into()))
+    })
+    .collect()
+}
+
+/// A name in which no client finds a placeholder, and that cannot pass for an option.
+fn plain_name(name: &str) -> Option<String> {
+    let parts = name.split(|c: char| !c.is_alphanumeric() && !"._".contains(c));
+    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+    name.contains(char::is_alphanumeric).then(|| parts.join("-"))
+}
+
+/// What the entry points at and no default policy grants. Granting is the user's decision.
+fn missing_grants(
+    words: &[String],
+    values: &[(String, String)],
+    package: Option<&str>,
+    placeholders: &Placeholders,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    for text in words.iter().chain(values.iter().map(|(_, value)| value)) {
+        let Some(found) = LOCAL_ADDRESS.captures(text) else { continue };
+        let (host, port) = (&found[1], found.get(2).map_or(":PORT", |port| port.as_str()));
+        let note = format!("to let it reach {host}, add `--connect {host}{port}`");
+        notes.extend(Some(note).filter(|note| !notes.contains(note)));
+    }
+    for (name, value) in values {
+        let is_path = value.starts_with(['/', '~', '.']) && !GRANTED_PATHS.contains(&&**name);
+        if name == "HOME" {
+            notes.push("it sets HOME, so mcpbox keeps its policies and logs there too".into());
+        } else if is_path && placeholders.absolute(Path::new(value)).exists() {
+            notes.push(format!("to let it use the path in {name}, add `--read` or `--write`"));
+        }
+    }
+    let has_repository = words.iter().any(|word| word == "-r" || word.starts_with("--repository"));
+    if package.is_some_and(|it| it.replace('_', "-") == "mcp-server-git") && !has_repository {
+        notes.push(
+            "it has no --repository: outside the client's roots, add `--write FOLDER`".into(),
+        );
+    }
+    notes
+}

@@ -1,0 +1,102 @@
+//! Starts an entry as its client would, lists its tools, and reads what the run's log says.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::needs::declared;
+use crate::audit::reader::{Line, Position, Reader};
+use crate::audit::store::Store;
+use crate::clients::config::entry::Entry;
+use crate::clients::config::placeholders::Placeholders;
+use crate::dirs::Dirs;
+use crate::inspect::scan::survey::Survey;
+use crate::settings::Settings;
+
+/// What the official SDKs pass on, and where the log must go.
+const PASSED: [&str; 6] = ["LOGNAME", "PATH", "SHELL", "TERM", "USER", "MCPBOX_STATE_DIR"];
+/// Long enough for a first download.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+pub enum Trial {
+    /// With the reason.
+    Skipped(String),
+    Ran {
+        tools: Result<Vec<String>>,
+        blocked: Vec<Blocked>,
+    },
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Blocked {
+    pub what: String,
+    /// The policy line that would allow it.
+    pub fix: Option<String>,
+}
+
+pub fn verify(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Trial> {
+    if entry.is_disabled {
+        return Ok(Trial::Skipped("it is disabled".into()));
+    }
+    let command = match command(entry, placeholders) {
+        Ok(command) => command,
+        Err(reason) => return Ok(Trial::Skipped(reason)),
+    };
+    let store = Store::new(&dirs.state);
+    let (earlier, max_pages) = (store.runs()?, Settings::load(dirs)?.limits.pages);
+    let (catalog, pid) =
+        Survey { command, timeout: TIMEOUT, max_pages }.run_with_pid(" (two minutes)");
+    let mut blocked = BTreeSet::new();
+    for run in store.runs()?.difference(&earlier) {
+        blocked.extend(blocked_in(&store, run, pid)?);
+    }
+    let tools = catalog.map(|catalog| catalog.tool_names().into_iter().map(Into::into).collect());
+    Ok(Trial::Ran { tools, blocked: blocked.into_iter().collect() })
+}
+
+fn command(entry: &Entry, placeholders: &Placeholders) -> Result<Command, String> {
+    let fill = |text: &str, is_shell_line| {
+        let filled = placeholders.for_starting(text, is_shell_line);
+        filled.map_err(|placeholder| format!("only the client has a value for {placeholder}"))
+    };
+    if !placeholders.cwd.is_dir() {
+        return Err(format!("its folder {} is missing", placeholders.cwd.display()));
+    }
+    let words = entry.launch.as_ref().map(|it| it.split_words(placeholders)).unwrap_or_default();
+    let mut command = Command::new(fill(words.first().ok_or("it has no command")?, false)?);
+    for pair in words.windows(2) {
+        command.arg(fill(&pair[1], matches!(&*pair[0], "-c" | "-lc"))?);
+    }
+    command.current_dir(&placeholders.cwd).env_clear().env("HOME", &placeholders.home);
+    command.envs(PASSED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    for (name, value) in declared(entry, placeholders, &mut Vec::new()) {
+        let value = value.map(|value| fill(&value, false)).transpose()?;
+        command.envs(value.or_else(|| std::env::var(&name).ok()).map(|value| (name, value)));
+    }
+    Ok(command)
+}
+
+/// Nothing, unless the run is that process's: a client may have started a server meanwhile.
+fn blocked_in(store: &Store, run: &str, pid: Option<u32>) -> Result<Vec<Blocked>> {
+    let mut reader = Reader::open(&store.log(run), Position::default())?;
+    let mut blocked = Vec::new();
+    while let Some(Line::Record(envelope, bytes)) = reader.next_line()? {
+        let record: Value = serde_json::from_slice(bytes)?;
+        if envelope.kind == "run_start" && record["pid"].as_u64() != pid.map(u64::from) {
+            break;
+        }
+        let field = |name: &str| record[name].as_str().unwrap_or_default();
+        let what = match &*envelope.kind {
+            _ if field("verdict") != "blocked" => continue,
+            "tool_seen" => format!("the tool {} (see `mcpbox log --run {run}`)", field("tool")),
+            "file" | "exec" | "net" => format!("{} {}", field("op"), field("target")),
+            "detection" => field("detail").into(),
+            _ => continue,
+        };
+        blocked.push(Blocked { what, fix: record["fix"].as_str().map(Into::into) });
+    }
+    Ok(blocked)
+}
