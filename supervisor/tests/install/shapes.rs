@@ -13,6 +13,7 @@ const WRAPPED: &[&str] = &[
     r#"{"servers": {"a": {"command": [«"BOX", WRAP, »"p"]}, "a": {"command": [«"BOX", WRAP, »"q"]}}}"#,
     r#"{"mcp": {"servers": {"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}}}}"#,
     r#"{"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}}"#,
+    r#"{"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p", »"/src/mcpbox", "serve"]}}"#,
     r#"{"name": "a", "command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}"#,
     "[mcp_servers]\na = { command = «\"p\"¦\"BOX\", args = [WRAP, \"p\"]», enabled = true }\n",
     "[mcp_servers.a]\n  command=«'''p'''¦\"BOX\"» # why«\n  args=[WRAP, '''p''']»",
@@ -109,9 +110,12 @@ fn a_broken_file_is_named_with_its_line_and_the_others_are_done() {
 fn what_a_server_may_lack_is_said() {
     let world = &world();
     world.program("project/start.sh", "#!/bin/sh\n");
+    world.write("project/app/dist/index.js", "");
+    world.write("project/app/.env", "");
     let config = r#"{"mcpServers": {
         "db\u001b[2J": {"command": "./start.sh", "args": ["postgres://me:pw@localhost:5432/db"],
                         "env": {"DATA": "~", "A B": "1"}, "envFile": "missing.env"},
+        "app": {"command": "node", "args": ["app/dist/index.js"]},
         "git": {"command": "uvx", "args": ["mcp-server-git"]}}}"#;
     world.write(CONFIG, config);
     let said = run(world, "install");
@@ -123,6 +127,7 @@ fn what_a_server_may_lack_is_said() {
         "\"A B\" is no variable's name",
         "envFile missing.env cannot be read",
         "it has no --repository",
+        "app/.env, add `--read`",
     ] {
         assert_contains(&said, note);
     }

@@ -30,13 +30,21 @@ impl<'a> Wrapper<'a> {
 
 /// Whether a command starts mcpbox at all, even through `env` or a shell.
 pub fn starts_mcpbox(words: &[String]) -> bool {
+    const GO_BETWEENS: [&str; 8] = ["env", "sh", "bash", "dash", "zsh", "sudo", "nice", "timeout"];
+    let starts = |program: &str, verb: &str| matches!(verb, "exec" | "serve") && is_mcpbox(program);
     let parts = words.iter().flat_map(|word| word.split_whitespace());
     let parts: Vec<_> = parts.map(|part| part.trim_matches(['"', '\''])).collect();
-    parts.windows(2).any(|pair| matches!(pair[1], "exec" | "serve") && is_mcpbox(pair[0]))
+    let is_indirect = parts.first().is_some_and(|first| GO_BETWEENS.contains(&name(first)));
+    let mut pairs = parts.windows(2).take(if is_indirect { usize::MAX } else { 1 });
+    matches!(words, [program, verb, ..] if starts(program, verb))
+        || pairs.any(|pair| starts(pair[0], pair[1]))
 }
 
-/// A download may be named like `mcpbox-1.0`, or anything else if it is this very program.
+/// This very program counts under any name.
 fn is_mcpbox(program: &str) -> bool {
-    let name = program.rsplit('/').next().unwrap_or_default();
-    name.starts_with("mcpbox") || std::env::current_exe().is_ok_and(|own| own == Path::new(program))
+    name(program) == "mcpbox" || std::env::current_exe().is_ok_and(|own| own == Path::new(program))
+}
+
+fn name(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or_default()
 }

@@ -21,18 +21,17 @@ pub type Changes = BTreeMap<usize, Change>;
 
 /// Makes the changes that are safe, and removes the others from `changes`.
 pub fn apply(document: &Document, changes: &mut Changes) -> Option<Document> {
-    if changes.is_empty() {
-        return None;
-    }
-    if let Some(edited) = attempt(document, changes) {
-        return Some(edited);
-    }
-    let mut edited = None;
-    for (index, change) in std::mem::take(changes) {
-        changes.insert(index, change);
-        match attempt(document, changes) {
-            Some(further) => edited = Some(further),
-            None => drop(changes.remove(&index)),
+    let all = Vec::from_iter(std::mem::take(changes));
+    let (mut edited, mut groups) = (None, vec![&all[..]]);
+    // Nearly always, one attempt takes them all. Halving finds the few that fail.
+    while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+        let mut more = changes.clone();
+        more.extend(group.iter().cloned());
+        if let Some(further) = attempt(document, &more) {
+            (edited, *changes) = (Some(further), more);
+        } else if group.len() > 1 {
+            let (first, second) = group.split_at(group.len() / 2);
+            groups.extend([second, first]);
         }
     }
     edited

@@ -1,7 +1,7 @@
 //! What a server needs in order to work under `exec` as it did without.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use mcpbox_policy::parse_env_name;
@@ -144,11 +144,31 @@ fn missing_grants(
             notes.push(format!("to let it use the path in {name}, add `--read` or `--write`"));
         }
     }
+    notes.extend(
+        words
+            .iter()
+            .find_map(|word| settings_beside(word, placeholders))
+            .map(|file| format!("if it loads {}, add `--read` for that file", file.display())),
+    );
     let has_repository = words.iter().any(|word| word == "-r" || word.starts_with("--repository"));
-    if package.is_some_and(|it| it.replace('_', "-") == "mcp-server-git") && !has_repository {
-        notes.push(
-            "it has no --repository: outside the client's roots, add `--write FOLDER`".into(),
-        );
-    }
+    let for_package = match &*package.unwrap_or_default().replace('_', "-") {
+        "mcp-server-git" if !has_repository => {
+            "it has no --repository: outside the client's roots, add `--write FOLDER`"
+        }
+        "mcp-remote" => "its home is now a private one, so a saved login is not there",
+        "@playwright/mcp" | "chrome-devtools-mcp" | "@modelcontextprotocol/server-puppeteer" => {
+            "it drives a browser, which needs more than the default policy grants"
+        }
+        _ => return notes,
+    };
+    notes.push(for_package.into());
     notes
+}
+
+/// The `.env` of a script's project, which is no part of its runtime.
+fn settings_beside(word: &str, placeholders: &Placeholders) -> Option<PathBuf> {
+    let is_script = matches!(Path::new(word).extension()?.to_str()?, "js" | "mjs" | "ts" | "py");
+    let script =
+        Some(placeholders.absolute(word.as_ref())).filter(|it| is_script && it.is_file())?;
+    script.ancestors().skip(1).take(2).map(|folder| folder.join(".env")).find(|it| it.is_file())
 }

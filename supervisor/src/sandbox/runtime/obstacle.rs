@@ -20,7 +20,8 @@ pub fn obstacle(inv: &Invocation) -> Option<Obstacle> {
         return Some(Obstacle::Certain(reason));
     }
     let chain = Chain::resolve(&mut command).ok()?;
-    SHELLS.contains(&files::name(&chain.real)).then(|| {
+    let is_line = command.words.get(1).is_some_and(|word| word == "-c");
+    (!is_line && SHELLS.contains(&files::name(&chain.real))).then(|| {
         let advice = "it is a shell script: what that starts may need `--exec` and `--read`";
         Obstacle::Possible(advice.into())
     })
