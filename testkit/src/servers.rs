@@ -16,6 +16,15 @@ pub const NODE: &[&str] = &[
     "@modelcontextprotocol/sdk@1.32.3",
 ];
 
+/// The npm packages in the cache's folder `report`. The first has SARIF's schema.
+pub const REPORT_READERS: &[&str] = &[
+    "@microsoft/jest-sarif@1.0.0-beta.0",
+    "jsonschema@1.5.0",
+    "marked@18.2.1",
+    "playwright-core@1.64.1",
+    "yaml@2.9.1",
+];
+
 /// The cache's virtualenvs. The sqlite server has its own, because it crashes on the newer SDK.
 pub const VIRTUALENVS: &[(&str, &[&str])] = &[
     (

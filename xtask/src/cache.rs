@@ -11,12 +11,16 @@ use mcpbox_testkit::{SYSTEM_PATH, servers};
 use crate::run;
 
 pub fn node() -> Result<()> {
-    fill("node", servers::NODE, |folder| {
+    npm("node", servers::NODE)
+}
+
+pub fn npm(name: &str, packages: &[&str]) -> Result<()> {
+    fill(name, packages, |folder| {
         run(Command::new("npm")
             .args(["install", "--save-exact", "--ignore-scripts", "--no-audit", "--no-fund"])
             .args(["--loglevel", "error", "--prefix"])
             .arg(folder)
-            .args(servers::NODE)
+            .args(packages)
             .stdout(io::stderr()))
     })
 }
@@ -28,6 +32,18 @@ pub fn virtualenv(name: &str, packages: &[&str]) -> Result<()> {
         run(Command::new(folder.join("bin/pip"))
             .args(["install", "--quiet", "--disable-pip-version-check"])
             .args(packages)
+            .stdout(io::stderr()))
+    })
+}
+
+/// For a program that neither Debian nor its makers' own npm or PyPI package has.
+pub fn conda(name: &str, package: &str) -> Result<()> {
+    virtualenv("rattler", &["py-rattler==0.30.0"])?;
+    fill(name, &[package], |folder| {
+        run(Command::new(servers::installed("rattler/bin/python"))
+            .args(["-c", include_str!("conda_install.py")])
+            .arg(folder)
+            .arg(package)
             .stdout(io::stderr()))
     })
 }

@@ -62,6 +62,7 @@ pub fn main() -> Result<()> {
             if linters {
                 system::require(&[system::LINTERS])?;
                 cache::virtualenv("linters", &["ruff==0.17.8", "mypy==2.5.0"])?;
+                cache::conda("actionlint", "actionlint==1.7.12")?;
             }
             println!("{}", servers::cache().display());
             Ok(())
@@ -72,6 +73,7 @@ pub fn main() -> Result<()> {
 fn set_up_tests() -> Result<()> {
     system::require(&[system::BUILD, system::NODE, system::TESTS])?;
     cache::node()?;
+    cache::npm("report", servers::REPORT_READERS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
 }
 

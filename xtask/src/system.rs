@@ -32,6 +32,7 @@ pub const TESTS: &[Need] = &[
     ("golang-go", "command -v go && command -v gofmt"),
     ("musl-tools", "command -v musl-gcc"),
     ("libbearssl-dev", "test -f /usr/include/bearssl/bearssl.h"),
+    ("chromium", "PATH=$SYSTEM_PATH command -v chromium"),
     ("tzdata", "test -d /usr/share/zoneinfo"),
 ];
 

@@ -1,0 +1,55 @@
+name: mcpbox guard
+description: Runs a job with every MCP server that it starts confined, and reports what they did.
+
+inputs:
+  run:
+    description: The job, as a bash script.
+    required: true
+  working-directory:
+    description: Where the job runs. The paths below start here.
+    default: .
+  policy-dir:
+    description: A folder that holds a policy for each server, named ID.toml.
+    default: ""
+  pins:
+    description: A file of pinned tool definitions.
+    default: ""
+  fail-on:
+    description: >-
+      What fails a job that passed, with commas between: blocked, audited, poisoned, changed, lost,
+      unconfined.
+    default: ""
+
+outputs:
+  sarif:
+    description: The path of the SARIF file. Empty if the job could not be started.
+    value: ${{ steps.report.outputs.sarif }}
+  html:
+    description: The path of the web page. Empty if the job could not be started.
+    value: ${{ steps.report.outputs.html }}
+
+# Inputs reach the scripts as variables, so that no input becomes a part of one.
+runs:
+  using: composite
+  steps:
+    - name: Install mcpbox
+      id: install
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/packaging/github/install.sh"
+    - name: Run the job
+      shell: bash
+      env:
+        MCPBOX_ACTION_FOLDER: ${{ steps.install.outputs.folder }}
+        MCPBOX_ACTION_RUN: ${{ inputs.run }}
+        MCPBOX_ACTION_CWD: ${{ inputs.working-directory }}
+        MCPBOX_ACTION_POLICY_DIR: ${{ inputs.policy-dir }}
+        MCPBOX_ACTION_PINS: ${{ inputs.pins }}
+        MCPBOX_ACTION_FAIL_ON: ${{ inputs.fail-on }}
+      run: exec bash "$GITHUB_ACTION_PATH/packaging/github/guard.sh"
+    - name: Write the reports
+      id: report
+      if: always() && steps.install.outcome == 'success'
+      shell: bash
+      env:
+        MCPBOX_ACTION_FOLDER: ${{ steps.install.outputs.folder }}
+      run: bash "$GITHUB_ACTION_PATH/packaging/github/report.sh"
