@@ -186,7 +186,7 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
         ("landlock", None) => "This engine cannot hold that grant. Grant it in the server section.",
         _ if operation.truncated => "The path is too long to judge. Use a shorter one.",
-        _ => "No added grant allows this. If it should be allowed, change the rule that decided.",
+        _ => "That rule beats every grant. To allow this, narrow the rule or remove it.",
     };
     let to: String = operation.to.iter().map(|to| format!(" -> {to}")).collect();
     let subject = format!("{}{to}", operation.target);

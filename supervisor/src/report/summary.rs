@@ -1,6 +1,6 @@
 //! A job's totals and findings, in memory that does not grow with its logs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::{fmt, io};
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::finding::{Concern, Finding};
 use super::runs::{Flaw, Runs};
-use crate::audit::record::{Event, Op, Verdict};
+use crate::audit::record::{Event, Op, Phase, Verdict};
 use crate::inspect::pins::catalogue::Catalogue;
 use crate::text::{cut, plural, printable};
 
@@ -50,6 +50,9 @@ pub(super) struct Server {
     /// Of its latest run.
     pub policy: Option<String>,
     pub trust: Option<u16>,
+    /// The programs that ran under its ID.
+    #[serde(skip)]
+    keys: BTreeSet<String>,
     pub counts: Counts,
     pub tools: Names,
     /// These three are what it was not refused.
@@ -178,11 +181,12 @@ impl Summary {
         Ok(())
     }
 
-    /// A log names a server by its ID alone, so namesakes get the lowest of their scores.
+    /// Programs that share an ID get the lowest of their scores.
     fn add_trust(&mut self, state: &Path) {
         let Ok(catalogue) = Catalogue::read(state) else { return };
         for (id, server) in &mut self.servers {
-            let namesakes = catalogue.servers(Some(id)).unwrap_or_default();
+            let mut namesakes = catalogue.servers(Some(id)).unwrap_or_default();
+            namesakes.retain(|it| server.keys.contains(&it.key));
             server.trust =
                 namesakes.iter().map(|it| it.score.as_ref().ok().copied()).min().flatten();
         }
@@ -224,7 +228,10 @@ fn in_utc(time: Timestamp) -> String {
 impl Server {
     fn add(&mut self, event: &Event) {
         match event {
-            Event::RunStart(start) => self.policy = Some(start.policy.clone()),
+            Event::RunStart(start) => {
+                self.policy = Some(start.policy.clone());
+                self.keys.insert(start.given.server_key.clone());
+            }
             Event::Call(call) => {
                 self.calls += 1;
                 call.calls.iter().for_each(|call| self.tools.add(&call.tool));
@@ -232,6 +239,8 @@ impl Server {
             Event::File(it) | Event::Exec(it) | Event::Net(it) => match (it.verdict, it.op) {
                 (Verdict::Blocked | Verdict::Failed, _) => {}
                 (_, Op::Read | Op::Resolve | Op::Listen) => {}
+                // The server itself, and its launchers.
+                (Verdict::Allowed, Op::Exec) if it.phase == Phase::Startup => {}
                 (_, Op::Exec) => self.programs.add(&it.target),
                 (_, Op::Connect | Op::Send) => self.hosts.add(&it.target),
                 _ => self.changed_files.add(it.to.as_ref().unwrap_or(&it.target)),

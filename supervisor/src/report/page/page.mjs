@@ -73,7 +73,7 @@ function gather() {
   let server = "";
   for (const row of rows) {
     if (row.kind === "start") [server, ofRun] = [row.label ?? "", new Map()];
-    for (const [n, title] of row.calls ?? [/** @type {const} */ ([undefined, "outside calls"])]) {
+    for (const [n, title] of row.calls ?? [/** @type {const} */ ([undefined, "start-up and idle"])]) {
       let entry = ofRun.get(n);
       if (!entry) {
         entry = { server, title, n, time: row.time, rows: [], concerns: [] };
@@ -122,7 +122,7 @@ function drawLeaf({ label, text, note, verdict, finding }) {
 /** @param {Entry} entry */
 function drawInside({ head, end, n, rows }) {
   const inside = make("div.inside");
-  if (head) inside.append(drawLeaf({ ...head, label: n === undefined ? "command" : `call ${n}` }));
+  if (head) inside.append(drawLeaf({ ...head, label: n === undefined ? "command" : `call ${n}${head.text && " with"}` }));
   if (end?.finding) inside.append(drawLeaf(end));
   for (const [kind, title] of Object.entries(GROUPS)) {
     const leaves = rows.filter((row) => row.kind === kind);
@@ -140,14 +140,19 @@ function drawInside({ head, end, n, rows }) {
 function drawEntry(entry) {
   const { server, title, time, head, end, concerns } = entry;
   const outcome = end?.label === "ok" ? "ok" : end?.label === "refused" ? "refused" : "plain";
+  const touched = Object.entries({ file: "file", exec: "program", net: "host" }).flatMap(([kind, noun]) => {
+    const targets = new Set(entry.rows.filter((row) => row.kind === kind).map((row) => row.text.replace(/ ×\d+$/, "")));
+    return targets.size ? [plural(targets.size, noun)] : [];
+  });
   const line = make(
     "summary",
     Object.assign(make("time", stamp(time).slice(11)), { title: `${stamp(time)} UTC` }),
-    make("span.soft", server),
-    make("b", title),
+    make("span.soft.column", server),
+    make(entry.n === undefined ? "b.column.run" : "b.column", title),
     make("code", head?.text.slice(0, 300)),
     ...concerns.map((concern) => tag(concern)),
-    make(`span.soft.toned.${outcome}`, end?.text ?? "no end recorded"),
+    make("span.soft", touched.join(", ")),
+    make(`span.soft.toned.outcome.${outcome}`, end?.text ?? "no end recorded"),
   );
   const details = make("details.entry", line);
   line.addEventListener("click", () => details.append(drawInside(entry)), { once: true });
@@ -232,7 +237,7 @@ function drawServer([id, { runs, calls, policy, trust, counts, ...did }]) {
     "div.server",
     make("div.line", make("h3", id), score, make(`span.gauge.${isLow ? "blocked" : "ok"}`, level)),
     make("p.line", make("span.soft", `${plural(runs, "run")}, ${plural(calls, "call")}`), ...tags),
-    make("details", make("summary.soft", `Policy ${policy ?? "none"}`), ...lines),
+    make("details", make("summary.soft", "Policy and activity"), make("p", "Policy ", make("code", policy ?? "none")), ...lines),
   );
 }
 
