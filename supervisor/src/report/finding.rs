@@ -186,6 +186,9 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
         ("landlock", None) => "This engine cannot hold that grant. Grant it in the server section.",
         _ if operation.truncated => "The path is too long to judge. Use a shorter one.",
+        ("no-grant" | "private-address" | "secrets" | "runs-code" | "", None) => {
+            "To allow it, name it in the policy."
+        }
         _ => "That rule beats every grant. To allow this, narrow the rule or remove it.",
     };
     let to: String = operation.to.iter().map(|to| format!(" -> {to}")).collect();

@@ -14,9 +14,11 @@ const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Writes an agent, which has the real filesystem server read a file that its policy denies.
 fn prepare(world: &World, policies: &str) {
     let secret = world.write("project/private.txt", "private");
-    let policy = format!("version = 1\nextends = \"server-filesystem\"\n[server]\ndeny = [{secret:?}]");
+    let policy =
+        format!("version = 1\nextends = \"server-filesystem\"\n[server]\ndeny = [{secret:?}]");
     world.write(format!("project/{policies}/server-filesystem.toml"), policy);
-    let client = world.write("agent/client.mjs", include_str!("../../../testkit/clients/client.mjs"));
+    let client =
+        world.write("agent/client.mjs", include_str!("../../../testkit/clients/client.mjs"));
     let modules = servers::installed("node/node_modules");
     std::os::unix::fs::symlink(modules, world.path("agent/node_modules")).unwrap();
     let (arguments, server) = (json!({ "path": secret }), servers::filesystem());
@@ -68,7 +70,8 @@ fn run_action(world: &World, path: &str, inputs: Value) -> Outcome {
         let exit = Exit::of(command.env("RUNNER_TEMP", world.mkdir("runner/temp folder")));
         println!("{}{}", exit.stdout, exit.stderr);
         statuses.push(exit.code.unwrap());
-        for (name, value) in world.read("runner/output").lines().filter_map(|it| it.split_once('=')) {
+        for (name, value) in world.read("runner/output").lines().filter_map(|it| it.split_once('='))
+        {
             let id = step["id"].as_str().unwrap();
             context.insert(format!("${{{{ steps.{id}.outputs.{name} }}}}"), value.into());
         }
@@ -84,7 +87,8 @@ fn the_action_reports_on_a_job_that_it_fails() {
     let world = world();
     let policies = "my \"policies\"; $(touch injected)";
     prepare(&world, policies);
-    let inputs = json!({ "run": "./run-agent.sh", "policy-dir": policies, "fail-on": "lost, blocked" });
+    let inputs =
+        json!({ "run": "./run-agent.sh", "policy-dir": policies, "fail-on": "lost, blocked" });
     let outcome = run_action(&world, "bin", inputs);
     assert_eq!(outcome.statuses, [0, 3, 0]);
     assert_has(&world.read("project/answer"), &["mcpbox blocked"]);
@@ -103,10 +107,14 @@ fn the_action_passes_on_the_jobs_status() {
     let world = world();
     world.mkdir("project/app");
     for (script, status) in [("touch here\ntrue", 0), ("(exit 7) | true\ntrue", 7)] {
-        let outcome = run_action(&world, "bin", json!({ "run": script, "working-directory": "app" }));
+        let outcome =
+            run_action(&world, "bin", json!({ "run": script, "working-directory": "app" }));
         assert_eq!(outcome.statuses, [0, status, 0]);
         assert_has(&outcome.summary, &[&format!("exited with {status}")]);
-        assert_eq!(valid_sarif(&world, &world.read(&outcome.outputs["sarif"]))["results"], json!([]));
+        assert_eq!(
+            valid_sarif(&world, &world.read(&outcome.outputs["sarif"]))["results"],
+            json!([])
+        );
     }
     assert!(world.path("project/app/here").exists());
 
@@ -137,7 +145,8 @@ fn the_gitlab_example_keeps_the_reports_of_a_failed_job() {
     let state = job["variables"]["MCPBOX_STATE_DIR"].as_str().unwrap();
     let run = |part: &str| {
         let lines = job[part].as_array().unwrap().iter().map(|line| line.as_str().unwrap());
-        let script = format!("export MCPBOX_STATE_DIR={state}\n{}", Vec::from_iter(lines).join("\n"));
+        let script =
+            format!("export MCPBOX_STATE_DIR={state}\n{}", Vec::from_iter(lines).join("\n"));
         let mut command = shell(&world, &script, &world.path("bin"));
         Exit::of(command.env("CI_PROJECT_DIR", &world.project).env("CI_JOB_ID", "1"))
     };

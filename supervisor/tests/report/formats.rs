@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use mcpbox_testkit::{Exit, Value, World, json};
 
-use crate::{assert_has, in_job, read_as, record_job, record_large_job, report, valid_sarif, world};
+use crate::{
+    assert_has, in_job, read_as, record_job, record_large_job, report, valid_sarif, world,
+};
 
 fn each<'a>(run: &'a Value, pointer: &str) -> Vec<&'a Value> {
     run["results"].as_array().unwrap().iter().map(|it| it.pointer(pointer).unwrap()).collect()
@@ -44,7 +46,8 @@ fn a_servers_text_stays_text_in_markdown() {
     let tags: BTreeSet<_> = tags.filter(|tag| !tag.starts_with('/')).collect();
     let own = ["code", "h2", "h3", "li", "p", "table", "tbody", "td", "th", "thead", "tr", "ul"];
     assert_eq!(tags, own.into());
-    let prose: String = html.split("<code>").map(|it| it.rsplit("</code>").next().unwrap()).collect();
+    let prose: String =
+        html.split("<code>").map(|it| it.rsplit("</code>").next().unwrap()).collect();
     assert!(html.contains("@team") && !prose.contains("@team"), "{html}");
 }
 

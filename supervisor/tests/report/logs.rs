@@ -46,7 +46,11 @@ fn a_log_that_is_not_whole_is_said_in_every_format() {
     let log = &logs(&world)[0];
     let whole = fs::read_to_string(log).unwrap();
     let with_line = |n: usize, line: &str| -> String {
-        whole.split_inclusive('\n').enumerate().map(|(at, it)| if at + 1 == n { line } else { it }).collect()
+        whole
+            .split_inclusive('\n')
+            .enumerate()
+            .map(|(at, it)| if at + 1 == n { line } else { it })
+            .collect()
     };
     assert!(!report(&world, "markdown").contains("lost"));
     for (text, said) in [
@@ -77,7 +81,9 @@ fn an_unfinished_run_is_said() {
     assert_has(&report(&world, "markdown"), &["1 warned", "is still running"]);
     session.signal(Signal::SIGKILL);
     session.wait();
-    wait_until("the log is let go", || report(&world, "markdown").contains("crashed or was killed"));
+    wait_until("the log is let go", || {
+        report(&world, "markdown").contains("crashed or was killed")
+    });
 }
 
 #[test]

@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use mcpbox_testkit::{Exit, Launch, User, Value, World, json, servers};
 
 /// A file's name that means something in HTML, Markdown, SARIF, a terminal and a workflow's log.
-const MARKUP: &str = "<img src=x onerror=alert(1)>` ![i](x) [l](1) @team |{0} ##[error]\n::error::\u{202e}";
+const MARKUP: &str =
+    "<img src=x onerror=alert(1)>` ![i](x) [l](1) @team |{0} ##[error]\n::error::\u{202e}";
 const MARKUP_TOOL: &str = "</script><script>alert(1)</script><!--";
 const POLICY: &str = "version = 1\n[server]\nread = [\"project\"]\ndeny = [\"project/.env\"]\n\
     exec = [\"true\"]\n[tools.drop]\naction = \"deny\"\n";

@@ -49,7 +49,11 @@ fn calls_open_and_filter_and_markup_stays_text() {
             ["click", "#totals button"],
             ["press", "/"],
             ["type", "BIN/TRUE"],
-            ["press", "Tab"], ["press", "Tab"], ["press", "Tab"], ["press", "Tab"], ["press", "Tab"],
+            ["press", "Tab"],
+            ["press", "Tab"],
+            ["press", "Tab"],
+            ["press", "Tab"],
+            ["press", "Tab"],
             ["press", "Enter"],
             ["texts", ".entry[open] .inside", "as", "by_keyboard"],
             ["select", "#kind", "net"],
@@ -68,7 +72,10 @@ fn calls_open_and_filter_and_markup_stays_text() {
     let path = r"/outside/<img src=x onerror=alert(1)>` ![i](x) [l](1) @team |{0} ##[error]\n::error::\u{202e}";
     assert_has(&text(&read["denial"]), &["Files (1)", path, "[server] read = ["]);
     assert_eq!(read["quiet"], json!(["start-up and idle", "read"]));
-    assert_eq!(read["of_finding"], json!([json!({ "path": world.path("project/.env") }).to_string()]));
+    assert_eq!(
+        read["of_finding"],
+        json!([json!({ "path": world.path("project/.env") }).to_string()])
+    );
     assert_has(&text(&read["by_keyboard"]), &["Programs (1)", "allowedexec/usr/bin/true"]);
     assert_eq!(read["hosts"], json!(["No call or run matches."]));
     assert_ne!(read["light"], read["dark"]);
