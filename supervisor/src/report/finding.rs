@@ -110,6 +110,11 @@ impl Finding {
             .fix("mcpbox doctor")
     }
 
+    pub fn unwatched(why: &str) -> Self {
+        let advice = "Run the job where it can be traced, or start its servers with mcpbox exec.";
+        Self::new(Concern::Unconfined, "servers, perhaps:", why, advice)
+    }
+
     pub fn of_log(run: &str, problem: &str) -> Self {
         Self::new(Concern::Lost, "log of run", run, "Check the log with:")
             .detail(problem)

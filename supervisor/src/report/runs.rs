@@ -6,11 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::from_slice;
+use ulid::Ulid;
 
 use crate::audit::reader::{Envelope, Line, Position, Reader};
 use crate::audit::record::Event;
 use crate::audit::store::Store;
 use crate::audit::verify::{Finding as Check, Verifier};
+use crate::job::store::{self as jobs, Job};
 use crate::text::{plural, printable};
 
 const HOW_TO_RECORD: &str =
@@ -20,6 +22,8 @@ pub struct Runs<'a> {
     pub state: &'a Path,
     pub id: &'a str,
     store: Store,
+    /// Absent for a job that was named by hand.
+    pub guarded: Option<Job>,
     /// Oldest first: each run's ID and its server's.
     pub runs: Vec<(String, String)>,
     /// Logs that may be this job's, and why they do not say.
@@ -36,15 +40,15 @@ pub enum Flaw {
 pub fn latest_job(state: &Path) -> Result<String> {
     let store = Store::new(state);
     let mut unreadable = None;
-    let by_hand = store.runs()?.iter().rev().find_map(|run| match first_record(&store, run) {
+    let of_last_run = store.runs()?.iter().rev().find_map(|run| match first_record(&store, run) {
         Ok(first) => first.and_then(|first| Some((first.time, first.job?))),
         Err(why) => {
             unreadable.get_or_insert(format!(". {} {why}", store.log(run).display()));
             None
         }
     });
-    let latest = by_hand.into_iter().max();
-    latest.map(|(_, job)| job).with_context(|| {
+    let guarded = jobs::latest(state)?.map(|job| (job.started, job.id));
+    of_last_run.max(guarded).map(|(_, job)| job).with_context(|| {
         let unreadable = unreadable.unwrap_or_default();
         format!("no job is recorded in {}. {HOW_TO_RECORD}{unreadable}", state.display())
     })
@@ -53,18 +57,22 @@ pub fn latest_job(state: &Path) -> Result<String> {
 impl<'a> Runs<'a> {
     pub fn of_job(state: &'a Path, id: &'a str) -> Result<Self> {
         let store = Store::new(state);
+        let guarded = jobs::read(state, id)?;
+        let since = guarded.as_ref().map_or(0, |job| job.started.as_millisecond());
+        let is_earlier =
+            |run: &str| Ulid::from_string(run).is_ok_and(|it| (it.timestamp_ms() as i64) < since);
         let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
         for run in store.known_runs()? {
             match first_record(&store, &run) {
                 Ok(Some(first)) if first.job.as_deref() == Some(id) => {
                     runs.push((run, first.server))
                 }
-                Err(why) => unreadable.push((run, why)),
+                Err(why) if !is_earlier(&run) => unreadable.push((run, why)),
                 _ => {}
             }
         }
         ensure!(
-            !runs.is_empty(),
+            guarded.is_some() || !runs.is_empty(),
             "no job named \"{}\" is recorded in {}. {HOW_TO_RECORD}{}",
             printable(id),
             state.display(),
@@ -73,7 +81,7 @@ impl<'a> Runs<'a> {
                 .map(|(run, why)| format!(". {} {why}", store.log(run).display()))
                 .unwrap_or_default(),
         );
-        Ok(Self { state, id, store, runs, unreadable })
+        Ok(Self { state, id, store, guarded, runs, unreadable })
     }
 
     /// Only `visit` can fail: what is wrong with the log is the result.

@@ -11,13 +11,16 @@ use serde::Serialize;
 use super::finding::{Concern, Finding};
 use super::runs::{Flaw, Runs};
 use crate::audit::record::{Event, Op, Phase, Verdict};
+use crate::audit::words::command_line;
 use crate::inspect::pins::catalogue::Catalogue;
+use crate::job::store::{Job, Unconfined};
 use crate::text::{cut, plural, printable};
 
 /// For each concern, so that a flood of one hides no other. Code scanning shows 5,000 results.
 const MAX_FINDINGS: usize = 500;
 const MAX_NAMES: usize = 12;
 const MAX_NAME: usize = 256;
+const ONCE_ENDED: &str = "Report again once it has ended.";
 
 #[derive(Default, Serialize)]
 pub struct Summary {
@@ -32,6 +35,9 @@ pub struct Summary {
     pub(super) findings: Vec<Listed>,
     /// What is counted, but had no room in `findings`.
     pub(super) unlisted: Counts,
+    /// What guard has to say as the job ends.
+    #[serde(skip)]
+    notices: Vec<String>,
     #[serde(skip)]
     places: HashMap<Concern, HashMap<Finding, usize>>,
 }
@@ -131,6 +137,9 @@ impl Summary {
         watch: &mut dyn FnMut(Seen) -> io::Result<()>,
     ) -> Result<Self> {
         let mut summary = Self { job: job.id.into(), ..Self::default() };
+        if let Some(guarded) = &job.guarded {
+            summary.add_guarded(guarded);
+        }
         for (run, server) in &job.runs {
             summary.add_run(job, run, server, watch)?;
         }
@@ -140,6 +149,33 @@ impl Summary {
         summary.add_trust(job.state);
         summary.findings.sort_by_key(|listed| listed.finding.concern);
         Ok(summary)
+    }
+
+    fn add_guarded(&mut self, job: &Job) {
+        self.command = Some(command_line(&job.command));
+        (self.started, self.status) = (Some(in_utc(job.started)), job.status);
+        if job.status.is_none() {
+            let finding = Finding::new(Concern::Warned, "job", &job.id, ONCE_ENDED);
+            self.add("", finding.detail("is still running, or guard was killed"), 1);
+        }
+        for warning in &job.warnings {
+            self.notices.push(format!("warning: {warning}"));
+            let advice = "Check that every server of the job is in this report.";
+            self.add("", Finding::new(Concern::Warned, "guard says", warning, advice), 1);
+        }
+        for Unconfined { server, command, reason } in &job.unconfined {
+            // `*` stands for any server that guard could not watch for.
+            let (server, colon) = if server == "*" { ("", "") } else { (&**server, ": ") };
+            let notice = format!("unconfined: {server}{colon}{reason}");
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+            let finding = match server {
+                "" => Finding::unwatched(reason),
+                _ => Finding::unconfined(command, reason),
+            };
+            self.add(server, finding, 1);
+        }
     }
 
     fn add_run(
@@ -172,8 +208,7 @@ impl Summary {
             let finding = match flaw {
                 Flaw::Incomplete(problem) => Finding::of_log(run, &problem),
                 Flaw::StillRunning => {
-                    let advice = "Report again once it has ended.";
-                    Finding::new(Concern::Warned, "run", run, advice).detail("is still running")
+                    Finding::new(Concern::Warned, "run", run, ONCE_ENDED).detail("is still running")
                 }
             };
             self.add(server, finding, 1);
@@ -258,6 +293,6 @@ impl fmt::Display for Summary {
             let (runs, calls) = (plural(*runs, "run"), plural(*calls, "call"));
             write!(formatter, "\n  {}: {runs}, {calls}, {counts}", printable(id))?;
         }
-        Ok(())
+        self.notices.iter().try_for_each(|notice| write!(formatter, "\n  {}", printable(notice)))
     }
 }

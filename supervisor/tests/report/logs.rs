@@ -33,8 +33,13 @@ fn the_latest_job_is_reported_unless_one_is_named() {
 fn a_guarded_job_that_started_no_server_is_a_job() {
     let world = world();
     in_job(&world, "by hand", "one").fixture().finish();
+    let earlier = &logs(&world)[0];
+    fs::write(earlier, "damaged\n").unwrap();
     assert_eq!(world.run(&["guard", "--", "sh", "-c", "exit 7"]).code, Some(7));
-    assert_has(&report(&world, "markdown"), &["0 servers", "exited with 7", "No MCP server"]);
+    assert_has(
+        &report(&world, "markdown"),
+        &["0 servers, 0 calls, no findings", "exited with 7", "No MCP server"],
+    );
     in_job(&world, "later", "one").fixture().finish();
     assert_has(&report(&world, "markdown"), &["Job `later`"]);
 }
