@@ -12,7 +12,7 @@ use crate::clients::config::{self, Configured};
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::running::{self, LiveRun, Unwrapped};
 use crate::dirs::Dirs;
-use crate::text::printable;
+use crate::text::{plural, printable};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpbox status --unwrapped")]
@@ -51,6 +51,11 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
 fn outside(dirs: &Dirs, as_json: bool) -> Result<String> {
     let cwd = invocation(dirs, Vec::new()).cwd;
     let (mut configured, errors) = config::configured(&dirs.home, &cwd);
+    let inspected = configured.iter().filter(|it| it.is_only_inspected && !it.is_disabled).count();
+    if inspected > 0 {
+        let servers = plural(inspected as u64, "server");
+        note(&format!("not listed: {servers} with --engine none, inspected but not confined"));
+    }
     configured.retain(|server| !server.is_wrapped && !server.is_disabled);
     errors.iter().for_each(|error| note(&format!("{error:#}")));
     let running = running::unwrapped(&Detector::load(dirs, &cwd)?, &dirs.home)?;

@@ -105,12 +105,9 @@ impl Detector {
     }
 }
 
-/// The server in a client's entry. In a shell's line it is the last command.
+/// The server in a client's entry.
 fn configured(words: Vec<String>, base: &Command) -> Option<Target> {
-    let mut targets = target::targets(&base.running(words.into_iter().map(Into::into).collect()));
-    // A line such as `mcp-server-x | tee log` says nothing about `tee`.
-    let known = targets.iter().position(Target::is_server);
-    let target = targets.swap_remove(known.or(targets.len().checked_sub(1))?);
+    let target = target::main_target(&base.running(words.into_iter().map(Into::into).collect()))?;
     let is_bare_runner = |name: &OsString| name.to_str().is_some_and(target::is_runner);
     (!target.args.is_empty() || !target.keys.first().is_some_and(is_bare_runner)).then_some(target)
 }

@@ -1,6 +1,5 @@
 //! MCP clients: their config files, and the servers that they start.
 
-#[allow(dead_code)]
 pub mod config;
 pub mod detect;
 pub mod install;

@@ -37,13 +37,17 @@ fn seeds(folder: &Path) -> Vec<Vec<u8>> {
     inputs(commands.map(|command| command.replace('|', "\0")))
 }
 
-fn run(input: &[u8], folder: &Path) {
-    // The paths that are looked at stay in the folder.
+/// The paths that are looked at must stay in the target's folder.
+pub(super) fn leaves_folder(input: &[u8]) -> bool {
     let leaves = |pair: &[u8]| {
         pair == b".."
             || pair[1] == b'/' && !pair[0].is_ascii_alphanumeric() && !b".~".contains(&pair[0])
     };
-    if input.starts_with(b"/") || input.windows(2).any(leaves) {
+    input.starts_with(b"/") || input.windows(2).any(leaves)
+}
+
+fn run(input: &[u8], folder: &Path) {
+    if leaves_folder(input) {
         return;
     }
     let words = input.split(|byte| *byte == 0).map(|word| OsStr::from_bytes(word).to_owned());

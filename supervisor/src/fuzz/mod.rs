@@ -2,6 +2,7 @@
 
 mod command;
 mod config;
+mod detect;
 mod inspect;
 mod log;
 mod network;
@@ -22,6 +23,7 @@ pub const TARGETS: &[Target] = &[
     protocol::SESSION,
     command::COMMAND,
     config::CONFIG,
+    detect::DETECT,
     policy::POLICY,
     policy::RULES,
     policy::HOSTS,

@@ -4,6 +4,7 @@ mod contender;
 mod guard;
 mod network;
 mod samples;
+mod shim;
 
 use std::fs;
 use std::path::PathBuf;
@@ -75,6 +76,7 @@ pub fn run(quick: bool, only_guard: bool) -> Result<()> {
         measure(workload, &binaries, quick)?;
     }
     network::measure(&binaries, quick)?;
+    shim::measure(&binaries, quick)?;
     guard::measure(&binaries, quick)
 }
 

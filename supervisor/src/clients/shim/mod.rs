@@ -2,7 +2,6 @@
 
 mod route;
 
-use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -45,7 +44,7 @@ pub fn stands_in_for() -> Option<&'static str> {
 
 /// The first shell of this name on `PATH`, or in the system's folders, that is no stand-in.
 pub fn real_shell(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_else(OsString::new);
+    let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
     let mut shells = folders.chain(SYSTEM_PATH.map(PathBuf::from)).map(|folder| folder.join(name));
     shells.find(|shell| is_executable(shell) && !is_stand_in(shell))

@@ -72,9 +72,7 @@ fn id_from(label: Option<String>, inv: &Invocation) -> String {
 
 /// What the words call a server that is not installed, or is started in a way that is not followed.
 fn written_label(inv: &Invocation) -> Option<String> {
-    let mut targets = target::targets(&Command::as_given(inv));
-    let server = targets.iter().position(target::Target::is_server);
-    targets.swap_remove(server.or(targets.len().checked_sub(1))?).label
+    target::main_target(&Command::as_given(inv))?.label
 }
 
 fn subject(command: &mut Command) -> Subject {

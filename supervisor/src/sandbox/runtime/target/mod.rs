@@ -1,17 +1,18 @@
 //! The code that a command line ends up running, seen through shells, wrappers and launchers.
 
+mod code;
 mod names;
 mod wrappers;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use super::command::Command;
 use super::entry::{self, Entry, Language};
+use super::files;
 use super::launcher::{LAUNCHERS, Request, Source};
 use super::shell::{self, Operand};
-use super::{files, lookup};
+use code::{in_file, in_package, program, whole};
 use names::among;
 pub use wrappers::inner_start;
 
@@ -24,6 +25,9 @@ const SCRIPT_HOSTS: &str = "tsx ts-node vite-node";
 const SERVER_HOSTS: &str = "mcp fastmcp";
 /// A server's package may be fetched only for one of these to see it.
 const TOOLS: &str = "pip pytest mypy ruff tsc eslint jest vitest mcp-inspector which echo ls cat";
+/// What a line runs around its server.
+const BYSTANDERS: &str =
+    "tee cat grep sed awk tr jq logger echo printf sleep wait kill rm true false : exit source .";
 
 #[derive(Debug, Default)]
 pub struct Target {
@@ -55,6 +59,16 @@ pub fn targets(command: &Command) -> Vec<Target> {
     let mut search = Search { found: Vec::new(), lines: 0 };
     search.look(command, 0);
     search.found
+}
+
+/// The server, in a command that is known to start one: by its name, or else the last of note.
+pub fn main_target(command: &Command) -> Option<Target> {
+    let mut targets = targets(command);
+    let is_of_note = |target: &Target| {
+        !target.keys.iter().any(|key| key.to_str().is_some_and(|name| among(BYSTANDERS, name)))
+    };
+    let named = targets.iter().position(Target::is_server);
+    Some(targets.swap_remove(named.or_else(|| targets.iter().rposition(is_of_note))?))
 }
 
 /// Whether this program runs code that its arguments name.
@@ -251,47 +265,4 @@ pub(super) fn launcher_script(script: &OsStr) -> Option<&str> {
         "yarn.js" => Some("yarn"),
         name => (!names::is_source(script.as_ref()) && is_runner(name)).then_some(name),
     }
-}
-
-fn in_package(package: &Source, args: &[OsString]) -> Target {
-    Target {
-        names: vec![package.name.clone()],
-        label: package.place.is_none().then(|| package.name.clone()),
-        keys: vec![package.place.as_ref().unwrap_or(&package.name).into()],
-        args: args.to_vec(),
-        ..Target::default()
-    }
-}
-
-fn in_file(path: &Path, args: &[OsString]) -> Target {
-    let real = files::real(path).unwrap_or_else(|| path.to_owned());
-    let package = names::npm_package(&real);
-    let mut names = names::of_file(path);
-    names.extend((real != path).then(|| names::of_file(&real)).unwrap_or_default());
-    let command_name = Some(files::name(path)).filter(|name| !name.contains('.'));
-    let own = command_name.filter(|name| names::is_server(name)).map(str::to_owned);
-    let mut keys = vec![real.into()];
-    keys.extend(package.as_deref().into_iter().chain(command_name).map(OsString::from));
-    Target { names, label: package.or(own), keys, args: args.to_vec(), ..Target::default() }
-}
-
-fn program(command: &Command) -> Target {
-    let word = &command.words[0];
-    let is_bare = !word.as_bytes().contains(&b'/') && !names::is_source(word.as_ref());
-    // A launcher with a verb of its own is known by its name, wherever it is installed.
-    let path = match lookup::find(word, command) {
-        _ if is_runner(command.name()) => return whole(command),
-        Ok(path) => path,
-        Err(_) if is_bare => Path::new("/").join(word),
-        Err(_) => command.absolute(word),
-    };
-    let mut target = in_file(&path, &command.words[1..]);
-    target.keys.splice(0..0, is_bare.then(|| word.clone()));
-    Target { is_program: true, ..target }
-}
-
-/// A command that only its whole line tells from others.
-fn whole(command: &Command) -> Target {
-    let (keys, args) = (vec![command.name().into()], command.words[1..].to_vec());
-    Target { keys, args, is_program: true, ..Target::default() }
 }

@@ -83,12 +83,16 @@ pub fn of_file(file: &Path) -> Vec<String> {
     names.into_iter().flatten().map(str::to_owned).collect()
 }
 
-/// `a.b` and `a.b.server` go by `b`.
+/// `a.b` and `a.b.server` go by `a` and `b`, and a deeper module by its last part alone.
 pub fn of_module(module: &str) -> Vec<String> {
     let mut parts: Vec<&str> = module.split('.').collect();
     while parts.len() > 1 && parts.pop_if(|part| among(ENTRIES, part)).is_some() {}
-    let last = parts.last().filter(|last| !is_chore(last));
-    last.map(|last| (*last).to_owned()).into_iter().collect()
+    let own = match parts[..] {
+        [.., last] if is_chore(last) => &[],
+        [_, _, .., _] => &parts[parts.len() - 1..],
+        _ => &parts[..],
+    };
+    own.iter().map(|&part| part.to_owned()).collect()
 }
 
 fn is_chore(stem: &str) -> bool {

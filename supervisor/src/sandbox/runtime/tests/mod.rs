@@ -3,6 +3,7 @@
 mod identity;
 mod launchers;
 mod programs;
+mod shell;
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
