@@ -14,6 +14,7 @@ const WRAPPED: &[&str] = &[
     r#"{"mcp": {"servers": {"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}}}}"#,
     r#"{"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}}"#,
     r#"{"a": {"command": «"p"¦"BOX"», "args": [«WRAP, "p", »"/src/mcpbox", "serve"]}}"#,
+    r#"{"cut": "\ud83d\ude00 \\ud83d \ud83d", "servers": {"a": {"command": [«"BOX", WRAP, »"p"]}}}"#,
     r#"{"name": "a", "command": «"p"¦"BOX"», "args": [«WRAP, "p"»]}"#,
     "[mcp_servers]\na = { command = «\"p\"¦\"BOX\", args = [WRAP, \"p\"]», enabled = true }\n",
     "[mcp_servers.a]\n  command=«'''p'''¦\"BOX\"» # why«\n  args=[WRAP, '''p''']»",

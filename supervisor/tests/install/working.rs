@@ -96,5 +96,10 @@ fn verify_lists_tools_and_says_what_was_blocked_or_failed() {
             assert_contains(&exit.stdout, part);
         }
         assert_eq!(exit.stdout.matches("starts, with").count(), 2, "{}", exit.stdout);
+
+        // Only the script fails bare too, after it has read the key.
+        let said = world.run(&["uninstall", "--verify", "--config", "config"]).stdout;
+        assert_contains(&said, "5 unwrapped, 1 failed to start.");
+        assert!(!said.contains("blocked") && !said.contains("denied"), "{said}");
     });
 }

@@ -21,6 +21,7 @@ const OPTIONS: ParseOptions = ParseOptions {
 
 /// `base` is where `text` starts in its file.
 pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
+    let text = &without_lone_surrogates(text);
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(
         |error| {
             let message = format!("invalid JSON: {}", error.kind());
@@ -28,6 +29,25 @@ pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
         },
     )?;
     Ok(parsed.value.map_or(Node::new(0..0, Value::Null), |value| convert(value, base)))
+}
+
+/// JavaScript writes one where it cut a text inside an emoji, and the parser refuses it. The
+/// stand-in is as long, so no span moves.
+fn without_lone_surrogates(text: &str) -> String {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut done) = (text.to_owned(), 0);
+    for (at, _) in text.match_indices('\\') {
+        if at < done {
+            continue;
+        }
+        done = at + 2;
+        match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => done = at + 12,
+            (Some(0xd800..0xe000), _) => mended.replace_range(at..at + 6, "\\ufffd"),
+            _ => {}
+        }
+    }
+    mended
 }
 
 fn convert(value: ast::Value, base: usize) -> Node {

@@ -99,7 +99,7 @@ impl Node {
 
 /// The contents decide the syntax. The extension only settles what could be JSON or YAML.
 pub fn parse(text: &str, extension: &str) -> Result<(Syntax, Node), Fault> {
-    let body = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let body = text.trim_start_matches('\u{feff}');
     let base = text.len() - body.len();
     if let Some(at) = body.find('\0') {
         let message = "this is not UTF-8 text: save the file as UTF-8".into();

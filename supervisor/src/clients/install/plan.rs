@@ -117,7 +117,7 @@ impl Planner<'_> {
         let Some(launch) = &entry.launch else {
             return Step::left_alone(match entry.url {
                 Some(_) => "it is a remote server",
-                None => "it has no command: the client provides it",
+                None => "it has no command, as when the client provides it",
             });
         };
         let placeholders = Placeholders::of(entry, self.place, self.home);
