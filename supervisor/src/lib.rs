@@ -16,6 +16,7 @@ pub mod fuzz;
 mod grants;
 mod inspect;
 mod job;
+mod learn;
 mod policy_file;
 mod protocol;
 mod pump;

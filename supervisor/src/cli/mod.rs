@@ -5,6 +5,7 @@ mod doctor;
 mod exec;
 mod explain;
 mod install;
+mod learn;
 mod log;
 mod policy;
 mod report;
@@ -43,6 +44,8 @@ enum Command {
     Report(report::Args),
     /// Check, show or question a policy
     Policy(policy::Args),
+    /// Print a policy that grants what a server did in its recorded runs
+    Learn(learn::Args),
     /// Review servers' pinned tools and trust scores, and approve changes
     Tools(tools::Args),
     /// Look for poisoned definitions. Exits 0 if there are none, 1 if there are, and 2 on an error
@@ -77,6 +80,7 @@ pub fn run() -> ExitCode {
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Learn(args) => learn::run(args),
         Command::Tools(args) => tools::run(args),
         Command::Scan(args) => scan::run(args),
         Command::Detect(args) => detect::run(args),

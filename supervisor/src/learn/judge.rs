@@ -1,0 +1,72 @@
+//! Asks a policy about recorded operations. It changes nothing on disk.
+
+use std::net::{IpAddr, SocketAddr};
+
+use mcpbox_policy::net::{Request, Target, TargetHost};
+use mcpbox_policy::{Decision, Denial, Scope};
+
+use super::need::Need;
+use super::work::Work;
+use crate::audit::record::{Op, Phase};
+use crate::grants::Grants;
+use crate::grants::timed::Held;
+
+pub struct Judge {
+    pub grants: Grants,
+}
+
+impl Judge {
+    /// What start-up, or each of the calls, would hold, beside the grants for life.
+    pub fn held(&mut self, work: &Work) -> Vec<Held> {
+        let timed = &mut self.grants.timed;
+        timed.cwd.clone_from(&work.run.cwd);
+        if work.phase == Phase::Startup {
+            return vec![timed.outside_calls(&Scope::Startup, &[])];
+        }
+        work.calls
+            .iter()
+            .map(|call| timed.for_call(&call.tool, &call.args.to_string(), &[]))
+            .collect()
+    }
+
+    /// A denial that raises no alarm counts as none.
+    pub fn denial(&self, need: &Need, held: &[Held]) -> Option<Denial> {
+        let decision = if need.is_network() {
+            let permits = held.iter().flat_map(|held| &held.permits).map(|permit| (None, permit));
+            with_request(need, |request| self.grants.decide_network(request, permits))
+                .unwrap_or(Decision::Denied(Denial::NoGrant))
+        } else {
+            let leases = held.iter().flat_map(|held| &held.leases).map(|lease| (None, lease));
+            self.grants.files.decide(need.path(), need.access(), leases)
+        };
+        let is_temporary = || {
+            let mut targets = held.iter().flat_map(|held| &held.targets);
+            targets.any(|target| target.names_temporary(need.path())) && !need.path().exists()
+        };
+        match decision {
+            Decision::Denied(Denial::NoGrant) if is_temporary() => None,
+            Decision::Denied(denial) if denial != Denial::Quiet => Some(denial),
+            _ => None,
+        }
+    }
+}
+
+fn with_request<T>(need: &Need, ask: impl FnOnce(Request) -> T) -> Option<T> {
+    let listen = need.op == Op::Listen;
+    if let Some(socket) = need.target.strip_prefix("unix:").filter(|_| need.op != Op::Resolve) {
+        return Some(ask(match socket.strip_prefix('@') {
+            Some(name) => Request::Abstract { name: name.as_bytes(), listen },
+            None => Request::Unix { path: socket.as_ref(), listen },
+        }));
+    }
+    if need.op == Op::Resolve {
+        return Some(ask(Request::Resolve(&need.target)));
+    }
+    let Target { host, port } = Target::parse(&need.target)?;
+    let (name, address): (_, IpAddr) = match &host {
+        TargetHost::Name(name) => (Some(&**name), need.addr?),
+        TargetHost::Address(address) => (None, *address),
+    };
+    let to = SocketAddr::new(address, port?);
+    Some(ask(if listen { Request::Listen(to) } else { Request::Connect { name, to } }))
+}

@@ -1,0 +1,206 @@
+//! Streams the logs as batches of operations, each with the calls that may have made them.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::ground::Ground;
+use super::history::{self, History, Run};
+use super::need::Need;
+use crate::audit::reader::{Envelope, Line};
+use crate::audit::record::{CallRef, CallStart, Lost, Op, Operation, Phase, Verdict};
+
+/// These bound the memory that a log of any length takes.
+const MAX_WAITING: usize = 8192;
+const MAX_OPEN: usize = 2048;
+const MAX_TOOLS: usize = 4096;
+const MAX_REGISTRIES: usize = 256;
+/// An operation can follow its call's result.
+const ENDED_KEPT: usize = 128;
+
+pub struct Call {
+    pub tool: String,
+    pub args: Value,
+    overlapped: Cell<bool>,
+}
+
+pub struct Work<'a> {
+    pub run: &'a Run,
+    pub phase: Phase,
+    /// Several if the recorder could not tell which of them it was.
+    pub calls: Vec<Rc<Call>>,
+    pub needs: BTreeSet<Need>,
+}
+
+impl Work<'_> {
+    pub fn has_overlap(&self) -> bool {
+        self.calls.iter().any(|call| call.overlapped.get())
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub tools: BTreeMap<String, ToolTally>,
+    pub has_shared_work: bool,
+    pub lost: u64,
+    pub damaged: u64,
+}
+
+#[derive(Default)]
+pub struct ToolTally {
+    pub calls: u64,
+    pub refused: u64,
+    /// Whether one of its calls overlapped no other.
+    pub ran_alone: bool,
+}
+
+pub fn read(history: &History, ground: &Ground, mut each: impl FnMut(&Work)) -> Result<Tally> {
+    let mut tally = Tally::default();
+    for run in &history.runs {
+        let Some(mut reader) = history::open(&run.log)? else { continue };
+        let (open, ended, waiting, registries) = Default::default();
+        let (tally, each) = (&mut tally, &mut each);
+        let mut batches =
+            Batches { run, ground, open, ended, waiting, needs: 0, registries, tally, each };
+        let failure = || format!("cannot read {}", run.log.display());
+        while let Some(line) = reader.next_line().with_context(failure)? {
+            let is_sound = match line {
+                Line::Record(envelope, bytes) => batches.add(&envelope, bytes).is_ok(),
+                Line::Newer(_) | Line::Damaged => false,
+                Line::Torn => break,
+            };
+            batches.tally.damaged += u64::from(!is_sound);
+        }
+        batches.hand_over(|_| true);
+    }
+    Ok(tally)
+}
+
+struct Batches<'a> {
+    run: &'a Run,
+    ground: &'a Ground,
+    open: BTreeMap<u64, Rc<Call>>,
+    ended: VecDeque<(u64, Rc<Call>)>,
+    /// By whether it is start-up, and by the calls' numbers.
+    waiting: BTreeMap<(bool, Vec<u64>), Work<'a>>,
+    needs: usize,
+    /// The hosts that the installer was let reach.
+    registries: BTreeSet<String>,
+    tally: &'a mut Tally,
+    each: &'a mut dyn FnMut(&Work),
+}
+
+impl Batches<'_> {
+    fn add(&mut self, envelope: &Envelope, bytes: &[u8]) -> serde_json::Result<()> {
+        match (&*envelope.kind, envelope.calls.first()) {
+            ("call", Some(call)) => self.begin(call, serde_json::from_slice(bytes)?),
+            ("result", Some(call)) => self.end(call.n),
+            ("file" | "exec" | "net", _) => self.operation(serde_json::from_slice(bytes)?),
+            ("lost", _) => {
+                let Lost { count, .. } = serde_json::from_slice(bytes)?;
+                self.tally.lost = self.tally.lost.saturating_add(count);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, call: &CallRef, start: CallStart) {
+        let is_refused = start.ruling.is_some_and(|ruling| ruling.verdict == Verdict::Blocked);
+        let tools = &mut self.tally.tools;
+        if tools.len() < MAX_TOOLS || tools.contains_key(&call.tool) {
+            let tool = tools.entry(call.tool.clone()).or_default();
+            *(if is_refused { &mut tool.refused } else { &mut tool.calls }) += 1;
+        }
+        if is_refused {
+            return;
+        }
+        // Any but the oldest has overlapped already.
+        let oldest = self.open.values().next().inspect(|other| other.overlapped.set(true));
+        let overlapped = Cell::new(oldest.is_some());
+        let opened = Call { tool: call.tool.clone(), args: start.args, overlapped };
+        self.open.insert(call.n, Rc::new(opened));
+        if self.open.len() > MAX_OPEN {
+            self.open.pop_first();
+        }
+    }
+
+    fn end(&mut self, n: u64) {
+        let Some(call) = self.open.remove(&n) else { return };
+        if let Some(tool) = self.tally.tools.get_mut(&call.tool) {
+            tool.ran_alone |= !call.overlapped.get();
+        }
+        self.ended.push_front((n, call));
+        self.ended.truncate(ENDED_KEPT);
+        self.hand_over(|calls| calls.contains(&n));
+    }
+
+    /// A failure has no rule, so an installer's is known only by its host.
+    fn is_installers(&mut self, operation: &Operation) -> bool {
+        let host = host_of(&operation.target);
+        let is_registry = operation.rule.as_deref() == Some("registry");
+        if is_registry && self.registries.len() < MAX_REGISTRIES {
+            self.registries.insert(host.into());
+        }
+        let has_failed = operation.verdict == Verdict::Failed && operation.phase == Phase::Startup;
+        is_registry || (has_failed && self.registries.contains(host))
+    }
+
+    fn operation(&mut self, mut operation: Operation) {
+        if self.is_installers(&operation) {
+            return;
+        }
+        for name in [&mut operation.target].into_iter().chain(&mut operation.to) {
+            self.ground.move_to_latest_package(name, self.run);
+        }
+        let (phase, calls) = (operation.phase, std::mem::take(&mut operation.calls));
+        let needs = Need::of(operation);
+        if needs.is_empty() {
+            return;
+        }
+        self.tally.has_shared_work |= calls.len() > 1;
+        let find = |call: &CallRef| {
+            let ended = || self.ended.iter().find(|(n, _)| *n == call.n).map(|(_, call)| call);
+            self.open.get(&call.n).or_else(ended).cloned().unwrap_or_else(|| {
+                let tool = call.tool.clone();
+                Rc::new(Call { tool, args: Value::Null, overlapped: Cell::new(true) })
+            })
+        };
+        let key = (phase == Phase::Startup, calls.iter().map(|call| call.n).collect());
+        let work = self.waiting.entry(key).or_insert_with(|| {
+            self.needs += calls.len();
+            let calls = calls.iter().map(|call| find(call)).collect();
+            Work { run: self.run, phase, calls, needs: BTreeSet::new() }
+        });
+        self.needs += needs.into_iter().filter(|need| work.needs.insert(need.clone())).count();
+        if self.needs > MAX_WAITING {
+            self.hand_over(|_| true);
+        }
+    }
+
+    fn hand_over(&mut self, is_due: impl Fn(&[u64]) -> bool) {
+        self.waiting.retain(|(_, calls), work| {
+            let is_due = is_due(calls);
+            if is_due {
+                self.needs -= work.needs.len() + work.calls.len();
+                drop_look_ups(&mut work.needs);
+                (self.each)(work);
+            }
+            !is_due
+        });
+    }
+}
+
+/// A look-up that led to a connection shares its fate, so a blocked one earns the name nothing.
+fn drop_look_ups(needs: &mut BTreeSet<Need>) {
+    let connections = needs.iter().filter(|need| matches!(need.op, Op::Connect | Op::Send));
+    let hosts: BTreeSet<_> = connections.map(|need| host_of(&need.target).to_owned()).collect();
+    needs.retain(|need| need.op != Op::Resolve || !hosts.contains(&need.target));
+}
+
+fn host_of(target: &str) -> &str {
+    target.rsplit_once(':').map_or(target, |(host, _)| host)
+}
