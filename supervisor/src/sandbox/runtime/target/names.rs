@@ -18,7 +18,7 @@ const BUILDS: &str = "linux amd64 x64 x86 arm64 aarch64 unknown gnu musl snapsho
 const CHORES: &str = "test tests spec conftest install postinstall preinstall uninstall setup \
     build check lint verify validate generate publish release config configure";
 /// Names that say nothing, so that the folder speaks for the file.
-const ENTRIES: &str = "index main __main__ server cli stdio mod";
+const ENTRIES: &str = "index main __main__ server app cli stdio mod";
 const CODE_FOLDERS: &str = "dist build src lib bin out esm cjs";
 const LANGUAGES: [Language; 5] =
     [Language::JavaScript, Language::Python, Language::Ruby, Language::Java, Language::Script];
@@ -79,7 +79,10 @@ pub fn of_file(file: &Path) -> Vec<String> {
     let manifest = project.filter(|_| Language::JavaScript.loads(file));
     let manifest = manifest.and_then(|project| files::json(&project.join("package.json")));
     let declared = manifest.as_ref().and_then(|manifest| manifest["name"].as_str());
-    let names = [Some(stem), package.as_deref(), project.map(files::name), declared];
+    // A Python project keeps its package in `src/PACKAGE`.
+    let source = project.and_then(Path::parent).filter(|up| up.ends_with("src"));
+    let above = source.and_then(Path::parent).map(files::name);
+    let names = [Some(stem), package.as_deref(), project.map(files::name), declared, above];
     names.into_iter().flatten().map(str::to_owned).collect()
 }
 
