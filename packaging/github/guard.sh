@@ -5,7 +5,7 @@ set -euo pipefail
 folder=$MCPBOX_ACTION_FOLDER
 if [ -z "$MCPBOX_ACTION_RUN" ]; then
     echo "::error::Give the job as the input \`run\`."
-    exit 2
+    exit 125
 fi
 # In a file, so that a secret written into the job stays out of the reports.
 printf '%s\n' "$MCPBOX_ACTION_RUN" >"$folder/job.sh"

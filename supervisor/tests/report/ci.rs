@@ -119,7 +119,7 @@ fn the_action_passes_on_the_jobs_status() {
     assert!(world.path("project/app/here").exists());
 
     let outcome = run_action(&world, "bin", json!({ "run": "touch ran", "fail-on": "nothing" }));
-    assert_eq!(outcome.statuses, [0, 2, 1]);
+    assert_eq!(outcome.statuses, [0, 125, 1]);
     assert!(outcome.outputs.is_empty() && !world.path("project/ran").exists());
     assert_has(&outcome.summary, &["no report"]);
 }
