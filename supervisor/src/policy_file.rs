@@ -1,5 +1,7 @@
 //! Finds and reads a server's policy, and adds the command line's grants to it.
 
+mod frozen;
+
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Read};
@@ -17,6 +19,7 @@ use sha2::{Digest, Sha256};
 
 use crate::dirs::Dirs;
 use crate::text::printable;
+pub use frozen::Frozen;
 
 /// What the command line adds to a policy.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +73,17 @@ pub fn load(
     package: Option<&str>,
     flags: &Flags,
 ) -> Result<Loaded> {
-    let mut disk = Disk::default();
+    load_from(Disk::default(), dirs, choice, id, package, flags)
+}
+
+fn load_from(
+    mut disk: Disk,
+    dirs: &Dirs,
+    choice: Option<&str>,
+    id: &str,
+    package: Option<&str>,
+    flags: &Flags,
+) -> Result<Loaded> {
     let source = match choice {
         Some(choice) => disk.chosen(dirs, choice)?,
         None => disk.for_server(dirs, id, package)?,
@@ -103,11 +116,13 @@ fn policy_folders(dirs: &Dirs) -> [PathBuf; 2] {
 
 /// Reads policy files, and remembers which.
 #[derive(Default)]
-struct Disk {
+struct Disk<'a> {
     files: Vec<PathBuf>,
+    /// In a job, it answers in place of the folders and of every file that it holds.
+    frozen: Option<&'a Frozen>,
 }
 
-impl Disk {
+impl Disk<'_> {
     fn chosen(&mut self, dirs: &Dirs, choice: &str) -> Result<Source> {
         if names_a_file(choice) {
             // Clients start mcpbox without a shell, so nothing has expanded `~`.
@@ -140,6 +155,9 @@ impl Disk {
         if name.contains('/') {
             bail!("`{}` cannot name a policy, since it has a `/`", printable(name));
         }
+        if let Some(frozen) = self.frozen {
+            return frozen.named.get(name).map(|path| self.source(path)).transpose();
+        }
         let paths = policy_folders(dirs).map(|folder| folder.join(format!("{name}.toml")));
         paths.iter().find(|path| !is_absent(path)).map(|path| self.source(path)).transpose()
     }
@@ -152,9 +170,11 @@ impl Disk {
     }
 }
 
-impl Loader for Disk {
+impl Loader for Disk<'_> {
     fn read(&mut self, path: &Path) -> Result<Vec<u8>, String> {
-        let bytes = read_trusted(path).map_err(|error| match error.kind() {
+        let held = self.frozen.and_then(|frozen| frozen.texts.get(path));
+        let bytes = held.map_or_else(|| read_trusted(path), |text| Ok(text.clone().into()));
+        let bytes = bytes.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !is_absent(path) => "a symbolic link leads nowhere".to_owned(),
             _ => error.to_string(),
         })?;
@@ -163,6 +183,9 @@ impl Loader for Disk {
     }
 
     fn is_same_file(&self, first: &Path, second: &Path) -> bool {
+        if self.frozen.is_some_and(|frozen| frozen.texts.contains_key(first)) {
+            return first == second;
+        }
         let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
         matches!((identity(first), identity(second)), (Ok(first), Ok(second)) if first == second)
     }

@@ -30,6 +30,15 @@ pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Raw, such characters are only ever inside strings, where JSON has an escape for them.
+pub fn printable_json(json: &str) -> String {
+    let escape = |c: char| match c != '\n' && is_unsafe(c) {
+        false => c.to_string(),
+        true => c.encode_utf16(&mut [0; 2]).iter().map(|u| format!("\\u{u:04x}")).collect(),
+    };
+    json.chars().map(escape).collect()
+}
+
 fn is_unsafe(character: char) -> bool {
     character.is_control()
         || matches!(character,

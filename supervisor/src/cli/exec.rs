@@ -57,6 +57,9 @@ pub struct Args {
     /// For `mcpbox scan`: pass definitions on as they are, and refuse every call
     #[arg(long, hide = true)]
     survey: bool,
+    /// For `mcpbox guard`: the name that the job gave the program
+    #[arg(long, hide = true)]
+    argv0: Option<OsString>,
     /// Also stream the records to the Unix socket that listens here
     #[arg(long, value_name = "PATH")]
     events_socket: Option<PathBuf>,
@@ -85,6 +88,7 @@ pub fn run(args: Args) -> ExitCode {
         identity: args.identity,
         footer: args.footer,
         survey: args.survey,
+        argv0: args.argv0,
         events_socket: args.events_socket,
     });
     ExitCode::from(status as u8)

@@ -4,6 +4,7 @@ mod detect;
 mod doctor;
 mod exec;
 mod explain;
+mod guard;
 mod install;
 mod learn;
 mod log;
@@ -38,6 +39,8 @@ enum Command {
     Uninstall(install::Args),
     /// Run a server confined, in place of its bare command
     Exec(Box<exec::Args>),
+    /// Run a job, and confine every server that it starts
+    Guard(guard::Args),
     /// Show what servers did, call by call
     Log(Box<log::Args>),
     /// Write what a job's servers did, as Markdown, SARIF or a web page
@@ -64,10 +67,12 @@ pub fn run() -> ExitCode {
     if let Some(shell) = crate::clients::shim::stands_in_for() {
         return shim::stand_in(shell);
     }
+    // Every lower status of these is the server's or the job's.
+    let passes_status_on =
+        std::env::args_os().nth(1).is_some_and(|it| it == "exec" || it == "guard");
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // Every lower status of `exec` is the server's.
-        Err(error) if error.use_stderr() && std::env::args_os().nth(1) == Some("exec".into()) => {
+        Err(error) if error.use_stderr() && passes_status_on => {
             let _ = error.print();
             return ExitCode::from(125);
         }
@@ -77,6 +82,7 @@ pub fn run() -> ExitCode {
         Command::Exec(args) => return exec::run(*args),
         Command::Install(args) => install::install(args),
         Command::Uninstall(args) => install::uninstall(args),
+        Command::Guard(args) => return guard::run(args),
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),
         Command::Policy(args) => policy::run(args),

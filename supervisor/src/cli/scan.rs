@@ -85,12 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     super::print(&if args.json {
         let report =
             json!({ "v": 1, "scanned": all.len(), "poisoned": poisoned, "definitions": all });
-        // Raw, such characters are only ever inside strings, where JSON has an escape for them.
-        let escape = |c: char| match printable(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8() {
-            true => c.to_string(),
-            false => c.encode_utf16(&mut [0; 2]).iter().map(|u| format!("\\u{u:04x}")).collect(),
-        };
-        report.to_string().chars().map(escape).collect::<String>() + "\n"
+        crate::text::printable_json(&report.to_string()) + "\n"
     } else {
         let details: String = all.iter().map(describe).collect();
         let plural = if all.len() == 1 { "" } else { "s" };

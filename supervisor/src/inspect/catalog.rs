@@ -68,10 +68,15 @@ impl Inspector<'_> {
             return poisoned;
         }
         let warns = policy.on_change.as_ref().is_some_and(|key| key.value == OnChange::Warn);
-        let reason = format!(
-            "its definition has changed since it was pinned. The user can review that with \
-             `mcpbox tools diff {server} {name}` and accept it with `mcpbox tools approve {server} {name}`"
-        );
+        let remedy = match self.pins.are_a_jobs {
+            true => "accept that by deleting its entry from the job's pins file".to_owned(),
+            false => format!(
+                "review that with `mcpbox tools diff {server} {name}` and accept it with \
+                 `mcpbox tools approve {server} {name}`"
+            ),
+        };
+        let reason =
+            format!("its definition has changed since it was pinned. The user can {remedy}");
         Some(ruling(if warns { Verdict::Warned } else { self.denial() }, "changed", &reason))
     }
 

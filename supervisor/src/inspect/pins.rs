@@ -3,6 +3,7 @@
 mod canonical;
 pub mod catalogue;
 pub mod diff;
+pub mod portable;
 #[cfg(test)]
 mod tests;
 
@@ -141,12 +142,15 @@ pub struct Pins {
     seen: HashMap<String, Definition>,
     /// A page could not be stored, so the file does not know what was last seen.
     missed_a_page: bool,
+    /// They come from a job's pins file, which `mcpbox tools` does not reach.
+    pub are_a_jobs: bool,
 }
 
 impl Pins {
     pub fn open(owner: Owner) -> Result<Self> {
         let file = StoreFile::of(owner);
-        Ok(Self { known: file.read()?, file, seen: HashMap::new(), missed_a_page: false })
+        let (known, seen) = (file.read()?, HashMap::new());
+        Ok(Self { known, file, seen, missed_a_page: false, are_a_jobs: false })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -24,7 +24,6 @@ use crate::audit::{Log, LogOptions};
 use crate::egress::Proxies;
 use crate::engine::{Choice, Engine, Plan};
 use crate::grants::{Role, environment};
-use crate::inspect::pins::Pins;
 use crate::inspect::redact::{Redactor, secret_values};
 use crate::inspect::trust::Trust;
 use crate::inspect::{Inspector, Profile, low_trust_warning};
@@ -48,6 +47,7 @@ pub struct Options {
     pub identity: Option<String>,
     pub footer: bool,
     pub survey: bool,
+    pub argv0: Option<OsString>,
     pub events_socket: Option<PathBuf>,
 }
 
@@ -60,6 +60,8 @@ struct Run {
     /// The server's trust is low, and its policy then keeps its secret variables from it.
     withholds_secrets: bool,
     best_effort: bool,
+    /// What the job gave as the program's name, in place of its path.
+    argv0: Option<OsString>,
 }
 
 /// Runs a server to its end, and returns the status to exit with.
@@ -80,13 +82,14 @@ pub fn exec(options: Options) -> i32 {
 
 async fn supervise(options: Options) -> Result<i32> {
     let mut setup = Setup::new(options.request)?;
+    let attendance = setup.job.as_ref().map(|job| job.attend(&setup.identity.id)).transpose()?;
     let settings = Settings::load(&setup.dirs)?;
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
     let engine = Engine::select(options.engine)?;
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
     let proxies = Proxies::configured(&setup.invocation.env, &settings.network);
-    let (pins, trust) = (Pins::open(setup.owner())?, Trust::open(setup.owner())?);
+    let (pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
     let low_trust = low_trust_warning(&setup.identity.id, &trust);
     let on_low_trust = setup.policy.policy.on_low_trust.as_ref().map(|key| key.value);
     let withholds_secrets =
@@ -98,6 +101,7 @@ async fn supervise(options: Options) -> Result<i32> {
         proxies,
         withholds_secrets,
         best_effort: options.best_effort,
+        argv0: options.argv0,
     };
     let mut signals = Signals::catch()?;
 
@@ -118,6 +122,7 @@ async fn supervise(options: Options) -> Result<i32> {
         events_socket: options.events_socket.as_deref(),
         secrets: secrets.iter().map(|(_, value)| value.clone()).collect(),
     })?;
+    attendance.iter().for_each(|attendance| attendance.has_log());
     let start = run.describe(&runtime, &plan, options.identity.clone(), warnings);
     let profile = Profile {
         server: &run.setup.identity.id,
@@ -177,6 +182,17 @@ async fn supervise(options: Options) -> Result<i32> {
 
 impl Run {
     fn discover(&self) -> Result<Runtime> {
+        let mut runtime = self.find_runtime()?;
+        // Behind a launcher it is another program that starts, under its own name.
+        let is_direct = runtime.argv.get(1..) == self.setup.invocation.command.get(1..);
+        if let (Some(name), Some(first), true) = (&self.argv0, runtime.argv.first_mut(), is_direct)
+        {
+            first.clone_from(name);
+        }
+        Ok(runtime)
+    }
+
+    fn find_runtime(&self) -> Result<Runtime> {
         let invocation = &self.setup.invocation;
         if self.engine.landlock_abi.is_none() {
             return setup::unconfined(invocation);
@@ -228,7 +244,7 @@ impl Run {
             uid: account.as_ref().map_or_else(geteuid, |account| account.user.uid).as_raw(),
             pid: std::process::id(),
             identity,
-            job: std::env::var_os("MCPBOX_JOB").filter(|job| !job.is_empty()).map(|job| text(&job)),
+            job: self.setup.job.as_ref().map(|job| job.id.clone()).or_else(crate::job::label),
             policy: policy.name.clone(),
             policy_hash: policy.hash.clone(),
             mode: format!("{:?}", plan.grants.mode).to_lowercase(),

@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result};
 
 use crate::dirs::{self, Dirs};
 use crate::grants::{Context, Role};
-use crate::inspect::pins::Owner;
+use crate::inspect::pins::{Owner, Pins};
+use crate::job::Membership;
 use crate::policy_file::{self, Flags, Loaded};
 use crate::sandbox::account::Account;
 use crate::sandbox::runtime::{self, Identity, Invocation, Private, Runtime};
@@ -27,28 +28,42 @@ pub struct Setup {
     pub identity: Identity,
     pub policy: Loaded,
     pub account: Option<Account>,
+    pub job: Option<Membership>,
     homes: Vec<PathBuf>,
 }
 
 impl Setup {
     pub fn new(request: Request) -> Result<Self> {
-        let dirs = Dirs::from_env()?;
-        let invocation = Invocation {
+        let own_dirs = Dirs::from_env()?;
+        let job = Membership::find(&own_dirs)?;
+        let dirs = job.as_ref().map_or(&own_dirs, |job| &job.dirs).clone();
+        let mut invocation = Invocation {
             command: request.command,
             cwd: std::env::current_dir().context("cannot find the working directory")?,
             env: std::env::vars_os().collect(),
-            home: dirs.home.clone(),
+            home: own_dirs.home.clone(),
         };
+        if let Some(job) = &job {
+            job.hide_stand_ins(&mut invocation);
+        }
         let identity = runtime::identify(&invocation, request.name.as_deref())?;
         let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
-        let policy = policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?;
+        let policy = match &job {
+            Some(job) => job.policy(choice, &identity, &request.flags)?,
+            None => policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?,
+        };
         let account = request.user.as_deref().map(Account::find).transpose()?.flatten();
 
-        let mut homes = vec![dirs.home.clone()];
+        let mut homes = vec![dirs.home.clone(), own_dirs.home];
         homes.extend(dirs::account_home());
         homes.extend(account.iter().map(|account| account.user.dir.clone()));
         homes.dedup();
-        Ok(Self { dirs, invocation, identity, policy, account, homes })
+        Ok(Self { dirs, invocation, identity, policy, account, job, homes })
+    }
+
+    pub fn pins(&self) -> Result<Pins> {
+        let of_job = self.job.as_ref().and_then(|job| job.pins(&self.identity));
+        of_job.unwrap_or_else(|| Pins::open(self.owner()))
     }
 
     /// Whose pins and trust score these are.

@@ -12,7 +12,6 @@ use std::path::Path;
 
 use anyhow::Result;
 
-#[allow(unused_imports, reason = "for guard")]
 pub use finding::Concern;
 pub use runs::latest_job;
 pub use summary::Summary;
@@ -31,7 +30,6 @@ pub enum Format {
 
 impl Format {
     /// The format that a file's name suggests.
-    #[allow(dead_code, reason = "for guard")]
     pub fn of_file(path: &Path) -> Self {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("sarif" | "json") => Self::Sarif,

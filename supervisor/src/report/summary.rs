@@ -119,7 +119,6 @@ pub(super) struct Seen<'a> {
 }
 
 impl Summary {
-    #[allow(dead_code, reason = "for guard")]
     pub fn of_job(state: &Path, job: &str) -> Result<Self> {
         Self::of(&Runs::of_job(state, job)?)
     }

@@ -37,15 +37,19 @@ pub fn exec(program: &OsStr, argv: &[OsString]) -> io::Error {
     let (Ok(program), Ok(argv)) = (c_string(program), argv) else {
         return io::ErrorKind::InvalidInput.into();
     };
-    // SAFETY: the default action runs no code, and the streams stay open until the exec succeeds.
+    restore();
+    let Err(errno) = nix::unistd::execvp(&program, &argv);
+    errno.into()
+}
+
+/// For the moment before an exec.
+pub(super) fn restore() {
+    let on_pipe = if IGNORED_SIGPIPE.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
+    // SAFETY: neither action runs code, and the streams stay open until the exec succeeds.
     unsafe {
-        if !IGNORED_SIGPIPE.load(Relaxed) {
-            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        }
+        libc::signal(libc::SIGPIPE, on_pipe);
         for (stream, _) in (0..).zip(&CLOSED).filter(|(_, closed)| closed.load(Relaxed)) {
             libc::fcntl(stream, libc::F_SETFD, libc::FD_CLOEXEC);
         }
     }
-    let Err(errno) = nix::unistd::execvp(&program, &argv);
-    errno.into()
 }

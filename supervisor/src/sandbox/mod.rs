@@ -8,4 +8,5 @@ pub mod launch;
 pub mod private;
 pub mod runtime;
 pub mod seccomp;
+pub mod trace;
 pub mod tree;

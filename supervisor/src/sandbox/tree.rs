@@ -88,6 +88,11 @@ impl Tree {
     }
 }
 
+/// Reaps any child that has ended.
+pub fn reap_any() -> Option<(Pid, Exit)> {
+    wait(libc::P_ALL, 0, 0).ok()?.map(|(pid, exit)| (Pid::from_raw(pid), exit))
+}
+
 /// nix's `waitid` cannot report a real-time signal.
 fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> nix::Result<Option<(i32, Exit)>> {
     let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;

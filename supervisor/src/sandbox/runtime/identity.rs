@@ -25,6 +25,8 @@ pub struct Identity {
     pub key: String,
     /// What `${args}` stands for: absolute paths that exist, or whose parent does.
     pub path_args: Vec<PathBuf>,
+    /// The real path of the script or program, where the ID is only a hash of the command.
+    pub file: Option<PathBuf>,
 }
 
 /// What a command runs, apart from its version and arguments.
@@ -50,12 +52,17 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         subject.origin.push((&label).into());
         Some(label)
     });
+    let file = match &subject.origin[..] {
+        [file] if name.is_none() && label.is_none() => Some(file.into()),
+        _ => None,
+    };
     let id = name.map_or_else(|| id_from(label, inv), safe);
     ensure!(!id.is_empty(), "a server's name needs at least one letter or digit");
     Ok(Identity {
         key: format!("{id}-{}", digest(&subject.origin, 16)),
         id,
         package: subject.package,
+        file,
         path_args: path_args::find(&subject.args, &command),
     })
 }

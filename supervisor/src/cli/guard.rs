@@ -1,0 +1,75 @@
+//! `mcpbox guard`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write, stderr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::job::{Guard, Options, Outcome, stand_in};
+use crate::report::Concern;
+use crate::text::printable;
+
+const FAILED_ON: u8 = 3;
+const OWN_FAILURE: u8 = 125;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  \
+    mcpbox guard --policy-dir ci/policies --pins ci/pins.json --fail-on blocked,changed -- ./agent.sh")]
+pub struct Args {
+    /// A folder of policies, each named ID.toml, that come before the installed ones
+    #[arg(long, value_name = "DIR")]
+    policy_dir: Option<PathBuf>,
+    /// Hold tools to the definitions in this file, and add the new ones to it
+    #[arg(long, value_name = "FILE")]
+    pins: Option<PathBuf>,
+    /// Exit with 3 if the job passes but any of these happened
+    #[arg(long, value_name = "WHAT,...", value_delimiter = ',')]
+    fail_on: Vec<Concern>,
+    /// Write a report: SARIF for .sarif or .json, a page for .html, and otherwise Markdown
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// For the stand-ins on a job's PATH: run the real program, confined if it is a server
+    #[arg(long, hide = true)]
+    stand_in: bool,
+    /// The job's command
+    #[arg(required = true, trailing_var_arg = true, value_name = "JOB")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let status = if args.stand_in { launch(args.command) } else { guard(args) };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        say(&format!("{error:#}"));
+        OWN_FAILURE
+    }))
+}
+
+fn guard(Args { policy_dir, pins, fail_on, report, command, .. }: Args) -> Result<u8> {
+    let guard = Guard::prepare(Options { command, policy_dir, pins, report })?;
+    let Outcome { status, summary, errors } = guard.run(&say)?;
+    errors.iter().for_each(|error| say(&format!("{error:#}")));
+    let mut found = Vec::new();
+    if let Some(summary) = summary {
+        let _ = writeln!(stderr(), "{}", summary.to_string().trim_end());
+        found.extend(fail_on.iter().filter(|&&it| summary.count(it) > 0).map(Concern::to_string));
+    }
+    if status == 0 && !found.is_empty() {
+        say(&format!("the job passed, and fails on: {}", found.join(", ")));
+        return Ok(FAILED_ON);
+    }
+    Ok(if status == 0 && !errors.is_empty() { OWN_FAILURE } else { status as u8 })
+}
+
+fn launch(command: Vec<OsString>) -> Result<u8> {
+    let name = command[0].to_string_lossy().into_owned();
+    let error = stand_in::run(command)?;
+    say(&format!("cannot run {name}: {error}"));
+    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    let _ = writeln!(stderr(), "mcpbox: {}", lines.join("\n"));
+}
