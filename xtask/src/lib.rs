@@ -38,6 +38,9 @@ enum Task {
         /// Only tool rules, scanning and redaction
         #[arg(long)]
         guard: bool,
+        /// Only a job of 1,000 short processes under `mcpbox guard`
+        #[arg(long, conflicts_with = "guard")]
+        job: bool,
     },
     /// Fuzz the parsers, guided by coverage
     Fuzz(fuzz::Options),
@@ -55,7 +58,7 @@ pub fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test { args } => test(&args),
         Task::Vm(options) => vm::run(&options),
-        Task::Bench { quick, guard } => bench::run(quick, guard),
+        Task::Bench { quick, guard, job } => bench::run(quick, guard, job),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Setup { linters } => {
             set_up_tests()?;

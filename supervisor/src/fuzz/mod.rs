@@ -6,6 +6,7 @@ mod detect;
 mod inspect;
 mod log;
 mod network;
+mod pins;
 mod policy;
 mod protocol;
 
@@ -31,6 +32,7 @@ pub const TARGETS: &[Target] = &[
     network::TLS,
     network::ADDRESS,
     log::LOG,
+    pins::PINS,
     inspect::REDACT,
     inspect::STDERR,
     inspect::SCAN,

@@ -38,7 +38,12 @@ pub(super) fn install(
         LAUNCHERS.split(' ').any(|launcher| entry.file_name() == launcher)
             || detector.may_be_server(&words) && detector.detect(&invocation(dirs, words)).is_some()
     };
-    let names: BTreeSet<_> = entries.filter(is_wanted).map(|entry| entry.file_name()).collect();
+    // A version manager's shim may search `PATH` too, and the two would start each other for ever.
+    let is_managed = |name: &OsString| {
+        env::split_paths(&path).any(|it| it.ends_with("shims") && it.join(name).exists())
+    };
+    let names = entries.filter(is_wanted).map(|entry| entry.file_name());
+    let names: BTreeSet<_> = names.filter(|name| !is_managed(name)).collect();
     for name in names.iter().filter(|name| !bin.join(name).exists()) {
         let words =
             [mcpbox.as_os_str(), "guard".as_ref(), "--stand-in".as_ref(), "--".as_ref(), name];

@@ -2,6 +2,7 @@
 
 mod contender;
 mod guard;
+mod job;
 mod network;
 mod samples;
 mod shim;
@@ -51,11 +52,15 @@ impl Sandbox {
     }
 }
 
-pub fn run(quick: bool, only_guard: bool) -> Result<()> {
+pub fn run(quick: bool, only_guard: bool, only_job: bool) -> Result<()> {
     if cfg!(debug_assertions) {
         // A slow client would add the same time to every contender, and flatter every ratio.
         let again = ["run", "--release", "--package", "xtask", "--example", "xtask", "--", "bench"];
-        let flags = [quick.then_some("--quick"), only_guard.then_some("--guard")];
+        let flags = [
+            quick.then_some("--quick"),
+            only_guard.then_some("--guard"),
+            only_job.then_some("--job"),
+        ];
         return crate::run(cargo::command().args(again).args(flags.into_iter().flatten()));
     }
     system::require(&[system::BUILD, system::NODE, system::BENCH])?;
@@ -66,6 +71,9 @@ pub fn run(quick: bool, only_guard: bool) -> Result<()> {
     };
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     println!("Linux {}, {} processors", kernel.trim(), thread::available_parallelism()?);
+    if only_job {
+        return job::measure(&binaries, quick);
+    }
     if only_guard {
         return guard::measure(&binaries, quick);
     }
@@ -77,7 +85,8 @@ pub fn run(quick: bool, only_guard: bool) -> Result<()> {
     }
     network::measure(&binaries, quick)?;
     shim::measure(&binaries, quick)?;
-    guard::measure(&binaries, quick)
+    guard::measure(&binaries, quick)?;
+    job::measure(&binaries, quick)
 }
 
 fn measure(workload: Workload, binaries: &Binaries, quick: bool) -> Result<()> {
