@@ -12,7 +12,7 @@ use mcpbox_testkit::{Exit, Value, World, json};
 /// A client: gives its own input to a server, and keeps that open until call 2 is answered.
 const ASK: &str = r#"ask() {
     rm -f answered; mkfifo answered
-    { cat; read <answered; } | "$@" | { grep -m1 '"id":2'; echo >answered; cat >/dev/null; }
+    { cat; read <answered; } | "$@" | { grep -Em1 '"id": ?2'; echo >answered; cat >/dev/null; }
 }"#;
 
 fn guard(world: &World, flags: &[&str], line: &str) -> Command {
