@@ -124,5 +124,11 @@ fn setuid_and_file_capabilities_still_work() {
         let exit = run(&world, &["--fail-on", "unconfined"], line).success();
         assert_eq!(exit.stdout, "0\n0\n65534\nCapEff:\t0000000000000400\n");
         assert_has(&exit.stderr, "setuid gains privileges");
+
+        install("sudo", "/bin/true", 0o4755);
+        let behind_sudo = run(&world, &["--fail-on", "unconfined"], "./sudo -E mcp-server-git");
+        assert_eq!(behind_sudo.code, Some(3), "{behind_sudo:?}");
+        install("mcp-server-unreadable", "/bin/true", 0o111);
+        assert_has(&run(&world, &[], "./mcp-server-unreadable").stderr, "1 run");
     });
 }
