@@ -47,3 +47,8 @@ pub fn account_home() -> Option<PathBuf> {
 fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
+
+/// This program, to start it again. After an upgrade its path no longer names it.
+pub fn own_program() -> PathBuf {
+    env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into())
+}

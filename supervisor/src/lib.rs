@@ -13,6 +13,7 @@ mod engine;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod gateway;
 mod grants;
 mod inspect;
 mod job;
@@ -21,10 +22,14 @@ mod policy_file;
 mod protocol;
 mod pump;
 mod relay;
+mod remote;
 mod report;
 mod sandbox;
 mod settings;
+mod store;
+mod tasks;
 mod text;
+mod variables;
 
 /// The whole program. Nothing else of this crate is an interface.
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use self::rate::Windows;
 use crate::condition::{Evaluator, Fault};
-use crate::{Action, Origin, Policy, Rule, Scope, Section};
+use crate::{Action, Origin, Policy, Rate, Rule, Scope, Section, Sourced};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ToolCall<'a> {
@@ -110,8 +110,23 @@ impl ToolRules {
 
     /// Counts a call against every `rate` that applies, unless one of them refuses it.
     pub fn admit(&mut self, tool: &str, now: Instant) -> Result<(), RateLimited> {
-        let rates = matching(&self.sections, tool).filter_map(|section| section.rate.as_ref());
-        self.windows.admit(tool, &rates.collect::<Vec<_>>(), now)
+        self.windows.admit(tool, &rates(&self.sections, tool).collect::<Vec<_>>(), now)
+    }
+
+    /// How long a call of the tool counts against a `rate`, if one applies.
+    pub fn longest_window(&self, tool: &str) -> Option<Duration> {
+        rates(&self.sections, tool).map(|rate| rate.value.per).max()
+    }
+
+    /// Like `admit`, for a caller that keeps count itself: `ages` are those of the earlier calls.
+    pub fn limit_after(&self, tool: &str, ages: &[Duration]) -> Option<RateLimited> {
+        let limits = rates(&self.sections, tool).filter_map(|rate| rate::limit_after(rate, ages));
+        limits.max_by_key(|limit| limit.retry_after)
+    }
+
+    /// Whether every call of the tool that is not denied needs approval.
+    pub fn always_asks(&self, tool: &str, hints: Hints) -> bool {
+        self.by_name(tool, Some(hints)).is_some_and(|ruling| ruling.action == Action::Ask)
     }
 
     /// Whether secrets are masked in the tool's results. Where sections disagree, they are.
@@ -148,6 +163,10 @@ fn matching<'a>(sections: &'a [Section], tool: &'a str) -> impl Iterator<Item = 
     let mut named = sections.iter().filter(is_named).peekable();
     let others = if named.peek().is_none() { sections } else { &[] };
     named.chain(others.iter().filter(|section| section.scope == Scope::OtherTools))
+}
+
+fn rates<'a>(sections: &'a [Section], tool: &'a str) -> impl Iterator<Item = &'a Sourced<Rate>> {
+    matching(sections, tool).filter_map(|section| section.rate.as_ref())
 }
 
 fn ruling(rule: &Rule, outcome: Result<bool, Fault>) -> Option<ToolRuling> {

@@ -98,6 +98,14 @@ impl Window {
     }
 }
 
+pub(super) fn limit_after(rate: &Sourced<Rate>, ages: &[Duration]) -> Option<RateLimited> {
+    let Rate { calls, per } = rate.value;
+    let mut counted: Vec<_> = ages.iter().filter(|age| **age < per).collect();
+    counted.sort_unstable();
+    let retry_after = per - **counted.get((calls as usize).saturating_sub(1))?;
+    Some(RateLimited { rule: rate.origin.to_string(), reason: describe(rate.value), retry_after })
+}
+
 fn describe(Rate { calls, per }: Rate) -> String {
     let unit = match per.as_secs() {
         ..60 => "a second",

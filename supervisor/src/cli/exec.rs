@@ -6,14 +6,17 @@ use std::process::ExitCode;
 
 use mcpbox_policy::Mode;
 
+use super::terminal::note;
 use crate::engine::Choice;
 use crate::policy_file::Flags;
 use crate::relay::setup::Request;
-use crate::relay::{self, Options};
+use crate::relay::{self, Behind, Options};
+use crate::remote::{Remote, Transport};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  \
-    mcpbox exec -- npx -y @modelcontextprotocol/server-filesystem ~/project")]
+#[command(after_help = "Examples:
+  mcpbox exec -- npx -y @modelcontextprotocol/server-filesystem ~/project
+  mcpbox exec --url https://mcp.example.com/mcp --header 'Authorization: Bearer ${TOKEN}'")]
 pub struct Args {
     /// A policy file, or the name of a preset or an installed policy
     #[arg(long, value_name = "FILE|NAME")]
@@ -63,8 +66,20 @@ pub struct Args {
     /// Also stream the records to the Unix socket that listens here
     #[arg(long, value_name = "PATH")]
     events_socket: Option<PathBuf>,
+    /// For `mcpbox call` and `mcpbox serve`
+    #[arg(long, hide = true)]
+    behind: Option<Behind>,
+    /// A remote server, in place of a command. Its messages are checked, but nothing is confined
+    #[arg(long, conflicts_with_all = ["command", "engine", "read", "write", "exec", "connect", "env", "user"])]
+    url: Option<String>,
+    /// How to reach the URL
+    #[arg(long, default_value = "auto", requires = "url", conflicts_with = "command")]
+    transport: Transport,
+    /// Send this header to the URL; ${NAME} stands for an environment variable
+    #[arg(long, value_name = "NAME: VALUE", requires = "url", conflicts_with = "command")]
+    header: Vec<String>,
     /// The server's command, as the client would run it
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present = "url", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
@@ -75,6 +90,16 @@ enum ModeName {
 }
 
 pub fn run(args: Args) -> ExitCode {
+    let remote =
+        args.url.as_deref().map(|url| Remote::from_flags(url, args.transport, &args.header));
+    let remote = match remote.transpose() {
+        Ok(remote) => remote,
+        Err(error) => {
+            note(&format!("{error:#}"));
+            return ExitCode::from(relay::OWN_FAILURE as u8);
+        }
+    };
+    let engine = if remote.is_some() { Choice::None } else { args.engine };
     let Args { read, write, exec, connect, env, command, name, policy, user, .. } = args;
     let mode = args.mode.map(|mode| match mode {
         ModeName::Enforce => Mode::Enforce,
@@ -82,12 +107,13 @@ pub fn run(args: Args) -> ExitCode {
     });
     let flags = Flags { read, write, exec, connect, env, mode };
     let status = relay::exec(Options {
-        request: Request { command, name, policy, flags, user },
-        engine: args.engine,
+        request: Request { command, remote, name, policy, flags, user },
+        engine,
         best_effort: args.best_effort,
         identity: args.identity,
         footer: args.footer,
         survey: args.survey,
+        behind: args.behind,
         argv0: args.argv0,
         events_socket: args.events_socket,
     });

@@ -1,5 +1,6 @@
 //! Parses arguments and prints. The work is done elsewhere.
 
+mod call;
 mod detect;
 mod doctor;
 mod exec;
@@ -8,9 +9,11 @@ mod guard;
 mod install;
 mod learn;
 mod log;
+mod login;
 mod policy;
 mod report;
 mod scan;
+mod serve;
 mod shim;
 mod status;
 mod terminal;
@@ -39,6 +42,12 @@ enum Command {
     Uninstall(install::Args),
     /// Run a server confined, in place of its bare command
     Exec(Box<exec::Args>),
+    /// Call one tool of a server in servers.json
+    Call(call::Args),
+    /// Offer the servers in servers.json as one MCP server
+    Serve(serve::Args),
+    /// Sign in to a remote server with OAuth
+    Login(login::Args),
     /// Run a job, and confine every server that it starts
     Guard(guard::Args),
     /// Show what servers did, call by call
@@ -61,6 +70,9 @@ enum Command {
     Status(status::Args),
     /// Say what this host can enforce and record
     Doctor(doctor::Args),
+    /// For `exec --url`: carries stdio to a remote server
+    #[command(hide = true)]
+    Bridge(crate::remote::BridgeArgs),
 }
 
 pub fn run() -> ExitCode {
@@ -82,6 +94,10 @@ pub fn run() -> ExitCode {
         Command::Exec(args) => return exec::run(*args),
         Command::Install(args) => install::install(args),
         Command::Uninstall(args) => install::uninstall(args),
+        Command::Call(args) => return call::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Login(args) => login::run(args),
+        Command::Bridge(args) => crate::remote::bridge(args).map(|()| ExitCode::SUCCESS),
         Command::Guard(args) => return guard::run(args),
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),

@@ -13,6 +13,7 @@ use super::terminal::{
     BOLD, GOOD, PLAIN, Terminal, forgive_closed_pipe, is_closed_pipe, note, plural,
 };
 use crate::dirs::Dirs;
+use crate::gateway::permissions::{self, Rules};
 use crate::inspect::pins::catalogue::{Catalogue, Choice, Server, ensure_one};
 use crate::inspect::{pins, trust};
 use crate::text::printable;
@@ -60,6 +61,13 @@ enum Command {
     /// Drop a server's pins, so that its tools are pinned afresh when next seen
     #[command(after_help = "Example:\n  mcpbox tools forget notes")]
     Forget(OneServer),
+    /// Print Claude Code's allow and deny rules for `mcpbox call`, from the servers' policies
+    #[command(after_help = "Example:\n  mcpbox tools permissions --server github")]
+    Permissions {
+        /// Only this server of servers.json
+        #[arg(long, value_name = "ID")]
+        server: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -119,6 +127,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::List { server, json } => {
             list::run(&catalogue.servers(server.as_deref())?, *json, state, &mut terminal)
         }
+        Command::Permissions { server } => permissions(server.as_deref(), &mut terminal),
         Command::Diff(names) => show_changes(&catalogue, names, &mut terminal),
         Command::Approve { names, all } => approve(&catalogue, names, *all, state, &mut terminal),
         Command::ResetTrust(it) => reset_trust(catalogue.server(&it.server)?, state, &mut terminal),
@@ -129,6 +138,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) if !is_closed_pipe(&error) => Err(error.into()),
         _ => Ok(status),
     }
+}
+
+fn permissions(server: Option<&str>, terminal: &mut Terminal) -> Result<ExitCode> {
+    let Rules { allow, deny, problems } = crate::tasks::run(permissions::rules(server))?;
+    let settings = serde_json::json!({ "permissions": { "allow": allow, "deny": deny } });
+    problems.iter().for_each(|problem| note(&format!("no rules for {problem}")));
+    writeln!(terminal.out, "{settings:#}")?;
+    Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn show_changes(catalogue: &Catalogue, names: &Names, terminal: &mut Terminal) -> Result<ExitCode> {

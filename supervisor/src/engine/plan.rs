@@ -50,11 +50,18 @@ impl Plan {
             gaps.extend(grants.gaps.drain(..).chain(network.gaps));
             warnings.extend(landlock_warnings(&grants, &ceiling, abi));
         } else {
-            let problem = "--engine none confines nothing".to_owned();
+            let (problem, effect) = match context.identity.address {
+                Some(_) => (
+                    "nothing is confined",
+                    "the server is remote, so only its messages are checked",
+                ),
+                None => ("--engine none confines nothing", "the server has all of your rights"),
+            };
+            let problem = problem.to_owned();
             let rules = context.policy.sections.iter().flat_map(sandbox_rules);
             let own = rules.filter(|origin| !origin.built_in);
             gaps.extend(own.map(|origin| Gap { origin: origin.clone(), problem: problem.clone() }));
-            warnings = vec![format!("{problem}: the server has all of your rights")];
+            warnings = vec![format!("{problem}: {effect}")];
         }
         warnings.extend(settle(gaps, best_effort)?);
         Ok(Self {

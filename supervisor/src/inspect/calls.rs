@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mcpbox_policy::{Action, OnLowTrust, Refusal, ToolCall};
+use mcpbox_policy::{Action, OnLowTrust, RateLimited, Refusal, ToolCall};
 use serde_json::json;
 
 use super::Inspector;
@@ -93,13 +93,23 @@ impl Inspector<'_> {
         }
         // Only a call that would go ahead counts towards the rate.
         let goes_ahead = by_rules.as_ref().is_none_or(|ruling| ruling.verdict != Verdict::Blocked);
-        if goes_ahead && let Err(limited) = self.rules.admit(call.tool, Instant::now()) {
+        if goes_ahead && let Err(limited) = self.count(call.tool) {
             return Step::Limited(
                 ruling(self.denial(), &limited.rule, &limited.reason),
                 limited.retry_after,
             );
         }
         Step::Ruled([standing, by_rules].into_iter().flatten().max_by_key(|it| weight(it.verdict)))
+    }
+
+    fn count(&mut self, tool: &str) -> Result<(), RateLimited> {
+        let Some(recent) = &self.profile.recent_calls else {
+            return self.rules.admit(tool, Instant::now());
+        };
+        recent.admit(&self.rules, tool).unwrap_or_else(|error| {
+            let reason = format!("its calls cannot be counted: {error:#}");
+            Err(RateLimited { rule: "rate".into(), reason, retry_after: Duration::ZERO })
+        })
     }
 
     fn low_trust(&self) -> Option<Ruling> {

@@ -1,7 +1,7 @@
 //! Screens a server's lists and instructions, and remembers what stands against each tool.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use mcpbox_policy::{Hints, OnChange, OnFinding};
 use serde_json::Value;
@@ -13,6 +13,7 @@ use super::scan::is_poisoned;
 use super::{Inspector, hygiene};
 use crate::audit::record::{Detection, Event, Finding, Ruling, ToolChanged, ToolSeen, Verdict};
 use crate::protocol::guard::{Listed, Page};
+use crate::protocol::wire::{self, key};
 use crate::protocol::{around, json};
 
 #[derive(Default)]
@@ -113,10 +114,28 @@ impl Inspector<'_> {
             });
         self.catalog.passes.insert((page.of, page.own), pass);
         let kept = kept?;
-        Ok((kept != items).then(|| {
+        let screened = (kept != items).then(|| {
             let (before, after) = around(result, list);
             format!("{before}[{}]{after}", kept.join(","))
-        }))
+        });
+        if page.of == Listed::Tools && self.profile.is_behind_gateway {
+            return Ok(Some(self.annotate(screened.as_deref().unwrap_or(result), &items, &kept)));
+        }
+        Ok(screened)
+    }
+
+    /// Names the tools that a call would be refused for, so that a gateway need not guess why.
+    fn annotate(&self, result: &str, listed: &[&str], kept: &[Cow<'_, str>]) -> String {
+        let name = |item: &str| json::text_member(item, "name").map(Cow::into_owned);
+        let kept: BTreeSet<_> = kept.iter().filter_map(|item| name(item)).collect();
+        let hidden = listed.iter().filter_map(|item| name(item));
+        let hidden = hidden.filter(|name| hygiene::is_tool_name(name) && !kept.contains(name));
+        let asks = |name: &&String| {
+            !self.is_auditing() && self.rules.always_asks(name, self.catalog.hints(name))
+        };
+        let hidden = wire::array(hidden.map(|name| json::quote(&name)));
+        let asked = wire::array(kept.iter().filter(asks).map(|name| json::quote(name)));
+        wire::edit_meta(result, &[(key::HIDDEN, Some(&hidden)), (key::ASKED, Some(&asked))])
     }
 
     fn screen_tools<'t>(

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::catalog::Catalog;
 use super::pins::Pins;
+use super::rates::RecentCalls;
 use super::redact::Redactor;
 use super::scan::Scanner;
 use super::trust::Trust;
@@ -34,6 +35,10 @@ pub struct Profile<'a> {
     pub footer: Option<String>,
     /// For `mcpbox scan`: definitions pass as they are, and no call does.
     pub survey: bool,
+    /// The client is `call` or `serve`, which is told what a list leaves out.
+    pub is_behind_gateway: bool,
+    /// For `call`, whose runs are too short to count calls by themselves.
+    pub recent_calls: Option<RecentCalls>,
 }
 
 pub struct Inspector<'a> {

@@ -6,9 +6,11 @@ mod hygiene;
 mod inspector;
 mod pages;
 pub mod pins;
+mod rates;
 pub mod redact;
 pub mod scan;
-mod store;
 pub mod trust;
 
+pub use hygiene::is_tool_name;
 pub use inspector::{Inspector, Profile, low_trust_warning};
+pub use rates::RecentCalls;

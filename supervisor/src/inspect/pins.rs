@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-pub use super::store::Owner;
-use super::store::{Contents, StoreFile, VERSION};
+pub use crate::store::Owner;
+use crate::store::{Contents, StoreFile, VERSION};
 
 const MAX_TOOLS: usize = 20_000;
 const MAX_FIELDS: usize = 32;
@@ -76,11 +76,14 @@ impl Definition {
 
 impl Contents for PinFile {
     const FOLDER: &str = "pins";
-    const REMEDY: &str = "forget";
     const MAX_BYTES: usize = 64 << 20;
 
     fn new(id: &str, source: &str) -> Self {
         Self { v: VERSION, server: id.into(), source: source.into(), tools: BTreeMap::new() }
+    }
+
+    fn remedy(key: &str) -> String {
+        format!("with `mcpbox tools forget {key}`")
     }
 
     fn is_sound(&self) -> bool {

@@ -11,8 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use self::saver::Saver;
-pub use super::store::Owner;
-use super::store::{Contents, StoreFile, VERSION};
+pub use crate::store::Owner;
+use crate::store::{Contents, StoreFile, VERSION};
 
 pub const FIRST: u16 = 800;
 const MAX: u16 = 1000;
@@ -27,11 +27,14 @@ pub(super) struct TrustFile {
 
 impl Contents for TrustFile {
     const FOLDER: &str = "trust";
-    const REMEDY: &str = "reset-trust";
     const MAX_BYTES: usize = 4 << 20;
 
     fn new(id: &str, source: &str) -> Self {
         Self { v: VERSION, server: id.into(), source: source.into(), score: FIRST }
+    }
+
+    fn remedy(key: &str) -> String {
+        format!("with `mcpbox tools reset-trust {key}`")
     }
 
     fn is_sound(&self) -> bool {

@@ -55,7 +55,8 @@ impl Ground {
         let recorded = history.runs.last().and_then(|run| run.package_dir.clone());
         let package_dir = recorded.or_else(installed).filter(|folder| is_installed(folder));
         let runtime = Runtime { package_dir, ..runtime::system::runtime() };
-        let identity = Identity { id: server.into(), package, key, path_args, file: None };
+        let identity =
+            Identity { address: None, id: server.into(), package, key, path_args, file: None };
         let mut ground = Self { dirs, invocation, homes, identity, runtime, private, bare: None };
         ground.bare = Some(ground.judge("version = 1")?);
         Ok(ground)

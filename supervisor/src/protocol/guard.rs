@@ -70,13 +70,39 @@ pub enum Listed {
 }
 
 impl Listed {
-    pub(super) fn by(method: &str) -> Option<Self> {
-        match method {
-            "tools/list" => Some(Self::Tools),
-            "prompts/list" => Some(Self::Prompts),
-            "resources/list" => Some(Self::Resources),
-            "resources/templates/list" => Some(Self::ResourceTemplates),
-            _ => None,
+    pub const ALL: [Self; 4] =
+        [Self::Tools, Self::Prompts, Self::Resources, Self::ResourceTemplates];
+    /// Those that have a change notice of their own.
+    pub const ANNOUNCED: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
+
+    pub fn by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|list| list.method() == method)
+    }
+
+    pub fn change_notice(self) -> String {
+        format!("notifications/{}/list_changed", self.capability())
+    }
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Tools => "tools/list",
+            Self::Prompts => "prompts/list",
+            Self::Resources => "resources/list",
+            Self::ResourceTemplates => "resources/templates/list",
+        }
+    }
+
+    /// The capability that announces the list, which also names its change notice.
+    pub fn capability(self) -> &'static str {
+        if self == Self::ResourceTemplates { "resources" } else { self.key() }
+    }
+
+    /// The member of an item that tells it from the others.
+    pub fn item_key(self) -> &'static str {
+        match self {
+            Self::Tools | Self::Prompts => "name",
+            Self::Resources => "uri",
+            Self::ResourceTemplates => "uriTemplate",
         }
     }
 

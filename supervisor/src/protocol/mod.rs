@@ -3,10 +3,12 @@
 //! `frame` cuts a stream into lines, `scan` reads each one, `session` decides what passes, and
 //! `flight` keeps the requests and tasks that are open. `queue` holds calls back in serial mode,
 //! `roots` follows the client's roots, and `guard` is what the session asks about each message.
+//! `wire` and `headers` are for the gateway and the bridge, which write messages of their own.
 
 mod flight;
 mod frame;
 pub mod guard;
+pub mod headers;
 mod id;
 pub mod json;
 mod note;
@@ -18,18 +20,20 @@ mod scan;
 mod session;
 #[cfg(test)]
 pub mod tests;
+pub mod wire;
 
 use std::time::Duration;
 
-#[cfg(feature = "fuzz")]
-pub use frame::Frame;
-pub use frame::Framer;
+pub use frame::{Frame, Framer};
+pub use id::Id;
 pub use note::around;
 pub use outbox::Outbox;
+pub use salvage::{Remains, Salvage};
+pub use scan::{Fault, Line, Message, excerpt, scan};
 pub use session::Session;
 
 /// The longest line, without its line feed.
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 128;
 const MAX_BATCH: usize = 1024;
 /// The longest request id or task id, as it is written.

@@ -21,7 +21,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, line: Cow<'_, [u8]>) {
+    pub fn push(&mut self, line: Cow<'_, [u8]>) {
         if std::mem::replace(&mut self.unterminated, !line.ends_with(b"\n")) {
             self.append(Cow::Borrowed(b"\n"));
         }

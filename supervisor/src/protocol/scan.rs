@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::json::{self, Cursor};
+use super::wire::{INVALID_REQUEST, PARSE_ERROR};
 use super::{MAX_BATCH, MAX_DEPTH, MAX_MESSAGE_BYTES};
 use crate::text::printable;
 
@@ -27,6 +28,13 @@ pub enum Fault {
     TooLong,
     #[error("a batch must hold 1 to {MAX_BATCH} messages")]
     BatchSize,
+}
+
+impl Fault {
+    pub fn code(&self) -> i32 {
+        let is_unreadable = matches!(self, Self::Syntax(_) | Self::Encoding(_));
+        if is_unreadable { PARSE_ERROR } else { INVALID_REQUEST }
+    }
 }
 
 /// The raw values of a message's members, as slices of its line.

@@ -18,15 +18,8 @@ use super::queue::{Queue, Waiting};
 use super::roots::{OWN_ID_PREFIX, Roots, is_own_id};
 use super::salvage::Head;
 use super::scan::{Fault, Line, Message, excerpt, scan};
+use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST};
 use super::{MAX_ID_BYTES, MAX_OPEN, Observer, Outcome, Side, json};
-
-const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
-const INVALID_PARAMS: i32 = -32602;
-const INTERNAL_ERROR: i32 = -32603;
-
-const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -70,9 +63,7 @@ fn refusal<T>(code: i32, reason: impl Into<String>) -> Result<T, Refusal> {
 
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
-        let unreadable = matches!(fault, Fault::Syntax(_) | Fault::Encoding(_));
-        let code = if unreadable { PARSE_ERROR } else { INVALID_REQUEST };
-        Self { code, reason: fault.to_string() }
+        Self { code: fault.code(), reason: fault.to_string() }
     }
 }
 
@@ -261,7 +252,8 @@ impl Session {
                 refusal(INVALID_REQUEST, "it has no method, result or error")
             }
             (None, Side::Client) => {
-                Ok(self.client_response(message.id.unwrap_or("null"), message.result, observer))
+                let outcome = message.error.map_or(Ok(message.result.unwrap_or_default()), Err);
+                Ok(self.client_response(message.id.unwrap_or("null"), outcome, observer))
             }
             (None, Side::Server) => self.server_response(message, now, observer),
         }
@@ -271,15 +263,16 @@ impl Session {
     fn client_response(
         &mut self,
         raw_id: &str,
-        result: Option<&str>,
+        outcome: Result<&str, &str>,
         observer: &mut impl Observer,
     ) -> Fate<'static> {
+        let result = outcome.ok();
         if is_own_id(raw_id) {
             self.roots.answered_own(raw_id, result, observer);
             return Fate::Withheld;
         }
         if self.own_ids.has(raw_id) {
-            self.question_answered(raw_id, result);
+            self.question_answered(raw_id, outcome);
             return Fate::Withheld;
         }
         self.roots.answered(raw_id, result, observer);

@@ -2,6 +2,8 @@
 //!
 //! A small message costs one wake-up, one read and one write.
 
+pub mod lines;
+mod outlet;
 mod port;
 mod stderr;
 #[cfg(test)]
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{Sleep, sleep_until, timeout};
 
 use crate::protocol::{Framer, Observer, Outbox, Session, Side};
+pub use outlet::{Drain, Outlet, outlet};
 use port::{Port, Sink, Source};
 pub use stderr::Passing;
 use stderr::Stderr;

@@ -26,7 +26,7 @@ use crate::engine::{Choice, Engine, Plan};
 use crate::grants::{Role, environment};
 use crate::inspect::redact::{Redactor, secret_values};
 use crate::inspect::trust::Trust;
-use crate::inspect::{Inspector, Profile, low_trust_warning};
+use crate::inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
 use crate::pump::stderr;
 use crate::sandbox::private::{PrivateFolders, state_folder};
 use crate::sandbox::runtime::{self, Runtime};
@@ -38,7 +38,14 @@ use setup::{Request, Setup};
 use signals::Signals;
 
 /// mcpbox's own failure, as `env` and `timeout` report theirs.
-const OWN_FAILURE: i32 = 125;
+pub const OWN_FAILURE: i32 = 125;
+
+/// The command of mcpbox's own that is this run's client.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Behind {
+    Call,
+    Serve,
+}
 
 pub struct Options {
     pub request: Request,
@@ -47,6 +54,7 @@ pub struct Options {
     pub identity: Option<String>,
     pub footer: bool,
     pub survey: bool,
+    pub behind: Option<Behind>,
     pub argv0: Option<OsString>,
     pub events_socket: Option<PathBuf>,
 }
@@ -132,6 +140,9 @@ async fn supervise(options: Options) -> Result<i32> {
         settings: &settings,
         footer: options.footer.then(|| enforced(&start)),
         survey: options.survey,
+        is_behind_gateway: options.behind.is_some(),
+        recent_calls: (options.behind == Some(Behind::Call))
+            .then(|| RecentCalls::of(run.setup.owner())),
     };
     let mut inspector = Inspector::new(profile, &log, pins, trust, Redactor::new(secrets));
     log.record(SystemTime::now(), Event::RunStart(Box::new(start)));

@@ -10,12 +10,15 @@ use crate::grants::{Context, Role};
 use crate::inspect::pins::{Owner, Pins};
 use crate::job::Membership;
 use crate::policy_file::{self, Flags, Loaded};
+use crate::remote::Remote;
 use crate::sandbox::account::Account;
 use crate::sandbox::runtime::{self, Identity, Invocation, Private, Runtime};
 
 #[derive(Default)]
 pub struct Request {
     pub command: Vec<OsString>,
+    /// In place of a command.
+    pub remote: Option<Remote>,
     pub name: Option<String>,
     pub policy: Option<String>,
     pub flags: Flags,
@@ -46,7 +49,14 @@ impl Setup {
         if let Some(job) = &job {
             job.hide_stand_ins(&mut invocation);
         }
-        let identity = runtime::identify(&invocation, request.name.as_deref())?;
+        let name = request.name.as_deref();
+        let identity = match &request.remote {
+            Some(remote) => {
+                remote.put_bridge_in(&mut invocation, name, &dirs.state);
+                Identity::of_remote(&remote.address(), name)?
+            }
+            None => runtime::identify(&invocation, name)?,
+        };
         let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
         let policy = match &job {
             Some(job) => job.policy(choice, &identity, &request.flags)?,
@@ -68,13 +78,13 @@ impl Setup {
 
     /// Whose pins and trust score these are.
     pub fn owner(&self) -> Owner<'_> {
-        let Identity { id, key, package, .. } = &self.identity;
+        let Identity { id, key, package, address, .. } = &self.identity;
         let program = self.invocation.command.first().and_then(|program| program.to_str());
         Owner {
             state: &self.dirs.state,
             key,
             id,
-            source: package.as_deref().or(program).unwrap_or_default(),
+            source: package.as_deref().or(address.as_deref()).or(program).unwrap_or_default(),
         }
     }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 
 use super::{Owner, PinFile, Tool};
-use crate::inspect::store::StoreFile;
 use crate::inspect::trust::TrustFile;
+use crate::store::StoreFile;
 use crate::text::printable;
 
 const MAX_NAMED: usize = 20;

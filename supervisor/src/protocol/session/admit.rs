@@ -10,19 +10,16 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{
-    CLIENT_CAPABILITIES, Fate, INTERNAL_ERROR, PROTOCOL_VERSION, Refusal, Session, refusal,
-};
+use super::{Fate, INTERNAL_ERROR, Refusal, Session, refusal};
 use crate::protocol::flight::subject;
 use crate::protocol::guard::{Admission, Approval};
 use crate::protocol::id::Id;
 use crate::protocol::note::{around, with_text_block};
 use crate::protocol::queue::{Queue, Waiting};
 use crate::protocol::scan::{Line, Message};
+use crate::protocol::wire::{METHOD_NOT_FOUND, REFUSED, RpcError, key};
 use crate::protocol::{Call, Observer, Side, json};
 
-/// With `refusal = "error"`.
-const REFUSED: i32 = -32001;
 const INPUT_KEY: &str = "mcpbox-approval";
 
 /// How many unanswered input rounds, and how many approvals, are remembered.
@@ -66,12 +63,12 @@ impl Session {
         let (tool, args) = subject(method, message);
         let call = Call { n: 0, id: id.to_value(), method, tool: &tool, args };
         let meta = |key| json::member(message.meta?, key);
-        let is_modern = meta(PROTOCOL_VERSION).is_some();
+        let is_modern = meta(key::VERSION).is_some();
         let answer = self.answer_in(message, &call);
         let approval = match self.asking.answer.or(answer) {
             Some(approval) => approval,
             None if self.continues_approved(message, &call) => Approval::Given,
-            None if is_modern && can_ask(meta(CLIENT_CAPABILITIES)) => Approval::NotAsked,
+            None if is_modern && can_ask(meta(key::CAPABILITIES)) => Approval::NotAsked,
             None if !is_modern && self.asking.client_can_ask => Approval::NotAsked,
             None => Approval::Impossible,
         };
@@ -92,7 +89,7 @@ impl Session {
                     return Ok(Fate::Answered(response(raw_id, "error", &error)));
                 }
                 let content = json!([{ "type": "text", "text": text }]);
-                let mut result = json!({ "content": content, "isError": true, "_meta": { "mcpbox/verdict": facts } });
+                let mut result = json!({ "content": content, "isError": true, "_meta": { key::VERDICT: facts } });
                 if is_modern {
                     result["resultType"] = "complete".into();
                 }
@@ -110,7 +107,10 @@ impl Session {
             return refusal(INTERNAL_ERROR, "too many calls are waiting for the user's approval");
         }
         let id = self.own_ids.next();
-        let request = json!({ "jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": form(question) });
+        let mut params = form(question);
+        params["_meta"] = json!({ key::REQUEST: call.id.to_value() });
+        let request =
+            json!({ "jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": params });
         self.reply(Side::Client, &[request.to_string()], false);
         self.asking.questions.push((id, call.id.clone()));
         self.asking.parked.push(call);
@@ -118,12 +118,16 @@ impl Session {
     }
 
     /// The client has answered one of mcpbox's requests. Anything but acceptance is a no.
-    pub(super) fn question_answered(&mut self, raw_id: &str, result: Option<&str>) {
+    pub(super) fn question_answered(&mut self, raw_id: &str, outcome: Result<&str, &str>) {
         let is_it =
             |(id, _): &mut (String, Id)| json::text(raw_id).is_some_and(|given| given == *id);
         let question = self.asking.questions.extract_if(.., is_it).next();
         if let Some(call) = question.and_then(|(_, call)| self.asking.parked.remove(&call)) {
-            self.asking.answered.push((call.line, approval_in(result)));
+            let approval = match outcome.map_err(|error| RpcError(error.into()).code()) {
+                Err(Some(METHOD_NOT_FOUND)) => Approval::Impossible,
+                result => approval_in(result.ok()),
+            };
+            self.asking.answered.push((call.line, approval));
         }
     }
 

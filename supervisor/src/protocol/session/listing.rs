@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::{Session, cancelled_id};
 use crate::protocol::guard::{Listed, Page, Screened, Topic};
 use crate::protocol::scan::{Line, Message, excerpt};
+use crate::protocol::wire::key;
 use crate::protocol::{Observer, Side, json};
 
 /// How long a page may take. A server that is starting, or busy with a call, gets that again.
@@ -19,8 +20,7 @@ const EXTENSIONS: u32 = 5;
 const MAX_HELD_BYTES: usize = 4 << 20;
 
 /// What a request needs in revision 2026-07-28, which has no handshake.
-const REQUIRED_META: [&str; 3] =
-    [super::PROTOCOL_VERSION, super::CLIENT_CAPABILITIES, "io.modelcontextprotocol/clientInfo"];
+const REQUIRED_META: [&str; 3] = [key::VERSION, key::CAPABILITIES, key::CLIENT_INFO];
 
 #[derive(Default)]
 pub struct Listing {

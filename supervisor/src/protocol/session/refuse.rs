@@ -70,7 +70,7 @@ impl Session {
         let in_place = |side| format!("mcpbox refused the {side}'s response: {}", refusal.reason);
         match from {
             Side::Client if head.has_outcome && !head.has_method => {
-                if let Fate::Passes = self.client_response(id, None, observer) {
+                if let Fate::Passes = self.client_response(id, Err("{}"), observer) {
                     let line = error(id, INTERNAL_ERROR, &in_place("client")) + "\n";
                     self.to_server.push(line.into_bytes().into());
                 }

@@ -27,6 +27,29 @@ pub struct Identity {
     pub path_args: Vec<PathBuf>,
     /// The real path of the script or program, where the ID is only a hash of the command.
     pub file: Option<PathBuf>,
+    /// Where a remote server is.
+    pub address: Option<String>,
+}
+
+impl Identity {
+    pub fn of_remote(address: &str, name: Option<&str>) -> Result<Self> {
+        let id = name.map_or_else(|| Ok(format!("mcp-{}", digest(&[address], 8))), id_named)?;
+        Ok(Self {
+            key: format!("{id}-{}", digest(&[address], 16)),
+            id,
+            package: None,
+            path_args: Vec::new(),
+            file: None,
+            address: Some(address.into()),
+        })
+    }
+}
+
+/// The ID of a server that the user has named.
+pub fn id_named(name: &str) -> Result<String> {
+    let id = safe(name);
+    ensure!(!id.is_empty(), "a server's name needs at least one letter or digit");
+    Ok(id)
 }
 
 /// What a command runs, apart from its version and arguments.
@@ -56,13 +79,13 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         [file] if name.is_none() && label.is_none() => Some(file.into()),
         _ => None,
     };
-    let id = name.map_or_else(|| id_from(label, inv), safe);
-    ensure!(!id.is_empty(), "a server's name needs at least one letter or digit");
+    let id = name.map_or_else(|| Ok(id_from(label, inv)), id_named)?;
     Ok(Identity {
         key: format!("{id}-{}", digest(&subject.origin, 16)),
         id,
         package: subject.package,
         file,
+        address: None,
         path_args: path_args::find(&subject.args, &command),
     })
 }

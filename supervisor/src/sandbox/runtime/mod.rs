@@ -32,7 +32,7 @@ use chain::Chain;
 pub use command::Command;
 use entry::{Entry, Language};
 pub use gitconfig::home_files;
-pub use identity::{Identity, id, identify};
+pub use identity::{Identity, id, id_named, identify};
 use launcher::{Plan, Proxy};
 pub use lookup::{SYSTEM_PATH, is_executable, is_stand_in};
 

@@ -1,4 +1,4 @@
-//! A server's file of pins or of trust: versioned JSON, replaced whole under a lock.
+//! A server's file of pins, trust, recent calls or tokens: versioned JSON, replaced whole under a lock.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
 
-pub(super) const VERSION: u64 = 1;
+pub const VERSION: u64 = 1;
 const SUFFIX: &str = ".json";
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
-/// The server whose pins or trust these are.
+/// The server whose file it is.
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
     pub state: &'a Path,
@@ -28,13 +28,14 @@ pub struct Owner<'a> {
     pub source: &'a str,
 }
 
-pub(super) trait Contents: Serialize + DeserializeOwned {
+pub trait Contents: Serialize + DeserializeOwned {
     const FOLDER: &str;
-    /// The `mcpbox tools` command that starts the file afresh.
-    const REMEDY: &str;
     const MAX_BYTES: usize;
 
     fn new(id: &str, source: &str) -> Self;
+
+    /// How to start the file afresh, such as "with `mcpbox tools forget KEY`".
+    fn remedy(key: &str) -> String;
 
     /// Whether the values make sense, once they have the right types.
     fn is_sound(&self) -> bool;
@@ -46,7 +47,7 @@ enum Found<T> {
     Damaged(String),
 }
 
-pub(super) struct StoreFile<T> {
+pub struct StoreFile<T> {
     folder: PathBuf,
     key: String,
     id: String,
@@ -99,11 +100,10 @@ impl<T: Contents> StoreFile<T> {
             Found::Nothing => Ok(self.fresh()),
             Found::Sound(contents) => Ok(contents),
             Found::Damaged(why) => bail!(
-                "{} is damaged ({}). Restore it, or start afresh with `mcpbox tools {} {}`",
+                "{} is damaged ({}). Restore it, or start afresh {}",
                 self.path().display(),
                 printable(&why),
-                T::REMEDY,
-                self.key,
+                T::remedy(&self.key),
             ),
         }
     }
@@ -161,7 +161,7 @@ impl<T: Contents> StoreFile<T> {
     }
 }
 
-pub(super) struct Locked<'a, T> {
+pub struct Locked<'a, T> {
     file: &'a StoreFile<T>,
     lock: File,
 }
@@ -174,10 +174,10 @@ impl<T: Contents> Locked<'_, T> {
         let (path, draft) = (self.file.path(), self.file.beside(".new"));
         ensure!(
             json.len() <= T::MAX_BYTES,
-            "{} would pass its limit of {} bytes. Start afresh with `mcpbox tools {} {key}`",
+            "{} would pass its limit of {} bytes. Start afresh {}",
             path.display(),
             T::MAX_BYTES,
-            T::REMEDY,
+            T::remedy(key),
         );
         let replace = || {
             remove_if_there(&draft)?;

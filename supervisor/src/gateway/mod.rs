@@ -1,0 +1,36 @@
+//! Many servers behind one client: `call` and `serve`.
+//!
+//! Each server runs under an `mcpbox exec` of its own, which decides and records everything. The
+//! gateway is only that run's client. `upstream` talks to servers, `route` finds each request's
+//! server, and `stdio` and `http` talk to clients.
+
+pub mod call;
+mod client;
+pub mod config;
+mod fence;
+pub mod http;
+mod hub;
+pub mod permissions;
+mod registry;
+mod route;
+pub mod serve;
+mod stdio;
+mod upstream;
+
+/// Between a server's ID and one of its names. No ID holds it, or ends with `_`.
+const SEPARATOR: &str = "__";
+
+/// The bearer token of `serve --http`, which no server gets.
+pub const TOKEN_VARIABLE: &str = "MCPBOX_TOKEN";
+
+/// The end of a sentence about a name that is not known.
+fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let nearest = mcpbox_policy::nearest(name, known);
+    nearest.map(|it| format!(": did you mean {}?", crate::text::printable(it))).unwrap_or_default()
+}
+
+/// What stands for a session or a parked call, which nobody can guess.
+fn random_token() -> Result<String, getrandom::Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map(|()| hex::encode(bytes))
+}

@@ -1,0 +1,150 @@
+//! Joins the servers' lists into one.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::resources::Claims;
+use super::{Router, compact, invalid, no_method};
+use crate::gateway::SEPARATOR;
+use crate::gateway::client::Request;
+use crate::gateway::upstream::{Failure, Item, List, Server};
+use crate::inspect::is_tool_name;
+use crate::protocol::guard::Listed;
+use crate::protocol::json::{self, quote};
+use crate::protocol::wire::{self, Answer, Era};
+
+/// How long a list waits for a server: one of several, and the only one.
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONG_PATIENCE: Duration = Duration::from_secs(50);
+/// Clients close a connection over a message of 10 MiB.
+const PAGE_BYTES: usize = 2 << 20;
+/// A modern client that does not subscribe learns of a new server this late.
+const LONGEST_TTL: Duration = Duration::from_secs(60);
+const UNAVAILABLE: &str = "mcpbox/unavailable";
+
+pub(super) struct Gathered {
+    pub lists: Vec<(Rc<Server>, Rc<List>)>,
+    pub failures: Vec<(Rc<Server>, Failure)>,
+}
+
+impl Router {
+    pub(super) fn patience(&self) -> Duration {
+        if self.registry.only.is_some() { LONG_PATIENCE } else { PATIENCE }
+    }
+
+    pub(super) async fn gather(&self, era: Era, of: Listed, may_be_expired: bool) -> Gathered {
+        let servers = self.registry.servers();
+        let fetches =
+            servers.iter().map(|it| it.list_within(era, of, self.patience(), may_be_expired));
+        let fetched = join_all(fetches).await;
+        let mut gathered = Gathered { lists: Vec::new(), failures: Vec::new() };
+        for (server, list) in servers.into_iter().zip(fetched) {
+            match list {
+                Ok(list) => gathered.lists.push((server, list)),
+                Err(why) => gathered.failures.push((server, why)),
+            }
+        }
+        gathered
+    }
+
+    /// The name of a tool or prompt as clients know it.
+    pub(super) fn shown_name(&self, server: &Server, name: &str) -> String {
+        match self.registry.only {
+            Some(_) => name.into(),
+            None => [&server.id, SEPARATOR, name].concat(),
+        }
+    }
+
+    /// The definition of a tool, where it can be had without waiting long.
+    pub async fn tool(&self, name: &str) -> Option<String> {
+        let (server, name) = self.locate(name).ok().filter(|_| !self.is_compact)?;
+        let list =
+            server.list_within(Era::Modern, Listed::Tools, self.patience(), true).await.ok()?;
+        list.find(name).map(|tool| tool.json.clone())
+    }
+
+    pub(super) async fn list(&self, request: &Request, of: Listed) -> Answer {
+        if of == Listed::Tools && self.is_compact {
+            return page(request, of, &compact::definitions(), LONGEST_TTL);
+        }
+        self.registry.reload();
+        let has_cursor = json::text_member(&request.params, "cursor").is_some();
+        let Gathered { lists, failures } = self.gather(request.era, of, has_cursor).await;
+        if let Some(server) = self.only_server() {
+            failures.first().map_or(Ok(()), |(_, why)| Err(server.unavailable(why)))?;
+            let lacks_it = server.connections().iter().any(|it| !it.greeting.has(of.capability()));
+            if lacks_it && of != Listed::Tools && !self.is_compact {
+                return Err(no_method(of.method()));
+            }
+        }
+        let claims = match of {
+            Listed::Tools | Listed::Prompts => None,
+            _ => Some(Claims::gather(self, request.era).await),
+        };
+        let mut items = Vec::new();
+        for (server, list) in &lists {
+            for item in &list.items {
+                let shown = match &claims {
+                    Some(claims) => claims.shown(server, &item.key),
+                    None => self.shown_name(server, &item.key),
+                };
+                if of == Listed::Tools && !is_tool_name(&shown) {
+                    self.hub.report(format!("left out {shown}: a name is at most 128 characters"));
+                } else {
+                    items.push(self.adapted(item, of, &shown, request.era));
+                }
+            }
+        }
+        let expiry =
+            lists.iter().map(|(_, list)| list.expires).min().filter(|_| failures.is_empty());
+        let ttl = expiry.map_or(Duration::ZERO, |at| at.saturating_duration_since(Instant::now()));
+        let failures = failures.iter().map(|(it, why)| format!("{}:{}", quote(&it.id), quote(why)));
+        let failures = format!("{{{}}}", failures.collect::<Vec<_>>().join(","));
+        let page = page(request, of, &items, ttl.min(LONGEST_TTL))?;
+        Ok(wire::edit_meta(&page, &[(UNAVAILABLE, Some(&*failures).filter(|it| *it != "{}"))]))
+    }
+
+    fn adapted<'i>(&self, item: &'i Item, of: Listed, shown: &str, era: Era) -> Cow<'i, str> {
+        let (quoted, mut changes) = (quote(shown), Vec::new());
+        if shown != item.key {
+            changes.push((of.item_key(), Some(&*quoted)));
+        }
+        // Only the modern era lets a result be other than an object.
+        let schema = json::member(&item.json, "outputSchema").filter(|_| era == Era::Legacy);
+        if schema.is_some_and(|it| json::text_member(it, "type").as_deref() != Some("object")) {
+            changes.push(("outputSchema", None));
+        }
+        if changes.is_empty() {
+            (&item.json).into()
+        } else {
+            wire::edit(&item.json, &changes).into()
+        }
+    }
+}
+
+/// A cursor is the number of items before its page.
+fn page(request: &Request, of: Listed, items: &[impl AsRef<str>], ttl: Duration) -> Answer {
+    let cursor = json::text_member(&request.params, "cursor");
+    let start = cursor.map_or(Some(0), |cursor| cursor.parse().ok());
+    let start = start.ok_or_else(|| invalid("this cursor is not one of mcpbox's"))?;
+    let (rest, mut bytes) = (items.get(start..).unwrap_or_default(), 0);
+    let fits = |item: &&_| {
+        let before = bytes;
+        bytes += AsRef::<str>::as_ref(item).len();
+        before < PAGE_BYTES
+    };
+    let count = rest.iter().take_while(fits).count();
+    let next = (count < rest.len()).then(|| format!("\"{}\"", start + count));
+    let (ttl, is_modern) = (ttl.as_millis().to_string(), request.era == Era::Modern);
+    let result = [
+        (of.key(), Some(&*wire::array(&rest[..count]))),
+        ("nextCursor", next.as_deref()),
+        ("ttlMs", is_modern.then_some(&*ttl)),
+        ("cacheScope", is_modern.then_some(r#""private""#)),
+    ];
+    Ok(wire::edit("{}", &result))
+}

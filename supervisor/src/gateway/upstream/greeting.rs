@@ -1,0 +1,114 @@
+//! Opens a conversation in whichever era the server speaks.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::link::Link;
+use crate::protocol::json;
+use crate::protocol::wire::{self, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, RpcError, key};
+
+/// An older server may never answer `server/discover`.
+const PROBE: Duration = Duration::from_secs(5);
+
+/// What a client says of itself, as raw JSON.
+#[derive(Clone)]
+pub struct Hello {
+    /// A legacy revision.
+    pub version: &'static str,
+    pub capabilities: String,
+    pub info: String,
+}
+
+impl Hello {
+    pub fn own(capabilities: &str) -> Self {
+        Self {
+            version: LEGACY_VERSIONS[0],
+            capabilities: capabilities.into(),
+            info: OWN_INFO.into(),
+        }
+    }
+
+    /// Adds what the modern era wants in every request.
+    pub fn stamp(&self, params: &str, log_level: Option<&str>) -> String {
+        let (version, log_level) = (json::quote(MODERN_VERSION), log_level.map(json::quote));
+        let meta = [
+            (key::VERSION, Some(&*version)),
+            (key::CAPABILITIES, Some(&*self.capabilities)),
+            (key::CLIENT_INFO, Some(&*self.info)),
+            (key::LOG_LEVEL, log_level.as_deref()),
+        ];
+        wire::edit_meta(params, &meta)
+    }
+}
+
+pub struct Greeting {
+    pub era: Era,
+    /// The result of `initialize` or `server/discover`.
+    result: String,
+}
+
+impl Greeting {
+    pub fn capabilities(&self) -> &str {
+        json::member(&self.result, "capabilities").unwrap_or("{}")
+    }
+
+    pub fn has(&self, capability: &str) -> bool {
+        json::member(self.capabilities(), capability).is_some()
+    }
+
+    pub fn has_feature(&self, capability: &str, feature: &str) -> bool {
+        let features = json::member(self.capabilities(), capability);
+        features.and_then(|features| json::member(features, feature)) == Some("true")
+    }
+
+    pub fn info(&self) -> Option<&str> {
+        json::member(&self.result, "serverInfo").or(wire::meta(&self.result, key::SERVER_INFO))
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        json::text_member(&self.result, "instructions").filter(|it| !it.is_empty()).map(Into::into)
+    }
+}
+
+pub async fn greet(link: &Rc<Link>, first: Era, hello: &Hello) -> Result<Greeting, RpcError> {
+    let mut discovery = std::pin::pin!(discover(link, hello));
+    let probed = match first {
+        Era::Modern => timeout(PROBE, &mut discovery).await.ok(),
+        Era::Legacy => None,
+    };
+    if let Some(Ok(greeting)) = probed {
+        return Ok(greeting);
+    }
+    match initialize(link, hello).await {
+        Err(error) if probed.is_none() && !error.message().starts_with("mcpbox") => {
+            let patience = if first == Era::Legacy { PROBE } else { Duration::MAX };
+            timeout(patience, discovery).await.ok().and_then(Result::ok).ok_or(error)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn discover(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError> {
+    let result = link.ask("server/discover", &hello.stamp("{}", None)).await?;
+    let versions = json::items(json::member(&result, "supportedVersions").unwrap_or_default());
+    let is_known = versions.filter_map(json::text).any(|version| version == MODERN_VERSION);
+    match is_known {
+        true => Ok(Greeting { era: Era::Modern, result }),
+        false => Err(RpcError::failed("it speaks no protocol revision that mcpbox knows")),
+    }
+}
+
+async fn initialize(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError> {
+    let Hello { version, capabilities, info } = hello;
+    let params = format!(
+        r#"{{"protocolVersion":"{version}","capabilities":{capabilities},"clientInfo":{info}}}"#
+    );
+    let result = link.ask("initialize", &params).await?;
+    if json::text_member(&result, "protocolVersion").is_none() {
+        return Err(RpcError::failed("its answer to initialize has no protocolVersion"));
+    }
+    link.notify("notifications/initialized", "{}");
+    Ok(Greeting { era: Era::Legacy, result })
+}

@@ -1,0 +1,126 @@
+//! The `mcpbox exec` that runs one server.
+
+use std::cell::Cell;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::OFlag;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, pipe2};
+use tokio::process::{Child, Command};
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::output::LastWords;
+use crate::gateway::TOKEN_VARIABLE;
+use crate::gateway::config::{Entry, Start};
+use crate::gateway::hub::Hub;
+use crate::pump::lines::{self, Reader};
+use crate::pump::{Drain, Outlet, outlet};
+use crate::relay::Behind;
+use crate::tasks::spawn_owned;
+
+/// After its input ends. `exec` passes SIGTERM on, and kills the server's tree within 5 s.
+const LADDER: [(Duration, Signal); 2] =
+    [(Duration::from_secs(1), Signal::SIGTERM), (Duration::from_secs(10), Signal::SIGKILL)];
+
+/// Dropping it stops the process.
+pub struct Process {
+    input: Cell<Option<(Outlet, oneshot::Sender<()>)>>,
+    /// How it ended, once it is reaped.
+    end: watch::Receiver<Option<String>>,
+}
+
+impl Process {
+    pub fn spawn(id: &str, entry: &Entry, hub: &Hub) -> Result<(Self, Reader)> {
+        let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
+        let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
+        let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
+        let (reader, writer) = lines::of_child(from_child, to_child)?;
+        let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
+        let child = command(id, entry, hub.behind)?
+            .stdin(Stdio::from(stdin))
+            .stdout(Stdio::from(stdout))
+            .stderr(Stdio::from(stderr))
+            .spawn()
+            .context("cannot start it")?;
+
+        let ((input, messages), (stop, stopped)) = (outlet(), oneshot::channel());
+        let (ended, end) = watch::channel(None);
+        let running = hub.count_process();
+        spawn_local(async move {
+            let status = reap(child, writer, messages, stopped).await;
+            ended.send_replace(Some(format!("{status}{}", words.finish().await)));
+            drop(running);
+        });
+        Ok((Self { input: Cell::new(Some((input, stop))), end }, reader))
+    }
+
+    /// Gives false if the process has been stopped.
+    pub fn with_input(&self, write: impl FnOnce(&Outlet)) -> bool {
+        let input = self.input.take();
+        let is_open = input.as_ref().map(|(outlet, _)| write(outlet)).is_some();
+        self.input.set(input);
+        is_open
+    }
+
+    pub fn stop(&self) {
+        self.input.take();
+    }
+
+    /// Waits until it is reaped, and says how it ended.
+    pub async fn ended(&self) -> String {
+        let mut end = self.end.clone();
+        let end = end.wait_for(Option::is_some).await;
+        end.ok().and_then(|end| end.clone()).unwrap_or_default()
+    }
+}
+
+fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
+    let mut command = Command::new(crate::dirs::own_program());
+    let behind = if behind == Behind::Call { "--behind=call" } else { "--behind=serve" };
+    command.args(["exec", "--name", id, behind]).args(&entry.flags).env_remove(TOKEN_VARIABLE);
+    match &entry.start {
+        Start::Remote(remote) => remote.add_to_exec(command.as_std_mut()),
+        Start::Local { command: words, env, cwd } => {
+            for (name, value) in env {
+                command.env(name, value).args(["--env", name]);
+            }
+            if let Some(cwd) = cwd {
+                ensure!(cwd.is_dir(), "its `cwd`, {}, is not a folder", cwd.display());
+                command.current_dir(cwd);
+            }
+            command.arg("--").args(words);
+        }
+    }
+    Ok(command)
+}
+
+async fn reap(
+    mut child: Child,
+    writer: lines::Writer,
+    messages: Drain,
+    stopped: oneshot::Receiver<()>,
+) -> String {
+    let mut writing = Some(spawn_owned(writer.write_all(messages)));
+    tokio::select! {
+        _ = child.wait() => {}
+        _ = stopped => {}
+    }
+    for (wait, signal) in LADDER {
+        if timeout(wait, child.wait()).await.is_ok() {
+            break;
+        }
+        // This closes the pipe even if the server has stopped reading it.
+        writing.take();
+        if let Some(pid) = child.id() {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        }
+    }
+    match child.wait().await.map(|status| status.code()) {
+        Ok(Some(code)) => format!("it exited with status {code}"),
+        _ => "it was killed".into(),
+    }
+}

@@ -1,0 +1,226 @@
+//! Reads and writes whole messages, for the parts of mcpbox that are a client or a server.
+//!
+//! Bodies stay raw JSON, so that what a peer wrote is passed on as it wrote it.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use super::id::Id;
+use super::json::{self, quote};
+use super::scan::{Fault, Message};
+
+pub const MODERN_VERSION: &str = "2026-07-28";
+/// Newest first.
+pub const LEGACY_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+pub const OWN_INFO: &str =
+    concat!(r#"{"name":"mcpbox","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+
+pub const PARSE_ERROR: i32 = -32700;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+pub const INVALID_PARAMS: i32 = -32602;
+pub const INTERNAL_ERROR: i32 = -32603;
+/// mcpbox's, with `refusal = "error"`.
+pub const REFUSED: i32 = -32001;
+/// Before revision 2026-07-28.
+pub const RESOURCE_NOT_FOUND: i32 = -32002;
+pub const HEADER_MISMATCH: i32 = -32020;
+pub const MISSING_CAPABILITY: i32 = -32021;
+pub const UNSUPPORTED_VERSION: i32 = -32022;
+
+/// Keys of `_meta`.
+pub mod key {
+    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const PROGRESS: &str = "progressToken";
+    /// On a refusal: the facts.
+    pub const VERDICT: &str = "mcpbox/verdict";
+    /// On mcpbox's question: the id of the call that it is about.
+    pub const REQUEST: &str = "mcpbox/request";
+    /// On a page of tools, behind a gateway: the names that were left out.
+    pub const HIDDEN: &str = "mcpbox/hidden";
+    /// Likewise, the names of the tools whose every call needs approval.
+    pub const ASKED: &str = "mcpbox/asked";
+}
+
+/// Revision 2026-07-28 dropped the handshake, sessions and the server's own requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Era {
+    Legacy,
+    Modern,
+}
+
+impl Era {
+    pub fn of(params: &str) -> Self {
+        if meta(params, key::VERSION).is_some() { Self::Modern } else { Self::Legacy }
+    }
+}
+
+/// A raw `result`, or an error.
+pub type Answer = Result<String, RpcError>;
+
+/// A raw `error`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RpcError(pub String);
+
+impl RpcError {
+    pub fn new(code: i32, message: impl AsRef<str>) -> Self {
+        Self(format!(r#"{{"code":{code},"message":{}}}"#, quote(message.as_ref())))
+    }
+
+    /// mcpbox could not get an answer.
+    pub fn failed(why: impl std::fmt::Display) -> Self {
+        Self::new(INTERNAL_ERROR, format!("mcpbox: {why}"))
+    }
+
+    pub fn with(self, key: &str, value: &str) -> Self {
+        Self(edit(&self.0, &[(key, Some(value))]))
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        json::member(&self.0, "code")?.parse().ok()
+    }
+
+    pub fn message(&self) -> Cow<'_, str> {
+        json::text_member(&self.0, "message").unwrap_or(Cow::Borrowed(&self.0))
+    }
+}
+
+impl From<Fault> for RpcError {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.code(), format!("mcpbox refused this message: {fault}"))
+    }
+}
+
+/// Ids are raw, and absent params are `{}`.
+pub enum Incoming<'a> {
+    Request { id: &'a str, method: Cow<'a, str>, params: &'a str },
+    Notice { method: Cow<'a, str>, params: &'a str },
+    Response { id: &'a str, answer: Answer },
+}
+
+impl<'a> Incoming<'a> {
+    pub fn of(message: &Message<'a>) -> Result<Self, RpcError> {
+        let refuse = |why| {
+            Err(RpcError::new(INVALID_REQUEST, format!("mcpbox refused this message: {why}")))
+        };
+        if message.jsonrpc.and_then(json::text).as_deref() != Some("2.0") {
+            return refuse("it is not a JSON-RPC 2.0 message");
+        }
+        let params = message.params.unwrap_or("{}");
+        let Some(method) = message.method else {
+            let answer = match (message.error, message.result) {
+                (Some(error), _) => Err(RpcError(error.into())),
+                (None, Some(result)) => Ok(result.into()),
+                (None, None) => return refuse("it has no method, result or error"),
+            };
+            return Ok(Self::Response { id: message.id.unwrap_or("null"), answer });
+        };
+        match (json::text(method), message.id) {
+            (None, _) => refuse("its method is not a string"),
+            _ if !params.starts_with('{') => refuse("its params are not an object"),
+            (Some(method), None) => Ok(Self::Notice { method, params }),
+            (Some(method), Some(id)) if Id::parse(id).is_some() => {
+                Ok(Self::Request { id, method, params })
+            }
+            _ => refuse("its id is not an integer or a short string"),
+        }
+    }
+}
+
+const RESPONSE_START: &str = r#"{"jsonrpc":"2.0","id":"#;
+
+pub fn request(id: &str, method: &str, params: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":{},"id":{id},"params":{params}}}"#, quote(method))
+}
+
+pub fn notice(method: &str, params: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":{},"params":{params}}}"#, quote(method))
+}
+
+pub fn cancellation(id: &str) -> String {
+    notice("notifications/cancelled", &format!(r#"{{"requestId":{id}}}"#))
+}
+
+pub fn response(id: &str, answer: &Answer) -> String {
+    match answer {
+        Ok(result) => [RESPONSE_START, id, r#","result":"#, result, "}"].concat(),
+        Err(RpcError(error)) => [RESPONSE_START, id, r#","error":"#, error, "}"].concat(),
+    }
+}
+
+/// For a message that was built here, or a batch of responses.
+pub fn is_response(message: &str) -> bool {
+    message.starts_with(RESPONSE_START) || message.starts_with('[')
+}
+
+pub fn meta<'a>(holder: &'a str, key: &str) -> Option<&'a str> {
+    json::member(json::member(holder, "_meta")?, key)
+}
+
+/// The object with these members set, or removed for `None`.
+pub fn edit(object: &str, changes: &[(&str, Option<&str>)]) -> String {
+    let mut edited = String::with_capacity(object.len() + 64);
+    let mut put = |key: &str, value: Option<&str>| {
+        if let Some(value) = value {
+            edited.extend([if edited.is_empty() { "{" } else { "," }, &quote(key), ":", value]);
+        }
+    };
+    let mut left = changes.to_vec();
+    for (key, value) in json::members(object) {
+        let change = left.iter().position(|(changed, _)| *changed == key);
+        put(&key, change.map_or(Some(value), |at| left.remove(at).1));
+    }
+    left.into_iter().for_each(|(key, value)| put(key, value));
+    edited.push_str(if edited.is_empty() { "{}" } else { "}" });
+    edited
+}
+
+/// Edits `_meta`, and leaves it out if that empties it.
+pub fn edit_meta(holder: &str, changes: &[(&str, Option<&str>)]) -> String {
+    let meta = edit(json::member(holder, "_meta").unwrap_or("{}"), changes);
+    edit(holder, &[("_meta", Some(&*meta).filter(|meta| *meta != "{}"))])
+}
+
+pub fn array<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    let mut array = String::from("[");
+    for item in items {
+        array.extend([if array.len() > 1 { "," } else { "" }, item.as_ref()]);
+    }
+    array + "]"
+}
+
+/// JSON from a file or an HTTP body, without its byte-order mark and line breaks.
+pub fn on_one_line(bytes: &[u8]) -> serde_json::Result<Cow<'_, [u8]>> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_end();
+    if memchr::memchr2(b'\r', b'\n', bytes).is_none() {
+        return Ok(bytes.into());
+    }
+    // Valid JSON has them only between tokens, where a space means the same.
+    serde_json::from_slice::<IgnoredAny>(bytes)?;
+    Ok(bytes.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_keeps_the_other_values_as_they_were_written() {
+        let object = r#"{ "a": 1e400, "b": [ 2 ], "c": "\ud800" }"#;
+        let edited = edit(object, &[("d", Some("4")), ("b", None), ("a", Some("0"))]);
+        assert_eq!(edited, r#"{"a":0,"c":"\ud800","d":4}"#);
+        assert_eq!(edit_meta(r#"{"_meta":{"k":1}}"#, &[("k", None)]), "{}");
+    }
+
+    #[test]
+    fn a_line_break_inside_a_string_is_not_made_valid() {
+        assert_eq!(*on_one_line(b"\xef\xbb\xbf{\r\n\"a\": 1}\r\n").unwrap(), *b"{  \"a\": 1}");
+        assert!(on_one_line(b"{\"a\": \"x\ny\"}").is_err());
+    }
+}

@@ -1,0 +1,167 @@
+//! Remote servers.
+//!
+//! `exec --url` runs the bridge as its server: a process that turns stdio into HTTP. So a remote
+//! server's messages pass the same rules, scan, pins, redaction and log as a local one's.
+
+mod bridge;
+mod callback;
+mod http;
+pub mod login;
+mod renewal;
+mod sse;
+mod streamable;
+mod tokens;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+use url::{Host, Url};
+
+use crate::protocol::excerpt;
+use crate::sandbox::runtime::Invocation;
+use crate::variables::expand;
+
+/// Either may hold a secret, so neither is passed on a command line.
+const URL_VARIABLE: &str = "MCPBOX_URL";
+const HEADERS_VARIABLE: &str = "MCPBOX_HEADERS";
+const OWN_HEADERS: [&str; 8] = [
+    "host",
+    "accept",
+    "content-type",
+    "content-length",
+    "transfer-encoding",
+    "last-event-id",
+    crate::protocol::headers::SESSION,
+    crate::protocol::headers::VERSION,
+];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Transport {
+    /// Streamable HTTP, and HTTP+SSE if the server turns that away
+    Auto,
+    /// Streamable HTTP
+    Http,
+    /// The older HTTP+SSE
+    Sse,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Remote {
+    url: Url,
+    transport: Transport,
+    headers: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct BridgeArgs {
+    transport: Transport,
+    /// For the log
+    address: String,
+    /// What to give `mcpbox login`
+    name: String,
+    state: PathBuf,
+}
+
+impl Remote {
+    pub fn new(url: &str, transport: Transport, headers: Vec<(String, String)>) -> Result<Self> {
+        let url = Url::parse(url).map_err(|error| anyhow!("the URL is not valid: {error}"))?;
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "the URL must start with https:// or http://"
+        );
+        let this = Self { url, transport, headers };
+        this.header_map().map(|_| this)
+    }
+
+    pub fn from_flags(url: &str, transport: Transport, headers: &[String]) -> Result<Self> {
+        let headers = headers.iter().map(|header| {
+            let (name, value) = header.split_once(':').context("--header takes 'NAME: VALUE'")?;
+            Ok((name.trim().to_owned(), expand(value).context("in --header")?))
+        });
+        Self::new(&expand(url).context("in --url")?, transport, headers.collect::<Result<_>>()?)
+    }
+
+    /// The URL without its user, password and query, which may be secrets.
+    pub fn address(&self) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+
+    fn header_map(&self) -> Result<HeaderMap> {
+        let mut map = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let shown = excerpt(name);
+            let name = HeaderName::try_from(name)
+                .map_err(|_| anyhow!("\"{shown}\" is no header's name"))?;
+            ensure!(!OWN_HEADERS.contains(&name.as_str()), "mcpbox sets the header {shown} itself");
+            let mut value = HeaderValue::try_from(value.trim())
+                .map_err(|_| anyhow!("the header {shown} holds a control character"))?;
+            value.set_sensitive(true);
+            map.try_insert(name, value)?;
+        }
+        Ok(map)
+    }
+
+    fn transport_name(&self) -> String {
+        self.transport.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default()
+    }
+
+    /// Adds the flags and variables that make an `exec` reach this server.
+    pub fn add_to_exec(&self, exec: &mut Command) {
+        exec.env(URL_VARIABLE, self.url.as_str()).arg(format!("--url=${{{URL_VARIABLE}}}"));
+        exec.args(["--transport", &self.transport_name()]);
+        for (number, (name, value)) in self.headers.iter().enumerate() {
+            let variable = format!("MCPBOX_HEADER_{number}");
+            exec.arg(format!("--header={name}: ${{{variable}}}")).env(variable, value);
+        }
+    }
+
+    /// Makes the bridge the command that `exec` runs.
+    pub fn put_bridge_in(
+        &self,
+        invocation: &mut Invocation,
+        name: Option<&str>,
+        state: &std::path::Path,
+    ) {
+        let (address, transport) = (self.address(), self.transport_name());
+        let words = ["bridge", "--", &transport, &address, name.unwrap_or(&address)];
+        invocation.command = vec![crate::dirs::own_program().into()];
+        invocation.command.extend(words.into_iter().map(Into::into).chain([state.into()]));
+        let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.trim().into()));
+        let headers = Value::Object(headers.collect()).to_string();
+        invocation.env.insert(URL_VARIABLE.into(), self.url.as_str().into());
+        invocation.env.insert(HEADERS_VARIABLE.into(), headers.into());
+    }
+}
+
+pub fn bridge(args: BridgeArgs) -> Result<()> {
+    let variable =
+        |name| std::env::var(name).context("the bridge is started by `mcpbox exec --url`");
+    let headers: Map<_, _> = serde_json::from_str(&variable(HEADERS_VARIABLE)?)?;
+    let headers = headers.into_iter().filter_map(|(name, it)| Some((name, it.as_str()?.into())));
+    let remote = Remote::new(&variable(URL_VARIABLE)?, args.transport, headers.collect())?;
+    crate::tasks::run(bridge::run(&remote, &args.name, &args.state))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Whether a token may travel there.
+fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+/// Before the first HTTP client is made.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+fn choose_cryptography() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -1,0 +1,44 @@
+//! Tasks that share one thread, and so need no locks.
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, Shared};
+use tokio::task::{AbortHandle, LocalSet, spawn_local};
+
+use crate::pump::stderr;
+
+/// Runs `work`, and the tasks that it spawns for as long as it lasts.
+pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&runtime, work);
+    runtime.shutdown_background();
+    stderr().flush();
+    outcome
+}
+
+/// A task that ends when this is dropped.
+pub struct Owned(AbortHandle);
+
+pub fn spawn_owned(task: impl Future<Output = ()> + 'static) -> Owned {
+    Owned(spawn_local(task).abort_handle())
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// The outcome of work that is done once, however many wait for it or stop waiting.
+pub type Joint<T> = Shared<LocalBoxFuture<'static, T>>;
+
+pub fn spawn_joint<T: Clone + 'static>(work: impl Future<Output = T> + 'static) -> Joint<T> {
+    let joint = work.boxed_local().shared();
+    spawn_local(joint.clone());
+    joint
+}
+
+/// Tells the user, on stderr, without ever blocking.
+pub fn say(message: impl std::fmt::Display) {
+    stderr().say(&format!("mcpbox: {message}"));
+}
