@@ -16,6 +16,16 @@ pub const NODE: &[&str] = &[
     "@modelcontextprotocol/sdk@1.32.3",
 ];
 
+/// The npm packages in the cache's folder `gateway`.
+pub const GATEWAY: &[&str] = &[
+    "@modelcontextprotocol/client@2.6.0",
+    "@modelcontextprotocol/conformance@0.2.0-alpha.12",
+    "@modelcontextprotocol/node@2.1.2",
+    "@modelcontextprotocol/sdk@1.32.3",
+    "@modelcontextprotocol/server@2.6.0",
+    "@modelcontextprotocol/server-everything@2026.8.31",
+];
+
 /// The npm packages in the cache's folder `report`. The first has SARIF's schema.
 pub const REPORT_READERS: &[&str] = &[
     "@microsoft/jest-sarif@1.0.0-beta.0",

@@ -35,12 +35,8 @@ enum Task {
         /// Few rounds: shows that the benchmark works, but gives rough figures
         #[arg(long)]
         quick: bool,
-        /// Only tool rules, scanning and redaction
-        #[arg(long)]
-        guard: bool,
-        /// Only a job of 1,000 short processes under `mcpbox guard`
-        #[arg(long, conflicts_with = "guard")]
-        job: bool,
+        /// Only these parts
+        parts: Vec<bench::Part>,
     },
     /// Fuzz the parsers, guided by coverage
     Fuzz(fuzz::Options),
@@ -58,7 +54,7 @@ pub fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test { args } => test(&args),
         Task::Vm(options) => vm::run(&options),
-        Task::Bench { quick, guard, job } => bench::run(quick, guard, job),
+        Task::Bench { quick, parts } => bench::run(quick, &parts),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Setup { linters } => {
             set_up_tests()?;
@@ -76,6 +72,9 @@ pub fn main() -> Result<()> {
 fn set_up_tests() -> Result<()> {
     system::require(&[system::BUILD, system::NODE, system::TESTS])?;
     cache::node()?;
+    cache::npm("gateway", servers::GATEWAY)?;
+    // The conformance suite needs a newer Node.js than Debian's.
+    cache::conda("node22", "nodejs 22.*")?;
     cache::npm("report", servers::REPORT_READERS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
 }

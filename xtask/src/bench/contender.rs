@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -12,7 +12,9 @@ use mcpbox_testkit::{Log, Reply, Session, Value, World, json, servers};
 use super::samples::Samples;
 use super::{Binaries, Sandbox};
 
-const TEXT: &str = "The quick brown fox jumps over the lazy dog.";
+pub const TEXT: &str = "The quick brown fox jumps over the lazy dog.";
+/// Before a tool's name, behind a gateway.
+pub const PREFIX: &str = "bench__";
 const BUBBLEWRAP: &[&str] = &[
     "--unshare-all",
     "--die-with-parent",
@@ -31,10 +33,27 @@ pub enum Workload {
 }
 
 impl Workload {
+    pub const ALL: [Self; 2] = [Self::Echo, Self::Filesystem];
+
     pub fn title(self) -> &'static str {
         match self {
             Self::Echo => "A small call to a native echo server",
             Self::Filesystem => "read_text_file on the real filesystem server",
+        }
+    }
+
+    pub fn server(self, world: &World) -> [OsString; 2] {
+        match self {
+            Self::Echo => [world.fixture.clone().into(), "--echo".into()],
+            Self::Filesystem => [servers::filesystem().into(), world.project.clone().into()],
+        }
+    }
+
+    /// The tool and its arguments. `file` holds the text that the result must have.
+    pub fn call(self, file: &Path) -> (&'static str, Value) {
+        match self {
+            Self::Echo => ("echo", json!({ "text": TEXT })),
+            Self::Filesystem => ("read_text_file", json!({ "path": file })),
         }
     }
 
@@ -54,6 +73,8 @@ pub enum Wrapper {
     Relay,
     Bubblewrap,
     Mcpbox(Sandbox),
+    /// `mcpbox serve`, in front of the same `exec`.
+    Serve(Sandbox),
 }
 
 pub struct Contender {
@@ -66,19 +87,27 @@ pub struct Contender {
     calls: usize,
 }
 
+/// Writes a `servers.json` with this one server.
+pub fn configure(world: &World, server: &[OsString; 2], sandbox: Sandbox) {
+    let [command, argument] = server.each_ref().map(|word| word.to_string_lossy());
+    let entry = json!({ "command": command, "args": [argument], "engine": sandbox.engine });
+    let config = json!({ "mcpServers": { "bench": entry } });
+    world.write("home/.config/mcpbox/servers.json", config.to_string());
+}
+
 pub fn try_bubblewrap() -> Result<()> {
     crate::run(Command::new("bwrap").args(BUBBLEWRAP).arg("true"))
 }
 
 impl Contender {
     pub fn start(wrapper: Wrapper, workload: Workload, binaries: &Binaries) -> Self {
-        let sandbox = if let Wrapper::Mcpbox(sandbox) = wrapper { Some(sandbox) } else { None };
+        let sandbox = match wrapper {
+            Wrapper::Mcpbox(sandbox) | Wrapper::Serve(sandbox) => Some(sandbox),
+            _ => None,
+        };
         let world = binaries.world(sandbox);
         let file = world.write("project/a.txt", TEXT);
-        let server: [OsString; 2] = match workload {
-            Workload::Echo => [world.fixture.clone().into(), "--echo".into()],
-            Workload::Filesystem => [servers::filesystem().into(), world.project.clone().into()],
-        };
+        let server = workload.server(&world);
         let mut words: Vec<OsString> = match wrapper {
             Wrapper::None | Wrapper::Control => vec![],
             Wrapper::Relay => vec![world.fixture.clone().into(), "--relay".into()],
@@ -87,8 +116,14 @@ impl Contender {
                 let flags = ["exec", "--engine", engine, "--"].map(Into::into);
                 [world.mcpbox.clone().into()].into_iter().chain(flags).collect()
             }
+            Wrapper::Serve(sandbox) => {
+                configure(&world, &server, sandbox);
+                vec![world.mcpbox.clone().into(), "serve".into()]
+            }
         };
-        words.extend(server);
+        if !matches!(wrapper, Wrapper::Serve(_)) {
+            words.extend(server);
+        }
         let mut command = world.command(&words[0]);
         command.args(&words[1..]);
         let mut session = Session::spawn(command);
@@ -98,12 +133,9 @@ impl Contender {
 
     /// Makes calls one after another. Only writing the request and reading the response are timed.
     pub fn time(&mut self, calls: usize) -> Result<Vec<f64>> {
-        let params = match self.workload {
-            Workload::Echo => json!({ "name": "echo", "arguments": { "text": TEXT } }),
-            Workload::Filesystem => {
-                json!({ "name": "read_text_file", "arguments": { "path": self.file } })
-            }
-        };
+        let prefix = if let Wrapper::Serve(_) = self.wrapper { PREFIX } else { "" };
+        let (tool, arguments) = self.workload.call(&self.file);
+        let params = json!({ "name": format!("{prefix}{tool}"), "arguments": arguments });
         let mut times = Vec::with_capacity(calls);
         for _ in 0..calls {
             self.calls += 1;
@@ -129,7 +161,7 @@ impl Contender {
             Wrapper::Control => "bare again (control)".into(),
             Wrapper::Relay => "byte relay".into(),
             Wrapper::Bubblewrap => "bubblewrap".into(),
-            Wrapper::Mcpbox(sandbox) => {
+            Wrapper::Mcpbox(sandbox) | Wrapper::Serve(sandbox) => {
                 let log = self.world.log();
                 let recorder = log.start()["recorder"].as_str().unwrap_or("unknown");
                 let reads = self.workload == Workload::Filesystem && recorder != "none";

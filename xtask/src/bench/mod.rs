@@ -1,6 +1,7 @@
 //! Times tool calls in interleaved rounds. `docs/performance.md` gives the method.
 
 mod contender;
+mod gateway;
 mod guard;
 mod job;
 mod network;
@@ -12,11 +13,13 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use mcpbox_testkit::{Log, User, World};
 
 use crate::cargo::{self, Profile};
 use crate::{cache, system};
 use contender::{Contender, Workload, Wrapper};
+use samples::Samples;
 
 struct Binaries {
     mcpbox: PathBuf,
@@ -52,16 +55,28 @@ impl Sandbox {
     }
 }
 
-pub fn run(quick: bool, only_guard: bool, only_job: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    /// Calls through `exec`, beside a bare server, a byte relay and bubblewrap
+    Calls,
+    /// Connections on loopback
+    Network,
+    /// `serve` and `call`
+    Gateway,
+    /// A shell's stand-in
+    Shim,
+    /// Tool rules, scanning and redaction
+    Rules,
+    /// A job of 1,000 short processes under `guard`
+    Job,
+}
+
+/// No part means all of them.
+pub fn run(quick: bool, parts: &[Part]) -> Result<()> {
     if cfg!(debug_assertions) {
         // A slow client would add the same time to every contender, and flatter every ratio.
-        let again = ["run", "--release", "--package", "xtask", "--example", "xtask", "--", "bench"];
-        let flags = [
-            quick.then_some("--quick"),
-            only_guard.then_some("--guard"),
-            only_job.then_some("--job"),
-        ];
-        return crate::run(cargo::command().args(again).args(flags.into_iter().flatten()));
+        let again = ["run", "--release", "--package", "xtask", "--example", "xtask", "--"];
+        return crate::run(cargo::command().args(again).args(std::env::args_os().skip(1)));
     }
     system::require(&[system::BUILD, system::NODE, system::BENCH])?;
     cache::node()?;
@@ -71,30 +86,29 @@ pub fn run(quick: bool, only_guard: bool, only_job: bool) -> Result<()> {
     };
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     println!("Linux {}, {} processors", kernel.trim(), thread::available_parallelism()?);
-    if only_job {
-        return job::measure(&binaries, quick);
-    }
-    if only_guard {
-        return guard::measure(&binaries, quick);
-    }
     if User::current() != User::Root {
         println!("mcpbox with eBPF is left out: run this as root");
     }
-    for workload in [Workload::Echo, Workload::Filesystem] {
-        measure(workload, &binaries, quick)?;
-    }
-    network::measure(&binaries, quick)?;
-    shim::measure(&binaries, quick)?;
-    guard::measure(&binaries, quick)?;
-    job::measure(&binaries, quick)
+    let parts = if parts.is_empty() { Part::value_variants() } else { parts };
+    parts.iter().try_for_each(|part| match part {
+        Part::Calls => Workload::ALL.into_iter().try_for_each(|it| measure(it, &binaries, quick)),
+        Part::Network => network::measure(&binaries, quick),
+        Part::Gateway => gateway::measure(&binaries, quick),
+        Part::Shim => shim::measure(&binaries, quick),
+        Part::Rules => guard::measure(&binaries, quick),
+        Part::Job => job::measure(&binaries, quick),
+    })
 }
 
-fn measure(workload: Workload, binaries: &Binaries, quick: bool) -> Result<()> {
+/// Gives each contender's name and times.
+fn race(
+    workload: Workload,
+    mut contenders: Vec<Contender>,
+    quick: bool,
+) -> Result<Vec<(String, Samples)>> {
     let (rounds, warm_up) = if quick { (6, 100) } else { (60, 2000) };
     let calls = workload.calls_in_a_round();
     println!("\n{}: {rounds} rounds of {calls} calls\n", workload.title());
-
-    let mut contenders = start_all(workload, binaries);
     for contender in &mut contenders {
         contender.time(warm_up)?;
     }
@@ -107,7 +121,11 @@ fn measure(workload: Workload, binaries: &Binaries, quick: bool) -> Result<()> {
             contender.samples.add_round(times);
         }
     }
-    let rows: Vec<_> = contenders.into_iter().map(Contender::finish).collect::<Result<_>>()?;
+    contenders.into_iter().map(Contender::finish).collect()
+}
+
+fn measure(workload: Workload, binaries: &Binaries, quick: bool) -> Result<()> {
+    let rows = race(workload, start_all(workload, binaries), quick)?;
     let (bare, relay) = (&rows[0].1, &rows[2].1);
     println!(
         "| {:52} | Median, µs | p99, µs | × bare | × relay | × bare by round, middle half |",
