@@ -57,7 +57,7 @@ const change = (list) => async (_, __, server) => {
   return said("changed");
 };
 
-/** @type {Handler} */
+/** @param {unknown} _ @param {sdk.ServerContext} context */
 const logThrice = async (_, context) => {
   for (const step of ["started", "working", "done"]) {
     await context.mcpReq.log("info", step);

@@ -59,7 +59,11 @@ def call(number: Any, params: Json) -> Json | None:
     arguments = params.get("arguments", {})
     token = params.get("_meta", {}).get("progressToken")
     if token is not None:
-        progress = {"progressToken": token, "progress": 1, "message": arguments.get("text")}
+        progress = {
+            "progressToken": token,
+            "progress": 1,
+            "message": arguments.get("text"),
+        }
         send({"method": "notifications/progress", "params": progress})
     match params["name"]:
         case "crash":
@@ -77,7 +81,13 @@ def call(number: Any, params: Json) -> Json | None:
             send(arguments)
         case "ask":
             question = {"message": arguments["text"], "requestedSchema": FORM}
-            send({"id": f"for {number}", "method": "elicitation/create", "params": question})
+            send(
+                {
+                    "id": f"for {number}",
+                    "method": "elicitation/create",
+                    "params": question,
+                }
+            )
             return None
         case "fail":
             return {"result": {**text("it broke")["result"], "isError": True}}
@@ -87,7 +97,9 @@ def call(number: Any, params: Json) -> Json | None:
 def answer(number: Any, method: str, params: Json) -> Json | None:
     name, told = FOLDER.name, script()
     tools = [definition(tool) for tool in TOOLS + told.get("tools", [])]
-    resources = [{"uri": f"{scheme}://note", "name": "note"} for scheme in (name, "shared")]
+    resources = [
+        {"uri": f"{scheme}://note", "name": "note"} for scheme in (name, "shared")
+    ]
     results: Json = {
         "initialize": {
             "protocolVersion": "2025-11-25",
@@ -100,13 +112,17 @@ def answer(number: Any, method: str, params: Json) -> Json | None:
         "prompts/get": {"description": f"{name} {params.get('name')}", "messages": []},
         "resources/list": {"resources": resources},
         "resources/templates/list": {
-            "resourceTemplates": [{"uriTemplate": f"{name}://rows/{{id}}", "name": "row"}]
+            "resourceTemplates": [
+                {"uriTemplate": f"{name}://rows/{{id}}", "name": "row"}
+            ]
         },
         "resources/read": {"contents": [{"uri": params.get("uri"), "text": name}]},
         "resources/subscribe": {},
         "resources/unsubscribe": {},
         "logging/setLevel": {},
-        "completion/complete": {"completion": {"values": [name, *params.get("ref", {}).values()]}},
+        "completion/complete": {
+            "completion": {"values": [name, *params.get("ref", {}).values()]}
+        },
     }
     if method == "tools/call":
         return call(number, params)
