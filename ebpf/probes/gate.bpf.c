@@ -72,9 +72,10 @@ static __always_inline void *argument(u64 *ctx, u32 index)
 
 static __always_inline struct tree *tree_of(struct member *member)
 {
-    u32 index = member->tree;
+    void *map = map_of(&trees, member);
+    u32 only = 0;
 
-    return bpf_map_lookup_elem(&trees, &index);
+    return map ? bpf_map_lookup_elem(map, &only) : NULL;
 }
 
 // Returns the errno for one need, or 0.
@@ -90,8 +91,9 @@ __noinline int refusal(struct check *c, struct tree *tree, struct need *need)
         return need->access == EXEC ? EACCES : 0;
     c->object = need->dentry;
     c->object_mount = mount_of(need->vfsmount);
+    c->steps = 0;
     int verdict = decide(c, tree, need->access, need->sibling);
-    if (verdict < (tree->flags & TREE_AUDIT ? FORBIDDEN : NO_GRANT))
+    if (!is_spent(c) && verdict < (tree->flags & TREE_AUDIT ? FORBIDDEN : NO_GRANT))
         return 0;
     report(c);
     return EACCES;

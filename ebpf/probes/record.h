@@ -61,7 +61,6 @@ struct {
     __type(value, struct scratch);
 } scratches SEC(".maps");
 
-// Changing `rings` waits for an RCU grace period, so the first watch has a ring outside it.
 struct ring {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, RING_SIZE);
@@ -125,22 +124,22 @@ __noinline int submit(struct scratch *s)
 {
     if (!s)
         return 0;
-    struct slot *slot = slot_of(&s->watch);
+    struct control *control = control_of(&s->watch);
     u32 index = s->watch.slot;
     void *ring = index ? bpf_map_lookup_elem(&rings, &index) : &first_ring;
     u64 len = s->text.len;
 
-    if (!slot || !ring)
+    if (!control || !ring)
         return 0;
     bool filling = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >= RING_SIZE / 4;
     if (len > sizeof(s->text.bytes) ||
         bpf_ringbuf_output(ring, &s->header, sizeof(s->header) + sizeof(s->text.len) + len,
                            filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
-        __sync_fetch_and_add(&slot->lost, 1);
+        __sync_fetch_and_add(&control->lost, 1);
 
     // Read only after the record is in: a reader that asks for a wake-up and then finds the ring
     // empty is sure to be seen here. Discarding is the one way to wake it without a record.
-    if (slot->wake && __sync_lock_test_and_set(&slot->wake, 0)) {
+    if (control->wake && __sync_lock_test_and_set(&control->wake, 0)) {
         void *nudge = bpf_ringbuf_reserve(ring, 8, 0);
 
         if (nudge)

@@ -6,12 +6,32 @@
 #define MAX_WATCHES 1024
 #define MAX_TASKS 16384
 
-// Shared with user space through mmap. src/slots.rs has the same layout.
+// Written by the probes' owner alone, in src/slots.rs.
 struct slot {
     u64 generation; // Of the watch that holds the slot, or 0.
+};
+
+// Shared with one watch's reader, who may be another user. src/watch.rs has the same layout.
+struct control {
     u64 lost;
     u64 wake; // The reader wants a wake-up for the next event.
 };
+
+// Changing a map of maps waits for an RCU grace period, so the first watch's are outside them.
+struct control_map {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(u32));
+    __uint(value_size, sizeof(struct control));
+} first_control SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, MAX_WATCHES);
+    __type(key, u32);
+    __array(values, struct control_map);
+} controls SEC(".maps");
 
 struct ticket {
     u64 slot;
@@ -61,12 +81,24 @@ static __always_inline struct slot *slot_of(const struct ticket *watch)
     return slot && slot->generation == watch->generation ? slot : NULL;
 }
 
+static __always_inline struct control *control_of(const struct ticket *watch)
+{
+    u32 index = watch->slot, only = 0;
+
+    if (!slot_of(watch))
+        return NULL;
+    if (!index)
+        return bpf_map_lookup_elem(&first_control, &only);
+    void *map = bpf_map_lookup_elem(&controls, &index);
+    return map ? bpf_map_lookup_elem(map, &only) : NULL;
+}
+
 static __always_inline void count_loss(const struct ticket *watch)
 {
-    struct slot *slot = slot_of(watch);
+    struct control *control = control_of(watch);
 
-    if (slot)
-        __sync_fetch_and_add(&slot->lost, 1);
+    if (control)
+        __sync_fetch_and_add(&control->lost, 1);
 }
 
 static __always_inline void track(struct task_struct *task, struct tracked *state)

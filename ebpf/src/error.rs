@@ -9,7 +9,9 @@ pub struct Error(#[from] Cause);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
-    #[error("no permission to load eBPF programs: it takes root, or CAP_BPF and CAP_PERFMON")]
+    #[error(
+        "no permission to load eBPF programs: it takes root, CAP_BPF and CAP_PERFMON, or the daemon"
+    )]
     Permission,
     #[error("the kernel has no BTF type information: eBPF needs CONFIG_DEBUG_INFO_BTF")]
     NoBtf,
@@ -23,6 +25,8 @@ pub(crate) enum Cause {
     Memory(io::Error),
     #[error("cannot watch process {0}: {1}")]
     Process(u32, io::Error),
+    #[error("the process is under the eBPF gate already")]
+    Confined,
     #[error("the eBPF probes already watch as many process trees as they can")]
     Full,
     #[error("this kernel or container does not permit fmod_ret programs")]

@@ -2,6 +2,7 @@
 //!
 //! [`Probes::load`] attaches them, and [`Probes::watch`] follows one tree. The [`gate`]
 //! refuses operations too. This crate knows numbers and paths, and nothing of MCP or policy.
+//! A [`Station`] or a [`gate::Cell`] lends one tree's maps to a process without privileges.
 //! Its README lists the limits.
 
 mod decode;
@@ -9,10 +10,13 @@ mod error;
 mod event;
 pub mod gate;
 mod mapping;
+mod maps;
 mod probes;
 mod ring;
 mod slots;
+mod watch;
 
 pub use error::Error;
 pub use event::{Address, Event, Kind, Path, Presence};
-pub use probes::{Probes, Watch};
+pub use probes::{Probes, Station};
+pub use watch::Watch;

@@ -1,18 +1,17 @@
-//! Loads the probes and watches process trees with them.
+//! Loads the probes and follows process trees with them.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use libbpf_rs::libbpf_sys::bpf_map_create_opts;
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, MapType, Object, ObjectBuilder};
+use libbpf_rs::libbpf_sys::BPF_F_MMAPABLE;
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, MapType, ObjectBuilder};
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
 
-use crate::decode::decode;
 use crate::error::{Cause, Error};
-use crate::event::Event;
-use crate::ring::Ring;
-use crate::slots::{self, Slots, Ticket};
+use crate::maps::{self, named};
+use crate::slots::{self, Slots};
+use crate::watch::{CONTROL_BYTES, RING_BYTES, Watch};
 
 /// libelf reads the object's structures in place.
 #[repr(align(8))]
@@ -25,28 +24,25 @@ static OBJECT: &Aligned<[u8]> =
 pub struct Probes(Arc<Attached>);
 
 struct Attached {
-    _links: Vec<Link>,
+    links: Vec<Link>,
     slots: Slots,
     roots: MapHandle,
-    first_ring: MapHandle,
-    rings: MapHandle,
+    /// A ring and its control: the first slot's, and the tables of the others'.
+    first: [MapHandle; 2],
+    tables: [MapHandle; 2],
 }
 
-/// The events of one process tree, in a ring of its own. Dropping it ends the recording.
-///
-/// Its descriptor wakes a waiter when the ring is a quarter full, or as
-/// [`wake_on_next`](Self::wake_on_next) asks. A fresh `poll` finds it readable whenever the ring
-/// holds anything.
-pub struct Watch {
+/// Records one tree at a time. Whoever has had its [`descriptors`](Self::descriptors) can read the
+/// events of every tree that it ever follows.
+pub struct Station {
     claim: Claim,
-    ring: Ring,
-    malformed: u64,
+    maps: [MapHandle; 2],
 }
 
 /// Gives its slot back when dropped.
 struct Claim {
     probes: Arc<Attached>,
-    ticket: Ticket,
+    slot: u32,
 }
 
 impl Probes {
@@ -58,93 +54,84 @@ impl Probes {
             .map_err(Cause::from_load)?;
         let links: Result<_, _> = object.progs_mut().map(|program| program.attach()).collect();
         // The links and handles keep everything alive in the kernel, so libbpf's copy can go.
+        let map = |name| named(&object, name);
         Ok(Self(Arc::new(Attached {
-            _links: links.map_err(Cause::from_load)?,
-            slots: Slots::new(&map(&object, "slots")?).map_err(Cause::Memory)?,
-            roots: map(&object, "roots")?,
-            first_ring: map(&object, "first_ring")?,
-            rings: map(&object, "rings")?,
+            links: links.map_err(Cause::from_load)?,
+            slots: Slots::new(&map("slots")?).map_err(Cause::Memory)?,
+            roots: map("roots")?,
+            first: [map("first_ring")?, map("first_control")?],
+            tables: [map("rings")?, map("controls")?],
         })))
+    }
+
+    /// The descriptors that keep the probes attached.
+    pub fn links(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.0.links.iter().map(Link::as_fd)
+    }
+
+    /// Each after the first takes 2 MiB, and milliseconds while the kernel waits for running probes.
+    pub fn reserve(&self) -> Result<Station, Error> {
+        let slot = self.0.slots.claim().ok_or(Cause::Full)?;
+        let claim = Claim { probes: Arc::clone(&self.0), slot };
+        if slot == slots::FIRST {
+            let [ring, control] =
+                self.0.first.each_ref().map(|it| MapHandle::try_from(it).map_err(Cause::Map));
+            return Ok(Station { claim, maps: [ring?, control?] });
+        }
+        let maps = [
+            maps::create(MapType::RingBuf, [0, 0, RING_BYTES], 0)?,
+            maps::create(MapType::Array, [4, CONTROL_BYTES, 1], BPF_F_MMAPABLE)?,
+        ];
+        maps::install(slot, self.0.tables.iter().zip(&maps))?;
+        Ok(Station { claim, maps })
     }
 
     /// Follows a child of this process, and the threads and descendants that it starts from now on.
     ///
     /// Recording begins with the child's next `execve`, even one that fails, so the child should
-    /// wait until this returns. Each watch after the first can take milliseconds to start and to
-    /// drop, while the kernel waits for running probes.
+    /// wait until this returns.
     pub fn watch(&self, pid: u32) -> Result<Watch, Error> {
         let child = open_child(pid).map_err(|error| Cause::Process(pid, error))?;
-        let ticket = self.0.slots.claim().ok_or(Cause::Full)?;
-        let claim = Claim { probes: Arc::clone(&self.0), ticket };
-        let ring = self.0.ring_for(ticket.slot).map_err(Cause::Map)?;
-        let ring = Ring::new(ring).map_err(Cause::Memory)?;
-        let key = child.as_raw_fd().to_ne_bytes();
-        self.0.roots.update(&key, &ticket.to_bytes(), MapFlags::ANY).map_err(Cause::Map)?;
-        Ok(Watch { claim, ring, malformed: 0 })
+        let station = self.reserve()?;
+        let mut watch = Watch::from_descriptors(maps::copies(station.descriptors())?)?;
+        station.follow(child.as_fd())?;
+        watch.station = Some(station);
+        Ok(watch)
     }
 }
 
-impl Attached {
-    fn ring_for(&self, slot: u32) -> libbpf_rs::Result<MapHandle> {
-        if slot == slots::FIRST {
-            return MapHandle::try_from(&self.first_ring);
-        }
-        let options =
-            bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
-        let size = self.first_ring.max_entries();
-        let ring = MapHandle::create(MapType::RingBuf, Some("mcpbox_ring"), 0, 0, size, &options)?;
-        let fd = ring.as_fd().as_raw_fd();
-        self.rings.update(&slot.to_ne_bytes(), &fd.to_ne_bytes(), MapFlags::ANY)?;
-        Ok(ring)
-    }
-}
-
-impl Watch {
-    /// Passes on the event of every syscall that has returned. Makes no syscall if there is none.
-    pub fn drain(&mut self, mut each: impl FnMut(Event)) {
-        self.ring.drain(|record| match decode(record) {
-            Some(event) => each(event),
-            None => self.malformed += 1,
-        });
+impl Station {
+    /// For [`Watch::from_descriptors`].
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        self.maps.each_ref().map(AsFd::as_fd)
     }
 
-    /// How many events were dropped so far, plus one for each task that there was no room to
-    /// follow. Makes no syscall.
-    pub fn lost(&self) -> u64 {
-        self.claim.probes.slots.lost(self.claim.ticket) + self.malformed
+    /// Records this process's tree from its next `execve`, in place of any earlier tree.
+    pub fn follow(&self, pidfd: BorrowedFd<'_>) -> Result<(), Error> {
+        let Claim { probes, slot } = &self.claim;
+        let (key, ticket) = (pidfd.as_raw_fd().to_ne_bytes(), probes.slots.issue(*slot));
+        Ok(probes.roots.update(&key, &ticket, MapFlags::ANY).map_err(Cause::Map)?)
     }
 
-    /// Has the next event wake whoever waits on the descriptor, once. Makes no syscall.
-    ///
-    /// Call this, then [`drain`](Self::drain), then wait if that gave nothing: in that order no
-    /// event is left waiting.
-    pub fn wake_on_next(&self) {
-        self.claim.probes.slots.request_wake(self.claim.ticket);
-    }
-}
-
-impl AsFd for Watch {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.ring.as_fd()
+    /// Ends the recording, and waits for the probes that may still be adding to it.
+    pub fn stop(&self) -> Result<(), Error> {
+        let Claim { probes, slot } = &self.claim;
+        probes.slots.revoke(*slot);
+        Ok(maps::install(*slot, probes.tables.iter().zip(&self.maps).take(1))?)
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let Self { probes, ticket } = self;
-        probes.slots.revoke(*ticket);
-        if ticket.slot != slots::FIRST {
+        let Self { probes, slot } = self;
+        probes.slots.revoke(*slot);
+        if *slot != slots::FIRST {
             // Deleting waits for the probes that may have seen the old generation. It fails only
             // if the slot never got its ring, and then no task had the ticket.
-            let _ = probes.rings.delete(&ticket.slot.to_ne_bytes());
-            probes.slots.recycle(*ticket);
+            let _ = probes.tables[0].delete(&slot.to_ne_bytes());
+            probes.slots.recycle(*slot);
         }
     }
-}
-
-pub(crate) fn map(object: &Object, name: &'static str) -> Result<MapHandle, Cause> {
-    let map = object.maps().find(|map| map.name() == name).ok_or(Cause::NoMap(name))?;
-    MapHandle::try_from(&map).map_err(Cause::Map)
 }
 
 /// A pidfd, or ECHILD for a process that is not ours to watch.

@@ -4,16 +4,15 @@
 //! This one maps it once and copies each record out.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use libbpf_rs::libbpf_sys::{BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT};
-use libbpf_rs::{MapCore, MapHandle};
 
 use crate::mapping::{Mapping, PAGE};
 
 pub struct Ring {
-    map: MapHandle,
+    map: OwnedFd,
     /// One page, which starts with the reader's position.
     consumer: Mapping,
     /// One page, which starts with the writers' position, and then the data.
@@ -22,9 +21,11 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(map: MapHandle) -> io::Result<Self> {
+    /// What the ring holds already is an earlier reader's, and is skipped.
+    pub fn new(map: OwnedFd, size: usize) -> io::Result<Self> {
         let consumer = Mapping::writable(map.as_fd(), 0, PAGE)?;
-        let producer = Mapping::read_only(map.as_fd(), PAGE, PAGE + map.max_entries() as usize)?;
+        let producer = Mapping::read_only(map.as_fd(), PAGE, PAGE + size)?;
+        consumer.words()[0].store(acquire(&producer.words()[0]), Ordering::Release);
         Ok(Self { map, consumer, producer, record: Vec::new() })
     }
 

@@ -1,4 +1,4 @@
-//! The table of watches that user space shares with the probes: `struct slot` in `track.h`.
+//! Which watch holds each slot: `struct slot` in `track.h`.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -10,13 +10,7 @@ use parking_lot::Mutex;
 
 use crate::mapping::Mapping;
 
-const GENERATION: usize = 0;
-const LOST: usize = 1;
-const WAKE: usize = 2;
-const FIELDS: usize = 3;
-
-/// The slot whose ring is built into the probes. It serves the first watch and is never reused,
-/// since that ring may hold the first watch's records.
+/// The slot whose maps are built into the probes. It is given out once, since they cannot be replaced.
 pub const FIRST: u32 = 0;
 
 pub struct Slots {
@@ -26,58 +20,34 @@ pub struct Slots {
     generations: AtomicU64,
 }
 
-/// A claim on a slot. Tasks that outlive their watch hold an old generation, and are ignored.
-#[derive(Clone, Copy)]
-pub struct Ticket {
-    pub slot: u32,
-    generation: u64,
-}
-
-impl Ticket {
-    /// As `struct ticket` in `track.h`.
-    pub fn to_bytes(self) -> Vec<u8> {
-        [u64::from(self.slot).to_ne_bytes(), self.generation.to_ne_bytes()].concat()
-    }
-}
-
 impl Slots {
     pub fn new(map: &MapHandle) -> io::Result<Self> {
         let count = map.max_entries();
         Ok(Self {
-            table: Mapping::writable(map.as_fd(), 0, count as usize * FIELDS * 8)?,
+            table: Mapping::writable(map.as_fd(), 0, count as usize * 8)?,
             free: Mutex::new((FIRST..count).rev().collect()),
             generations: AtomicU64::new(1),
         })
     }
 
-    pub fn claim(&self) -> Option<Ticket> {
-        let slot = self.free.lock().pop()?;
-        let ticket = Ticket { slot, generation: self.generations.fetch_add(1, SeqCst) };
-        self.field(ticket, LOST).store(0, SeqCst);
-        self.field(ticket, WAKE).store(0, SeqCst);
-        self.field(ticket, GENERATION).store(ticket.generation, SeqCst);
-        Some(ticket)
+    pub fn claim(&self) -> Option<u32> {
+        self.free.lock().pop()
     }
 
-    /// Makes the probes ignore the ticket's tasks.
-    pub fn revoke(&self, ticket: Ticket) {
-        self.field(ticket, GENERATION).store(0, SeqCst);
+    /// Gives a new `struct ticket`. Tasks that hold an older one are ignored.
+    pub fn issue(&self, slot: u32) -> Vec<u8> {
+        let generation = self.generations.fetch_add(1, SeqCst);
+        self.table.words()[slot as usize].store(generation, SeqCst);
+        [u64::from(slot).to_ne_bytes(), generation.to_ne_bytes()].concat()
+    }
+
+    /// Makes the probes ignore the slot's tasks.
+    pub fn revoke(&self, slot: u32) {
+        self.table.words()[slot as usize].store(0, SeqCst);
     }
 
     /// Offers a revoked slot to later watches. No probe may still be using it.
-    pub fn recycle(&self, ticket: Ticket) {
-        self.free.lock().push(ticket.slot);
-    }
-
-    pub fn lost(&self, ticket: Ticket) -> u64 {
-        self.field(ticket, LOST).load(SeqCst)
-    }
-
-    pub fn request_wake(&self, ticket: Ticket) {
-        self.field(ticket, WAKE).store(1, SeqCst);
-    }
-
-    fn field(&self, ticket: Ticket, field: usize) -> &AtomicU64 {
-        &self.table.words()[ticket.slot as usize * FIELDS + field]
+    pub fn recycle(&self, slot: u32) {
+        self.free.lock().push(slot);
     }
 }

@@ -19,7 +19,7 @@ static long compare_byte(u32 index, struct both *both)
     u8 theirs = word(both->tree, c->theirs + index / 8) >> index % 8 * 8;
 
     c->differs = theirs ^ name_byte(c, c->ours + index);
-    return c->differs ? STOP : NEXT;
+    return c->differs || is_spent(c) ? STOP : NEXT;
 }
 
 // Whether the last name, from `skip` on, is the `len` bytes at `target` and then a separator.
@@ -51,7 +51,10 @@ __noinline int apply_target(struct tree *tree, u64 name, u64 len)
         !(name_byte(c, 0) == '.' && follows_target(c, tree, name, len, 1)))
         return 0;
     c->temporary.target = name;
-    if (bpf_map_lookup_elem(&temporaries, &c->temporary)) {
+    void *made = map_of(&temporaries, &c->member);
+    if (!made)
+        return 0;
+    if (bpf_map_lookup_elem(made, &c->temporary)) {
         c->pending |= COVERED;
         return 0;
     }
@@ -62,7 +65,7 @@ __noinline int apply_target(struct tree *tree, u64 name, u64 len)
         u8 present = true;
 
         __sync_fetch_and_add(&holder->temporaries, 1);
-        if (bpf_map_update_elem(&temporaries, &c->temporary, &present, BPF_ANY))
+        if (bpf_map_update_elem(made, &c->temporary, &present, BPF_ANY))
             return 0;
     }
     c->pending |= BESIDE_TARGET;
@@ -77,6 +80,8 @@ static long apply_lease(u32 index, struct both *both)
     u64 depth = (terms >> 32) + 1;
     u8 kind = terms, rights = terms >> 8, name_len = terms >> 16;
 
+    if (is_spent(c))
+        return STOP;
     // A wide lease must not claim the base's files, nor reach into a private folder.
     if (depth < c->private || depth < c->base)
         return NEXT;
@@ -102,6 +107,8 @@ static long apply_holder(u32 index, struct both *both)
     struct check *c = both->c;
     struct holder *holder = &both->tree->holders[below(index, MAX_HOLDERS)];
 
+    if (is_spent(c))
+        return STOP;
     c->temporary.stamp = READ_ONCE(holder->stamp);
     if (!c->temporary.stamp)
         return NEXT;
@@ -128,7 +135,6 @@ __noinline int apply_leases(struct check *c, struct tree *tree, u64 sibling)
     __builtin_memset(c->temporary.name, 0, sizeof(c->temporary.name));
     bpf_probe_read_kernel(c->temporary.name, words * 8,
                           &c->text[below(TEXT_WORDS - words, TEXT_WORDS)]);
-    c->temporary.tree = c->member.tree;
     c->sibling = sibling;
     c->leased = 0;
     bpf_loop(READ_ONCE(tree->holders_used), apply_holder, &both, 0);

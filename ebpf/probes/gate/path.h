@@ -27,6 +27,8 @@ struct check {
     struct { u64 dentry; u32 sequence, words; } names[MAX_STEPS]; // The last name first.
     u64 text[2 * TEXT_WORDS]; // The second half is slack for the verifier.
 
+    u64 steps;
+
     // One comparison, and one search among a node's children.
     u64 theirs, ours, any_case, differs;
     u64 children, name_words, found;
@@ -53,6 +55,15 @@ static __always_inline struct check *own_check(void)
     u32 only = 0;
 
     return bpf_map_lookup_elem(&checks, &only);
+}
+
+// More than any rules that fit in a tree can take. Its supervisor may be an ordinary user, who must
+// not be able to hold a processor in the kernel.
+#define MAX_WORK (1 << 21)
+
+static __always_inline bool is_spent(struct check *c)
+{
+    return ++c->steps > MAX_WORK;
 }
 
 // What a loop's body is given.
@@ -173,7 +184,7 @@ static long compare_word(u32 index, struct both *both)
     u64 ours = c->text[below(c->ours - index, TEXT_WORDS)];
 
     c->differs = word(both->tree, c->theirs - index) ^ (c->any_case ? lower_case(ours) : ours);
-    return c->differs ? STOP : NEXT;
+    return c->differs || is_spent(c) ? STOP : NEXT;
 }
 
 // Whether the path has the words of `span` at `at`.

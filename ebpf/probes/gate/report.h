@@ -4,10 +4,10 @@
 #pragma once
 #include "path.h"
 
-struct {
+FOR_EACH_TREE(refusals,
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 256 << 10);
-} refusals SEC(".maps");
+);
 
 enum { REPORT_GENERATION, REPORT_TIME, REPORT_THREAD, REPORT_HAS_PATH, REPORT_WORDS };
 
@@ -15,6 +15,9 @@ enum { REPORT_GENERATION, REPORT_TIME, REPORT_THREAD, REPORT_HAS_PATH, REPORT_WO
 __noinline int report(struct check *c)
 {
     if (!c)
+        return 0;
+    void *ring = map_of(&refusals, &c->member);
+    if (!ring)
         return 0;
     struct task_struct *task = (void *)bpf_get_current_task();
     bool has_path = c->end == WALK_DONE;
@@ -26,7 +29,6 @@ __noinline int report(struct check *c)
     words[REPORT_TIME] = bpf_ktime_get_ns() + clock_offset(task);
     words[REPORT_THREAD] = id_at_level(task, BPF_CORE_READ(task, thread_pid, level));
     words[REPORT_HAS_PATH] = has_path;
-    bpf_ringbuf_output(&refusals, words, below(TEXT_WORDS - start, TEXT_WORDS) * 8,
-                       BPF_RB_NO_WAKEUP);
+    bpf_ringbuf_output(ring, words, below(TEXT_WORDS - start, TEXT_WORDS) * 8, BPF_RB_NO_WAKEUP);
     return 0;
 }

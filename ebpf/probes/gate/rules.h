@@ -22,6 +22,8 @@ static long try_child(u32 index, struct both *both)
     u64 child = c->children + (u64)index * NODE_WORDS;
     u64 name = word(both->tree, child + NODE_NAME);
 
+    if (is_spent(c))
+        return STOP;
     if (name >> 32 != c->name_words || !has_words(c, both->tree, name, c->at))
         return NEXT;
     c->found = child;

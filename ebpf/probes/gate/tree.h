@@ -66,13 +66,26 @@ struct tree {
     u64 words[TREE_WORDS];
 };
 
-struct {
+// Unused. Without it clang leaves the type's size, which the verifier needs, out of the BTF.
+struct tree (*whole_tree)[1];
+
+// Each tree has maps of its own, so that its supervisor can be given them and no others. Nothing in
+// them is trusted to be well formed. src/gate/cell.rs makes them.
+#define FOR_EACH_TREE(name, ...)                                                                   \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                                  \
+        __uint(max_entries, 1); /* Set before loading. */                                          \
+        __type(key, u32);                                                                          \
+        __array(values, struct {__VA_ARGS__});                                                     \
+    } name SEC(".maps")
+
+FOR_EACH_TREE(trees,
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
-    __uint(max_entries, 1); // Set before loading.
-    __type(key, u32);
-    __type(value, struct tree);
-} trees SEC(".maps");
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(u32));
+    __uint(value_size, sizeof(struct tree));
+);
 
 // On every confined task. User space writes the first two fields for a tree's first process.
 struct member {
@@ -91,18 +104,25 @@ struct {
 // A file that was made beside a target.
 struct temporary {
     u64 stamp;
-    u32 tree, holder;
+    u64 holder;
     u64 target;
     u64 name[NAME_WORDS];
 };
 
-struct {
+FOR_EACH_TREE(temporaries,
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __uint(max_entries, 8192);
-    __type(key, struct temporary);
-    __type(value, u8);
-} temporaries SEC(".maps");
+    __uint(key_size, sizeof(struct temporary));
+    __uint(value_size, sizeof(u8));
+);
+
+static __always_inline void *map_of(void *maps, const struct member *member)
+{
+    u32 index = member->tree;
+
+    return bpf_map_lookup_elem(maps, &index);
+}
 
 #define READ_ONCE(place) (*(volatile typeof(place) *)&(place))
 

@@ -3,7 +3,7 @@
 
 use libbpf_rs::btf::types::{Enum, Func, FuncProto};
 use libbpf_rs::btf::{Btf, ReferencesType};
-use libbpf_rs::{Link, Object, ObjectBuilder, ProgramInput, libbpf_sys};
+use libbpf_rs::{Link, MapType, Object, ObjectBuilder, ProgramInput, libbpf_sys};
 
 use crate::error::Cause;
 use crate::probes::Aligned;
@@ -54,7 +54,7 @@ pub fn attach(trees: u32) -> Result<(Object, Vec<Link>), Cause> {
         let is_for_acls = program.name().as_encoded_bytes().ends_with(b"_acl");
         program.set_autoload(has_acl_hooks || !is_for_acls);
     }
-    for mut map in object.maps_mut().filter(|map| map.name() == "trees") {
+    for mut map in object.maps_mut().filter(|map| map.map_type() == MapType::ArrayOfMaps) {
         map.set_max_entries(trees).map_err(refused)?;
     }
     let object = object.load().map_err(refused)?;

@@ -22,6 +22,11 @@ pub const LEASES: usize = 1;
 pub const TEMPORARIES: usize = 2;
 pub const HOLDER_SIZE: usize = 3;
 
+/// `struct temporary`, which begins with the stamp and the holder.
+pub const TEMPORARY_WORDS: usize = 35;
+pub const MAX_TEMPORARIES: u32 = 8192;
+pub const REFUSALS_BYTES: usize = 256 << 10;
+
 const NODE_WORDS: usize = 3;
 const LEASE_WORDS: usize = 2;
 
