@@ -30,6 +30,8 @@ pub enum Denial {
     Anchor,
     RunsCode,
     Secrets,
+    /// An entry of the host's baseline, by where it was written.
+    Baseline(Arc<str>),
     /// mcpbox's own files.
     Mcpbox,
 }
@@ -81,7 +83,7 @@ impl Denial {
         match self {
             Self::Quiet | Self::NoGrant => "no-grant",
             Self::PrivateAddress => "private-address",
-            Self::Rule(rule) => rule,
+            Self::Rule(rule) | Self::Baseline(rule) => rule,
             Self::Anchor => "grant-root",
             Self::RunsCode => "runs-code",
             Self::Secrets => "secrets",
@@ -98,6 +100,7 @@ impl Denial {
             Self::Anchor => "a symlink or a moved folder there would redirect a grant",
             Self::RunsCode => "programs outside the sandbox run what is written there",
             Self::Secrets => "it holds secrets",
+            Self::Baseline(_) => "this host's baseline denies it",
             Self::Mcpbox => "it belongs to mcpbox",
         }
     }

@@ -114,7 +114,7 @@ fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, Problem> {
     }
 }
 
-fn parse_host(text: &str) -> Result<HostPattern, Problem> {
+pub(crate) fn parse_host(text: &str) -> Result<HostPattern, Problem> {
     if let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         return parse_addresses(inner).map(HostPattern::Addresses);
     }

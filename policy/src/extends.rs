@@ -108,5 +108,6 @@ fn merge(mut base: Policy, top: Policy) -> Policy {
         elicitation: top.elicitation.or(base.elicitation),
         sections: base.sections,
         rules: base.rules,
+        baseline: base.baseline,
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::Condition;
+use crate::baseline::Baseline;
 use crate::net::{Endpoint, IpNet};
 
 /// The kinds of finding that the poisoning scan reports, and that `accept` may name.
@@ -65,6 +66,8 @@ pub struct Policy {
     /// Base policies first, flags last. Several sections may have the same scope.
     pub sections: Vec<Section>,
     pub rules: Vec<Sourced<Rule>>,
+    /// The host's, which no policy file can set.
+    pub baseline: Baseline,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 pub use address::is_public;
 pub use ipnet::IpNet;
+pub(crate) use rules::denial;
 pub use rules::{NetRules, Permit, Request, Usage};
 pub use target::{Target, TargetHost};
 

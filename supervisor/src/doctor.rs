@@ -3,6 +3,7 @@
 use anyhow::anyhow;
 use serde::Serialize;
 
+use crate::control::Daemon;
 use crate::dirs::Dirs;
 use crate::engine::{Choice, Engine, trial};
 use crate::sandbox::landlock;
@@ -39,8 +40,21 @@ pub fn examine() -> Report {
     ];
     let can_confine = checks.iter().all(|check| check.ok);
     checks.push(check("broker", trial::listener(), "it answered a trapped syscall"));
-    checks.push(check("ebpf-recorder", trial::recorder(), "the probes saw a program start"));
-    let engine = Engine::select(Choice::Auto).ok().filter(|_| can_confine);
+    let found = Daemon::find();
+    let daemon = found.as_ref().ok().and_then(Option::as_ref);
+    checks.push(match daemon.filter(|daemon| daemon.welcome.no_recorder.is_none()) {
+        Some(it) => check(
+            "ebpf-recorder",
+            Daemon::reserve(&it.socket).map(drop),
+            "the daemon lent its probes",
+        ),
+        None => check("ebpf-recorder", trial::recorder(), "the probes saw a program start"),
+    });
+    checks.extend(
+        daemon.map(|it| check("daemon", Ok(()), &format!("mcpbox {}", it.welcome.version))),
+    );
+    checks.extend(found.as_ref().err().map(|error| check("daemon", Err(anyhow!("{error:#}")), "")));
+    let engine = Engine::select(Choice::Auto, daemon).ok().filter(|_| can_confine);
     if let Some(engine) = &engine {
         let gate = engine.kernel_gate_error().map_or(Ok(()), |error| Err(anyhow!("{error:#}")));
         checks.push(check("ebpf-gate", gate, "it refused one file and allowed another"));

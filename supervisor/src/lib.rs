@@ -4,8 +4,11 @@
 compile_error!("mcpbox runs on Linux on x86-64");
 
 mod audit;
+mod baseline;
 mod cli;
 mod clients;
+mod control;
+mod daemon;
 mod dirs;
 mod doctor;
 mod egress;
@@ -28,8 +31,10 @@ mod sandbox;
 mod settings;
 mod store;
 mod tasks;
+mod telemetry;
 mod text;
 mod variables;
+mod web;
 
 /// The whole program. Nothing else of this crate is an interface.
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! `config.toml`: the user's settings over the system's, key by key.
 
 mod detect;
+mod fleet;
 mod scan;
 
 use std::io::ErrorKind;
@@ -14,6 +15,7 @@ use toml_edit::{Document, Item, TableLike};
 use crate::dirs::Dirs;
 use crate::text::printable;
 pub use detect::DetectSettings;
+pub use fleet::{DaemonSettings, TelemetrySettings};
 pub use scan::ScanSettings;
 
 const MIN_RUN_SIZE: u64 = 64_000;
@@ -28,6 +30,10 @@ pub struct Settings {
     pub scan: ScanSettings,
     pub limits: Limits,
     pub detect: DetectSettings,
+    pub daemon: DaemonSettings,
+    pub telemetry: TelemetrySettings,
+    /// `telemetry` is from the user's file.
+    pub has_own_telemetry: bool,
 }
 
 /// Bounds on what a server lists.
@@ -85,18 +91,25 @@ type Problem = (Option<Range<usize>>, String);
 
 impl Settings {
     pub fn load(dirs: &Dirs) -> Result<Self> {
+        let [own, system] = dirs.config_dirs();
+        let mut settings = Self::of_system(&system)?;
+        settings.add_folder(&own).map(|()| settings)
+    }
+
+    pub fn of_system(folder: &Path) -> Result<Self> {
         let mut settings = Self::default();
-        for folder in dirs.config_dirs().iter().rev() {
-            let path = folder.join("config.toml");
-            match std::fs::read_to_string(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                text => {
-                    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-                    settings.apply(&path, &text)?;
-                }
+        settings.add_folder(folder)?;
+        Ok(Self { has_own_telemetry: false, ..settings })
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let path = folder.join("config.toml");
+        match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            text => {
+                self.apply(&path, &text.with_context(|| format!("cannot read {}", path.display()))?)
             }
         }
-        Ok(settings)
     }
 
     fn apply(&mut self, path: &Path, text: &str) -> Result<()> {
@@ -128,8 +141,10 @@ impl Settings {
             None if root.is_empty() => {}
             None => problems.push((None, "add `version = 1` as the first line".into())),
         }
-        problems
-            .extend(unknown_keys(root, &["version", "log", "network", "scan", "limits", "detect"]));
+        problems.extend(unknown_keys(
+            root,
+            &["version", "log", "network", "scan", "limits", "detect", "telemetry", "daemon"],
+        ));
         problems.extend(apply_table(root, "log", &LOG_KEYS, |key, item| self.log.set(key, item)));
         let set_network = |key: &str, item: &Item| self.network.set(key, item);
         problems.extend(apply_table(root, "network", &NETWORK_KEYS, set_network));
@@ -137,6 +152,13 @@ impl Settings {
         problems.extend(apply_table(root, "limits", &LIMIT_KEYS, set_limit));
         let set_detect = |key: &str, item: &Item| self.detect.set(key, item);
         problems.extend(apply_table(root, "detect", &DetectSettings::KEYS, set_detect));
+        if root.contains_key("telemetry") {
+            (self.telemetry, self.has_own_telemetry) = (TelemetrySettings::default(), true);
+        }
+        let set_telemetry = |key: &str, item: &Item| self.telemetry.set(key, item);
+        problems.extend(apply_table(root, "telemetry", &TelemetrySettings::KEYS, set_telemetry));
+        let set_daemon = |key: &str, item: &Item| self.daemon.set(key, item);
+        problems.extend(apply_table(root, "daemon", &DaemonSettings::KEYS, set_daemon));
         problems.extend(self.scan.apply(root));
         problems
     }

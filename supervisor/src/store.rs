@@ -208,7 +208,7 @@ impl<T> Drop for Locked<'_, T> {
     }
 }
 
-fn private() -> OpenOptions {
+pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
     options

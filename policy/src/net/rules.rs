@@ -1,12 +1,12 @@
 //! Decides on look-ups, connections and listening.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::address::untranslated;
 use super::{Endpoint, HostPattern, IpNet, is_public};
-use crate::{Decision, Denial};
+use crate::{Decision, Denial, Origin, Sourced};
 
 /// One network grant.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,27 @@ pub enum Request<'a> {
 pub struct NetRules {
     pub permits: Vec<Permit>,
     pub private_ranges: Vec<IpNet>,
+    /// The baseline's, which beat every permit.
+    pub denied: Vec<Sourced<HostPattern>>,
+}
+
+/// Where the first of `denied` that has the name or the address was written.
+pub(crate) fn denial<'a>(
+    denied: &'a [Sourced<HostPattern>],
+    name: Option<&str>,
+    address: Option<IpAddr>,
+) -> Option<&'a Origin> {
+    // A connection to the unspecified address reaches this host.
+    let reached = |address: IpAddr| match address.to_canonical() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        address => untranslated(address),
+    };
+    let has = |host: &HostPattern| {
+        name.is_some_and(|name| host.has_name(name))
+            || address.is_some_and(|it| host.has_address(it) || host.has_address(reached(it)))
+    };
+    denied.iter().find(|host| has(&host.value)).map(|host| &host.origin)
 }
 
 impl NetRules {
@@ -59,6 +80,14 @@ impl NetRules {
         request: Request<'_>,
         leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
     ) -> Decision {
+        let ruled_out = match request {
+            Request::Resolve(name) => denial(&self.denied, Some(name), None),
+            Request::Connect { name, to } => denial(&self.denied, name, Some(to.ip())),
+            _ => None,
+        };
+        if let Some(origin) = ruled_out {
+            return Decision::Denied(Denial::Baseline(origin.to_string().into()));
+        }
         let mut denial = Denial::NoGrant;
         let mut allows = |permit: &Permit| {
             self.check(permit, request).map_err(|why| denial = denial.clone().max(why)).is_ok()

@@ -1,5 +1,6 @@
 //! Parses one policy file.
 
+mod baseline;
 mod keys;
 mod reader;
 mod rules;
@@ -8,6 +9,7 @@ mod syntax;
 
 use toml_edit::{Item, Table};
 
+pub(crate) use self::baseline::baseline;
 use self::reader::{Entry, Reader, entries};
 use self::section::section;
 use crate::{

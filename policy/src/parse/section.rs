@@ -68,7 +68,7 @@ fn category(text: &str) -> Result<&'static str, Problem> {
     known.ok_or_else(|| Problem::unknown("category of finding", text, &FINDING_CATEGORIES))
 }
 
-fn strings<T>(
+pub(super) fn strings<T>(
     reader: &mut Reader<'_>,
     entry: Entry<'_>,
     parse: impl Fn(&str) -> Result<T, Problem>,

@@ -11,13 +11,13 @@ use nix::sys::signal::SigSet;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::args;
 use super::file::LogFile;
 use super::mask::Masker;
 use super::queue::{Entry, Queue};
 use super::record::{CallRef, CallStart, Event, Ruling};
 use super::store::{self, Store};
 use super::writer::{self, Setup};
+use super::{Tap, args};
 use crate::settings::Settings;
 
 /// Longer arguments are cut down at once, so that the queue never holds them.
@@ -31,6 +31,7 @@ pub struct LogOptions<'a> {
     pub server: &'a str,
     pub settings: &'a Settings,
     pub events_socket: Option<&'a Path>,
+    pub taps: Vec<Box<dyn Tap>>,
     /// Exact values to mask wherever they appear.
     pub secrets: Vec<String>,
 }
@@ -64,6 +65,7 @@ impl Log {
             server: options.server.to_owned(),
             settings,
             events_socket: options.events_socket.map(Path::to_owned),
+            taps: options.taps,
             masker: Arc::clone(&masker),
             failure: report_failure,
         };

@@ -14,6 +14,7 @@ pub mod record;
 mod retention;
 mod sink;
 pub mod store;
+mod tap;
 #[cfg(test)]
 mod tests;
 pub mod verify;
@@ -23,6 +24,7 @@ mod writer;
 
 pub use log::{Log, LogOptions};
 pub use mask::{Body, MASK, TOKEN_FORMATS, is_secret_name};
+pub use tap::Tap;
 
 /// The version of records, heads and keys that this mcpbox writes, and the newest that it reads.
 const VERSION: u64 = 1;

@@ -28,7 +28,7 @@ pub struct Envelope {
     pub calls: Vec<CallRef>,
 }
 
-fn timestamp<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {
+pub fn timestamp<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {
     String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
 }
 

@@ -41,6 +41,11 @@ pub struct RunStart {
     /// A file's path or a built-in policy's name.
     pub policy: String,
     pub policy_hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_hash: Option<String>,
+    /// The run reports to the daemon.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub daemon: bool,
     pub mode: String,
     pub engine: String,
     pub recorder: String,
@@ -123,6 +128,12 @@ pub struct CallEnd {
     pub duration_us: u64,
     pub blocked: u64,
     pub runtime: RuntimeUse,
+    /// The server's score after the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<u16>,
+    /// The client's W3C trace context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -209,9 +220,9 @@ pub enum Severity {
 /// Something that mcpbox refused, dropped, masked or found in a message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Detection {
-    /// `protocol`, `hygiene`, `redaction`, `policy`, `trust`, or a finding's category.
+    /// `protocol`, `hygiene`, `redaction`, `policy`, `trust`, `telemetry`, or a finding's category.
     pub category: String,
-    /// `client` or `server`.
+    /// `client`, `server` or `mcpbox`.
     pub from: String,
     pub detail: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -9,6 +9,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use super::Tap;
+
 const MAX_BUFFERED: usize = 4 << 20;
 /// The kernel takes a write of this size whole or not at all, so an exit tears no line in it.
 const WRITE_SIZE: usize = 16 << 10;
@@ -38,18 +40,21 @@ impl Sink {
         });
         thread.ok().map(|_| Self { lines, buffered, done })
     }
+}
 
+impl Tap for Sink {
     /// Drops the lines if the listener is too far behind. It sees that as a gap in `seq`.
-    pub fn send(&self, lines: &[u8]) {
+    fn send(&mut self, lines: &[u8]) {
         if !lines.is_empty() && self.buffered.load(Ordering::Relaxed) < MAX_BUFFERED {
             self.buffered.fetch_add(lines.len(), Ordering::Relaxed);
             let _ = self.lines.send(lines.to_vec());
         }
     }
 
-    pub fn finish(self) {
+    fn finish(self: Box<Self>) -> Option<String> {
         drop(self.lines);
         let _ = self.done.recv_timeout(LAST_WAIT);
+        None
     }
 }
 

@@ -65,7 +65,7 @@ pub(super) fn run_named<'a>(path: &'a Path, suffix: &str) -> Option<&'a str> {
     path.file_name()?.to_str()?.strip_suffix(suffix).filter(|run| is_run_id(run))
 }
 
-pub(super) fn is_run_id(text: &str) -> bool {
+pub fn is_run_id(text: &str) -> bool {
     ulid::Ulid::from_string(text).is_ok()
 }
 

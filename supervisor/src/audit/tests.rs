@@ -26,6 +26,7 @@ fn try_start(state: &Path, log: LogSettings, socket: Option<&Path>) -> anyhow::R
         server: "demo",
         settings: &Settings { log, ..Settings::default() },
         events_socket: socket,
+        taps: Vec::new(),
         secrets: vec!["canary-value".into()],
     })
 }

@@ -72,6 +72,24 @@ impl<'a> Verifier<'a> {
         self.summarise(run, path).map_or_else(|finding| finding, Finding::Intact)
     }
 
+    /// For an intact log: whether it has these `(seq, hash)`, which somebody else has kept.
+    pub fn compare(path: &Path, mut witnessed: Vec<(u64, String)>) -> Result<(), Finding> {
+        witnessed.sort_unstable_by(|a, b| b.cmp(a));
+        let mut log = Reader::open(path, Position::default())?;
+        while !witnessed.is_empty()
+            && let Some(Line::Record(record, bytes)) = log.next_line()?
+        {
+            while let Some((seq, hash)) = witnessed.pop_if(|(seq, _)| *seq <= record.seq) {
+                if chain::unseal(bytes).is_none_or(|(_, own)| own != hash.as_bytes()) {
+                    return tampered(format!("record {seq} is not the one that the daemon saw"));
+                }
+            }
+        }
+        witnessed.last().map_or(Ok(()), |(seq, _)| {
+            tampered(format!("the daemon saw record {seq}, which is gone"))
+        })
+    }
+
     fn summarise(&self, run: &str, path: &Path) -> Result<Summary, Finding> {
         let Some(key) = &self.key else {
             return tampered(format!("the key is missing from {}", self.store.keys.display()));

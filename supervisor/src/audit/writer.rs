@@ -22,9 +22,9 @@ use super::queue::{Batch, Entry, Queue};
 use super::record::{CallRef, CallStart, Detection, Event, Lost, ToolChanged, ToolSeen};
 use super::sink::Sink;
 use super::store::{self, Store};
-use super::{MAX_LINE, VERSION, args, key, retention};
+use super::{MAX_LINE, Tap, VERSION, args, key, retention};
 use crate::settings::{LogSettings, WhenFull};
-use crate::text::printable;
+use crate::text::{plural, printable};
 
 const CHECKPOINT_RECORDS: u64 = 1000;
 const CHECKPOINT_TIME: Duration = Duration::from_secs(10);
@@ -41,6 +41,7 @@ pub struct Setup {
     pub server: String,
     pub settings: LogSettings,
     pub events_socket: Option<PathBuf>,
+    pub taps: Vec<Box<dyn Tap>>,
     pub masker: Arc<Masker>,
     pub failure: watch::Sender<Option<String>>,
 }
@@ -117,7 +118,8 @@ struct Writer {
     file: LogFile,
     key: SigningKey,
     head: File,
-    sink: Option<Sink>,
+    /// Records that the taps dropped and no record has told yet, and when one last did.
+    not_copied: (u64, Option<Instant>),
     line: Vec<u8>,
     /// Lines on their way to the file, how many records they stand for, and the last of them.
     staged: Vec<u8>,
@@ -136,9 +138,11 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(setup: Setup, file: LogFile, key: SigningKey, head: File) -> Self {
+    fn new(mut setup: Setup, file: LogFile, key: SigningKey, head: File) -> Self {
+        let sink = setup.events_socket.clone().and_then(Sink::start);
+        setup.taps.extend(sink.map(|sink| Box::new(sink) as _));
         Self {
-            sink: setup.events_socket.clone().and_then(Sink::start),
+            not_copied: (0, None),
             setup,
             file,
             key,
@@ -170,11 +174,29 @@ impl Writer {
         for (time, entry) in batch.entries {
             self.write_entry(time, entry);
         }
+        self.tell_of_taps(batch.last);
         self.flush_or_count();
         self.count_lost("queue_full", batch.overflow);
         // The start of an outage is told from the reserve, in case the run never ends cleanly.
         if was_writable && let Err(error) = self.tell_losses(RESERVE / 2) {
             self.fail(&error);
+        }
+    }
+
+    /// Seldom, since the record that tells of a drop may be dropped too.
+    fn tell_of_taps(&mut self, is_last: bool) {
+        let taps = &mut self.setup.taps;
+        let mut news: Vec<_> = taps.iter_mut().filter_map(|tap| tap.take_outage()).collect();
+        let (count, told_at) = &mut self.not_copied;
+        *count += taps.iter_mut().map(|tap| tap.take_dropped()).sum::<u64>();
+        if *count > 0 && (is_last || told_at.is_none_or(|at| at.elapsed() >= CHECKPOINT_TIME)) {
+            news.push(format!("{} of this run could not be exported", plural(*count, "record")));
+            self.not_copied = (0, Some(Instant::now()));
+        }
+        for detail in news {
+            let (category, from) = ("telemetry".into(), "mcpbox".into());
+            let detection = Detection { category, from, detail, ..Detection::default() };
+            self.write_entry(SystemTime::now(), Entry::Event(Event::Detection(detection)));
         }
     }
 
@@ -238,9 +260,7 @@ impl Writer {
         let outcome = self.file.append(&self.staged);
         if outcome.is_ok() {
             self.written = self.tip;
-            if let Some(sink) = &self.sink {
-                sink.send(&self.staged);
-            }
+            self.setup.taps.iter_mut().for_each(|tap| tap.send(&self.staged));
         }
         self.tip = self.written;
         self.staged.clear();
@@ -309,9 +329,7 @@ impl Writer {
         let synced = self.file.sync();
         self.write_head(has_end && closed.is_ok())?;
         self.head.sync_data()?;
-        if let Some(sink) = self.sink.take() {
-            sink.finish();
-        }
+        self.setup.taps.drain(..).filter_map(|tap| tap.finish()).for_each(crate::tasks::say);
         closed.and(synced)
     }
 

@@ -1,6 +1,7 @@
 //! Parses arguments and prints. The work is done elsewhere.
 
 mod call;
+mod daemon;
 mod detect;
 mod doctor;
 mod exec;
@@ -10,6 +11,7 @@ mod install;
 mod learn;
 mod log;
 mod login;
+mod manual;
 mod policy;
 mod report;
 mod scan;
@@ -70,6 +72,11 @@ enum Command {
     Status(status::Args),
     /// Say what this host can enforce and record
     Doctor(doctor::Args),
+    /// Give every user the eBPF engine, hold the baseline, and export records
+    Daemon(daemon::Args),
+    /// For packages: writes man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
     /// For `exec --url`: carries stdio to a remote server
     #[command(hide = true)]
     Bridge(crate::remote::BridgeArgs),
@@ -108,6 +115,8 @@ pub fn run() -> ExitCode {
         Command::Detect(args) => detect::run(args),
         Command::Shim(args) => shim::run(args),
         Command::Status(args) => status::run(args),
+        Command::Daemon(args) => daemon::run(args),
+        Command::Manual(args) => manual::run(args),
         Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -10,7 +10,9 @@ use super::terminal::note;
 use crate::audit::masked_command;
 use crate::clients::config::{self, Configured};
 use crate::clients::detect::{Detector, invocation};
-use crate::clients::running::{self, LiveRun, Unwrapped};
+use crate::clients::running::{self, Unwrapped};
+use crate::control::Daemon;
+use crate::control::messages::LiveRun;
 use crate::dirs::Dirs;
 use crate::text::{plural, printable};
 
@@ -32,7 +34,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
-    let runs = running::live_runs(&dirs.state)?;
+    let mut runs = running::live_runs(&dirs.state)?;
+    match Daemon::find().and_then(|daemon| daemon.map_or(Ok(Vec::new()), |daemon| daemon.runs())) {
+        Ok(mut others) => {
+            others.retain(|it| runs.iter().all(|own| (&own.run, own.uid) != (&it.run, it.uid)));
+            runs.extend(others);
+        }
+        Err(error) => note(&format!("{error:#}")),
+    }
     if as_json {
         return Ok(format!("{}\n", json!({ "runs": runs })));
     }
@@ -41,10 +50,19 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
             "No server is running under mcpbox. Add --unwrapped to look outside it.\n".into()
         );
     }
-    let row = |LiveRun { server, run, pid, engine, mode, calls, blocked, .. }| {
-        [server, pid.to_string(), engine, mode, calls.to_string(), blocked.to_string(), run]
+    let row = |LiveRun { server, run, pid, uid, engine, mode, calls, blocked, .. }| {
+        [
+            server,
+            pid.to_string(),
+            engine,
+            mode,
+            calls.to_string(),
+            blocked.to_string(),
+            run,
+            uid.to_string(),
+        ]
     };
-    let titles = ["SERVER", "PID", "ENGINE", "MODE", "CALLS", "BLOCKED", "RUN"];
+    let titles = ["SERVER", "PID", "ENGINE", "MODE", "CALLS", "BLOCKED", "RUN", "UID"];
     Ok(table(titles, runs.into_iter().map(row)))
 }
 

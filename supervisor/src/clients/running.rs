@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,21 +15,8 @@ use super::detect::Detector;
 use crate::audit::reader::{Line, Position, Reader};
 use crate::audit::record::RunStart;
 use crate::audit::store::Store;
+use crate::control::messages::LiveRun;
 use crate::sandbox::runtime::{Invocation, target};
-
-#[derive(Serialize)]
-pub struct LiveRun {
-    pub server: String,
-    pub run: String,
-    /// The supervisor's process.
-    pub pid: u32,
-    pub started: String,
-    pub engine: String,
-    pub mode: String,
-    pub calls: u64,
-    /// Operations that were blocked, and calls that were refused.
-    pub blocked: u64,
-}
 
 #[derive(Serialize)]
 pub struct Unwrapped {
@@ -77,7 +65,8 @@ fn live_run(log: &Path) -> io::Result<Option<LiveRun>> {
         }
     }
     let (server, run, started) = (first.server, first.run, first.time.to_string());
-    Ok(Some(LiveRun { server, run, pid, started, engine, mode, calls, blocked }))
+    let uid = log.metadata()?.uid();
+    Ok(Some(LiveRun { server, run, pid, uid, started, engine, mode, calls, blocked }))
 }
 
 struct Process {

@@ -1,23 +1,27 @@
 //! The recorder and the gate: which ones this host has, and their part in one sandbox.
 
 mod broker;
+mod holder;
 mod kernel_gate;
 mod merge;
 pub mod observation;
 mod plan;
+mod probes;
 mod recorder;
 mod session;
 pub mod trial;
 mod ungated;
 
-use std::sync::Arc;
-
 use anyhow::{Result, anyhow, bail};
-use mcpbox_ebpf::Probes;
+use mcpbox_policy::baseline;
 
+use crate::control::Daemon;
 use crate::sandbox::landlock;
+pub use holder::Holder;
 use kernel_gate::KernelGate;
+pub use kernel_gate::tried_gate;
 pub use plan::Plan;
+use probes::Probes;
 pub use session::Session;
 
 /// `--engine`.
@@ -26,7 +30,7 @@ pub enum Choice {
     /// The best that works on this host
     #[default]
     Auto,
-    /// eBPF records, and gates where the kernel allows; needs root
+    /// eBPF records, and gates where the kernel allows; needs root or the daemon
     Ebpf,
     /// seccomp notification records and gates; needs no privileges
     Broker,
@@ -41,15 +45,15 @@ pub struct Engine {
     pub landlock_abi: Option<u32>,
     probes: Option<Probes>,
     pub has_broker: bool,
-    /// The eBPF gate, or why the files are not its job.
-    kernel_gate: Result<Arc<KernelGate>>,
+    /// Why the files are not the eBPF gate's job, if they are not.
+    kernel_gate: Result<()>,
     /// What this host lacks, and how to get it.
     pub missing: Option<String>,
 }
 
 impl Engine {
     /// Picks by trying. A choice other than `auto` that does not work is an error.
-    pub fn select(choice: Choice) -> Result<Self> {
+    pub fn select(choice: Choice, daemon: Option<&Daemon>) -> Result<Self> {
         let mut engine = Self {
             landlock_abi: None,
             probes: None,
@@ -66,20 +70,33 @@ impl Engine {
         if choice == Choice::Landlock {
             return Ok(engine);
         }
-        let mut lacks = Vec::new();
+        let (mut lacks, listener) = (Vec::new(), trial::listener());
+        // The daemon's gate cannot be declined, and works only beside the broker.
+        let daemon = daemon.filter(|it| listener.is_ok() || it.welcome.no_gate.is_some());
         if choice != Choice::Broker {
-            match Probes::load() {
+            let probes = match daemon.map(Probes::lent_by) {
+                Some(Err(error)) => Probes::own().or(Err(error)),
+                lent => lent.unwrap_or_else(Probes::own),
+            };
+            match probes {
                 Ok(probes) => engine.probes = Some(probes),
-                Err(error) if choice == Choice::Ebpf => bail!("--engine ebpf: {error}"),
-                Err(error) => lacks.push(error.to_string()),
+                Err(error) if choice == Choice::Ebpf => bail!("--engine ebpf: {error:#}"),
+                Err(error) => lacks.push(format!("{error:#}")),
             }
         }
-        match trial::listener() {
+        match listener {
             Ok(()) => {
                 engine.has_broker = true;
                 engine.missing = lacks.pop().map(|lack| format!("the broker records: {lack}"));
-                if engine.probes.is_some() {
-                    engine.kernel_gate = KernelGate::load();
+                match &mut engine.probes {
+                    Some(Probes::Own { gate, .. }) => {
+                        engine.kernel_gate = KernelGate::load().map(|loaded| *gate = Some(loaded));
+                    }
+                    Some(Probes::Lent { .. }) => {
+                        let lack = daemon.and_then(|daemon| daemon.welcome.no_gate.clone());
+                        engine.kernel_gate = lack.map_or(Ok(()), |why| Err(anyhow!(why)));
+                    }
+                    None => {}
                 }
             }
             Err(error) if choice == Choice::Broker => bail!("--engine broker: {error:#}"),
@@ -119,6 +136,16 @@ impl Engine {
     /// Why the gate is not the eBPF one.
     pub fn kernel_gate_error(&self) -> Option<&anyhow::Error> {
         self.kernel_gate.as_ref().err()
+    }
+
+    /// As a baseline ranks it. A recorder alone enforces nothing.
+    pub fn rank(&self) -> baseline::Engine {
+        match (self.landlock_abi, self.is_gated(), &self.probes) {
+            (None, ..) => baseline::Engine::None,
+            (_, false, _) => baseline::Engine::Landlock,
+            (_, true, None) => baseline::Engine::Broker,
+            (_, true, Some(_)) => baseline::Engine::Ebpf,
+        }
     }
 
     pub fn is_gated(&self) -> bool {

@@ -16,8 +16,10 @@ use super::broker::{self, Report, Reports, Sandbox};
 use super::kernel_gate::Gated;
 use super::merge::Answered;
 use super::observation::Observation;
+use super::probes::Attached;
 use super::recorder::{Recorder, is_network};
 use super::{Engine, Plan};
+use crate::control::Berth;
 use crate::egress::{Egress, Proxies};
 use crate::grants::live::Live;
 use crate::sandbox::ceiling::Ceiling;
@@ -37,6 +39,8 @@ pub struct Session {
     reports: Arc<Reports>,
     answered: Answered,
     egress: Option<Arc<Egress>>,
+    /// Last, since the daemon lends its maps again once it is gone.
+    _berth: Option<Berth>,
 }
 
 /// Tells when a session has something to drain.
@@ -65,11 +69,14 @@ impl Session {
         let mut held = launch.start()?;
         let leader = held.tree.leader();
 
-        let watch = engine.probes.as_ref().map(|probes| probes.watch(leader.as_raw() as u32));
-        let watch = watch.transpose()?;
+        let wants_gate = engine.kernel_gate.is_ok();
+        let attached =
+            engine.probes.as_ref().map(|it| it.attach(&mut held.tree, &plan.grants, wants_gate));
+        let (watch, gated, berth) = match attached.transpose()? {
+            Some(Attached { watch, gated, berth }) => (Some(watch), gated, berth),
+            None => (None, None, None),
+        };
         let activity = Arc::new(Activity::new(watch.as_ref())?);
-        let gated = engine.kernel_gate.as_ref().ok().map(|it| it.confine(leader, &plan.grants));
-        let gated = gated.transpose()?;
         let live = Arc::new(Live::new(plan.grants, gated.as_ref().map(Gated::mirror)));
         let reports = Arc::new(Reports::new(activity.nudge.clone()));
         let mut egress = None;
@@ -97,6 +104,7 @@ impl Session {
             reports,
             answered,
             egress,
+            _berth: berth,
         };
         Ok((session, tree, failure))
     }

@@ -35,7 +35,14 @@ fn signed(state_dir: &Path) -> &'static Signed {
     static SIGNED: OnceLock<Signed> = OnceLock::new();
     SIGNED.get_or_init(|| {
         let (settings, secrets) = (&Settings::default(), Vec::new());
-        let options = LogOptions { state_dir, server: "s", settings, events_socket: None, secrets };
+        let options = LogOptions {
+            state_dir,
+            server: "s",
+            settings,
+            events_socket: None,
+            taps: Vec::new(),
+            secrets,
+        };
         let log = Log::create(options).unwrap();
         let call = Arc::new(CallRef { n: 1, id: 1.into(), tool: "t".into() });
         log.call(SystemTime::now(), call, "tools/call", r#"{"a":1}"#, None);

@@ -107,6 +107,12 @@ impl Grants {
         for own in [&context.dirs.state, &user_config, &system_config, Path::new(SHARED_STATE)] {
             self.deny(root, own, Denial::Mcpbox, Rights::ALL);
         }
+        for socket in [crate::control::DEFAULT_SOCKET.into(), crate::control::socket_path()] {
+            self.deny(root, &context.invocation.cwd.join(socket), Denial::Mcpbox, Rights::ALL);
+        }
+        for Sourced { value: path, origin } in &context.policy.baseline.paths {
+            self.deny(root, path, Denial::Baseline(origin.to_string().into()), Rights::ALL);
+        }
         for own in context.policy_files.iter().chain(&std::env::current_exe()) {
             self.deny(root, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
         }
@@ -276,7 +282,8 @@ impl Grants {
             self.timed.lifelong_targets.push(target);
         }
         let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
-        if let Some(denial @ (Denial::Secrets | Denial::Mcpbox)) = self.denial(&place.path, access)
+        if let Some(denial @ (Denial::Secrets | Denial::Baseline(_) | Denial::Mcpbox)) =
+            self.denial(&place.path, access)
         {
             let (path, reason) = (place.path.display(), denial.reason());
             self.notes.push(format!("{origin}: {path} stays denied, because {reason}"));

@@ -90,7 +90,8 @@ impl Grants {
 
 /// What holds for life. An installer's whole life is start-up, and it also gets the registries.
 pub fn lifelong(context: Context<'_>) -> NetRules {
-    let mut rules = NetRules::default();
+    let mut rules =
+        NetRules { denied: context.policy.baseline.hosts.clone(), ..NetRules::default() };
     for section in &context.policy.sections {
         let starting = context.role == Role::Installer && section.scope == Scope::Startup;
         if section.scope == Scope::Server || starting {

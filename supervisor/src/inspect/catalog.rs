@@ -53,6 +53,10 @@ impl Inspector<'_> {
             let reason = "a tool's name is 1 to 128 of A-Z, a-z, 0-9, _, - and .";
             return Some(ruling(Verdict::Blocked, "tool-name", reason));
         }
+        if let Some(origin) = policy.baseline.tool_denial(name) {
+            let reason = "this host's baseline denies this tool";
+            return Some(ruling(Verdict::Blocked, &origin.to_string(), reason));
+        }
         if let Some(why) = &self.catalog.failure {
             let reason =
                 format!("its definition could not be checked against its pin, because {why}");

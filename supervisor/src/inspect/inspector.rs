@@ -109,6 +109,10 @@ impl<'a> Inspector<'a> {
         }
     }
 
+    pub fn trust_score(&self) -> u16 {
+        self.trust.score()
+    }
+
     pub fn finish(self) -> Result<()> {
         self.record_masked_stderr();
         self.trust.finish()

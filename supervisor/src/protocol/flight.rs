@@ -162,7 +162,14 @@ impl Flight {
         let (tool, args) = subject(method, message);
         self.calls_seen += 1;
         let n = self.calls_seen;
-        observer.call_opened(&Call { n, id: id.to_value(), method, tool: &tool, args });
+        observer.call_opened(&Call {
+            n,
+            id: id.to_value(),
+            method,
+            tool: &tool,
+            args,
+            meta: message.meta,
+        });
         // Were a task taken on the server's word alone, any call could outlive its result.
         let accepts_task = message.task.is_some() || message.meta.is_some_and(declares_tasks);
         Purpose::Call { call: OpenCall { n, cancelled: false, deadline: None }, accepts_task }

@@ -63,6 +63,25 @@ pub struct Call<'a> {
     /// The raw JSON of `params.arguments` (of `params` for those two methods), or `{}`.
     /// It is valid by RFC 8259, which allows lone surrogates and numbers that serde_json refuses.
     pub args: &'a str,
+    /// The raw JSON of `params._meta`.
+    pub meta: Option<&'a str>,
+}
+
+impl Call<'_> {
+    pub fn traceparent(&self) -> Option<String> {
+        let given = json::text_member(self.meta?, "traceparent")?;
+        trace_context(&given).map(|_| given.into_owned())
+    }
+}
+
+/// The trace and span ids of a W3C `traceparent`.
+pub fn trace_context(text: &str) -> Option<([u8; 16], [u8; 8])> {
+    let (mut trace, mut span) = ([0; 16], [0; 8]);
+    let mut parts = text.strip_prefix("00-")?.splitn(3, '-');
+    for field in [&mut trace[..], &mut span, &mut [0]] {
+        hex::decode_to_slice(parts.next()?, field).ok()?;
+    }
+    (trace != [0; 16] && span != [0; 8]).then_some((trace, span))
 }
 
 /// How a call ended.

@@ -14,6 +14,7 @@ use crate::audit::record::{
 };
 use crate::engine::observation::{Ending, Observation};
 use crate::grants::live::{self, Judgement};
+use crate::protocol::Call;
 
 /// Distinct operations that wait to be folded. Past this they are written as they are.
 const MAX_PENDING: usize = 4096;
@@ -36,6 +37,7 @@ pub struct Journal<'a> {
 struct Tally {
     call: Arc<CallRef>,
     started: u64,
+    traceparent: Option<String>,
     runtime: RuntimeUse,
     denials: Denials,
 }
@@ -69,33 +71,45 @@ impl<'a> Journal<'a> {
         }
     }
 
-    pub fn open_call(
-        &mut self,
-        call: Arc<CallRef>,
-        method: &str,
-        args: &str,
-        ruling: Option<Ruling>,
-    ) {
+    pub fn open_call(&mut self, call: Arc<CallRef>, request: &Call<'_>, ruling: Option<Ruling>) {
         self.write_pending(|pending| pending.operation.calls.is_empty());
         self.total_calls += 1;
-        self.log.call(SystemTime::now(), call.clone(), method, args, ruling);
+        self.log.call(SystemTime::now(), call.clone(), request.method, request.args, ruling);
         let (runtime, denials) = Default::default();
-        self.calls.insert(call.n, Tally { call, started: live::now(), runtime, denials });
+        self.calls.insert(
+            call.n,
+            Tally {
+                call,
+                started: live::now(),
+                traceparent: request.traceparent(),
+                runtime,
+                denials,
+            },
+        );
     }
 
-    /// Returns the text for the call's result, if anything was blocked.
-    pub fn close_call(&mut self, n: u64, outcome: &str) -> Option<String> {
+    /// Returns the text for the call's result, if anything was blocked. `score` is told whether
+    /// it was, and gives the server's trust.
+    pub fn close_call(
+        &mut self,
+        n: u64,
+        outcome: &str,
+        score: impl FnOnce(bool) -> Option<u16>,
+    ) -> Option<String> {
         self.write_pending(|pending| pending.operation.calls.iter().any(|call| call.n == n));
-        let Tally { call, started, runtime, denials } = self.calls.remove(&n)?;
+        let Tally { call, started, traceparent, runtime, denials } = self.calls.remove(&n)?;
+        let note = denials.text();
         let end = CallEnd {
             calls: vec![call],
             outcome: outcome.to_owned(),
             duration_us: live::now().saturating_sub(started) / 1000,
             blocked: denials.count(),
             runtime,
+            trust: score(note.is_some()),
+            traceparent,
         };
         self.log.record(SystemTime::now(), Event::Result(end));
-        denials.text()
+        note
     }
 
     pub fn lost(&mut self, count: u64) {

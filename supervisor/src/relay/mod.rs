@@ -2,6 +2,7 @@
 
 mod advice;
 pub mod explain;
+mod export;
 mod given;
 mod install;
 mod journal;
@@ -94,7 +95,10 @@ async fn supervise(options: Options) -> Result<i32> {
     let settings = Settings::load(&setup.dirs)?;
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
-    let engine = Engine::select(options.engine)?;
+    let engine = Engine::select(options.engine, setup.daemon.as_ref());
+    setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(|problem| say(problem));
+    let engine = engine?;
+    crate::baseline::admit(&setup.policy.policy, engine.rank(), setup.identity.address.as_deref())?;
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
     let proxies = Proxies::configured(&setup.invocation.env, &settings.network);
     let (pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
@@ -120,6 +124,7 @@ async fn supervise(options: Options) -> Result<i32> {
     let mut warnings = run.warnings(&runtime, &plan);
     warnings.extend(low_trust);
     warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
+    let taps = export::taps(run.setup.daemon.as_ref(), &settings, &mut warnings)?;
     warnings.iter().for_each(|warning| say(warning));
 
     let secrets = secret_values(&run.environment(&runtime));
@@ -128,6 +133,7 @@ async fn supervise(options: Options) -> Result<i32> {
         server: &run.setup.identity.id,
         settings: &settings,
         events_socket: options.events_socket.as_deref(),
+        taps,
         secrets: secrets.iter().map(|(_, value)| value.clone()).collect(),
     })?;
     attendance.iter().for_each(|attendance| attendance.has_log());
@@ -222,7 +228,13 @@ impl Run {
     }
 
     fn warnings(&self, runtime: &Runtime, plan: &Plan) -> Vec<String> {
-        let all = self.engine.missing.iter().chain(&runtime.notes).chain(&plan.warnings);
+        let all = self
+            .setup
+            .daemon_problem
+            .iter()
+            .chain(&self.engine.missing)
+            .chain(&runtime.notes)
+            .chain(&plan.warnings);
         all.cloned().chain(self.proxies.warning().map(Into::into)).collect()
     }
 
@@ -258,6 +270,8 @@ impl Run {
             job: self.setup.job.as_ref().map(|job| job.id.clone()).or_else(crate::job::label),
             policy: policy.name.clone(),
             policy_hash: policy.hash.clone(),
+            baseline_hash: policy.policy.baseline.hash.clone(),
+            daemon: self.setup.daemon.is_some(),
             mode: format!("{:?}", plan.grants.mode).to_lowercase(),
             engine: self.engine.name().to_owned(),
             recorder: self.engine.recorder().to_owned(),

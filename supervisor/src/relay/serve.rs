@@ -124,6 +124,11 @@ pub async fn serve<'log>(
         }
     };
 
+    if exit == Exit::Signal(Signal::SIGKILL as i32) && tree.is_untied() {
+        failure.get_or_insert(anyhow!(
+            "stopped the server, since the daemon's probes were about to detach"
+        ));
+    }
     let why = match (&failure, exit) {
         (Some(failure), _) => failure.to_string(),
         (None, Exit::Code(code)) => format!("the server exited with status {code}"),

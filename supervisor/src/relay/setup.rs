@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 
+use crate::baseline;
+use crate::control::Daemon;
 use crate::dirs::{self, Dirs};
 use crate::grants::{Context, Role};
 use crate::inspect::pins::{Owner, Pins};
@@ -32,6 +34,9 @@ pub struct Setup {
     pub policy: Loaded,
     pub account: Option<Account>,
     pub job: Option<Membership>,
+    pub daemon: Option<Daemon>,
+    /// Why a daemon that seems to be there is not used.
+    pub daemon_problem: Option<String>,
     homes: Vec<PathBuf>,
 }
 
@@ -58,7 +63,7 @@ impl Setup {
             None => runtime::identify(&invocation, name)?,
         };
         let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
-        let policy = match &job {
+        let mut policy = match &job {
             Some(job) => job.policy(choice, &identity, &request.flags)?,
             None => policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?,
         };
@@ -68,7 +73,19 @@ impl Setup {
         homes.extend(dirs::account_home());
         homes.extend(account.iter().map(|account| account.user.dir.clone()));
         homes.dedup();
-        Ok(Self { dirs, invocation, identity, policy, account, job, homes })
+
+        let found = Daemon::find();
+        let daemon_problem = found.as_ref().err().map(|error| format!("{error:#}"));
+        let daemon = found.unwrap_or(None);
+        // The daemon has the last good one.
+        let file = match daemon.as_ref().and_then(|daemon| daemon.welcome.baseline.clone()) {
+            None => baseline::read(dirs::SYSTEM_CONFIG.as_ref())?,
+            file => file,
+        };
+        if let Some(file) = file {
+            policy.policy.baseline = baseline::parse(&file, &homes)?;
+        }
+        Ok(Self { dirs, invocation, identity, policy, account, job, daemon, daemon_problem, homes })
     }
 
     pub fn pins(&self) -> Result<Pins> {

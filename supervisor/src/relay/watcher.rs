@@ -77,7 +77,7 @@ impl<'a, 'log> Watcher<'a, 'log> {
         let reference =
             Arc::new(CallRef { n: call.n, id: call.id.clone(), tool: call.tool.into() });
         let ruling = self.inspector.as_mut().and_then(|inspector| inspector.take_ruling(&call.id));
-        self.journal.open_call(reference.clone(), call.method, call.args, ruling);
+        self.journal.open_call(reference.clone(), call, ruling);
         reference
     }
 }
@@ -92,16 +92,17 @@ impl Observer for Watcher<'_, '_> {
     fn call_closed(&mut self, n: u64, outcome: Outcome) -> Option<String> {
         self.session.live.close_call(n);
         self.drain();
-        let note = self.journal.close_call(n, outcome.as_str());
-        self.inspector
-            .iter_mut()
-            .for_each(|inspector| inspector.call_closed(n, outcome, note.is_some()));
-        note
+        self.journal.close_call(n, outcome.as_str(), |was_blocked| {
+            let inspector = self.inspector.as_mut()?;
+            inspector.call_closed(n, outcome, was_blocked);
+            Some(inspector.trust_score())
+        })
     }
 
     fn call_refused(&mut self, call: &Call<'_>) {
         self.record_call(call);
-        self.journal.close_call(call.n, "refused");
+        self.journal
+            .close_call(call.n, "refused", |_| Some(self.inspector.as_ref()?.trust_score()));
     }
 
     fn guard(&mut self) -> Option<&mut dyn Guard> {

@@ -5,7 +5,6 @@ use std::cell::Cell;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -19,12 +18,12 @@ use reqwest::{Client, Method, Response, StatusCode};
 use sse_stream::{Sse, SseStream};
 use url::Url;
 
+use super::Remote;
 use super::tokens::Tokens;
-use super::{Remote, choose_cryptography, is_loopback, is_secure};
 use crate::protocol::MAX_MESSAGE_BYTES;
 use crate::tasks::say;
+use crate::web::{client_for, is_secure};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 5;
 const EVENT_STREAM: &str = "text/event-stream";
 
@@ -42,19 +41,8 @@ pub struct Http {
 
 impl Http {
     pub fn new(remote: &Remote, name: &str, state: &Path) -> Result<Self> {
-        choose_cryptography();
         let (url, headers) = (remote.url.clone(), remote.header_map()?);
-        let mut builder = Client::builder()
-            .user_agent(concat!("mcpbox/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_LIMIT)
-            .referer(false)
-            .redirect(Policy::custom(redirect));
-        if is_loopback(&url) {
-            builder = builder.no_proxy();
-        }
-        if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
+        let builder = client_for(&url).redirect(Policy::custom(redirect));
         if !is_secure(&url) {
             say("the URL is not https, so its headers and messages travel in the clear");
         }

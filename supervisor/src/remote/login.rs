@@ -8,10 +8,11 @@ use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession};
 use tokio::time::timeout;
 use url::Url;
 
+use super::Remote;
 use super::callback::Callback;
 use super::tokens::{SignIn, Tokens, manager};
-use super::{Remote, is_secure};
 use crate::sandbox::private::state_folder;
+use crate::web::is_secure;
 
 const PERSON_LIMIT: Duration = Duration::from_secs(300);
 

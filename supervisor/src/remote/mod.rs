@@ -17,11 +17,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
-use url::{Host, Url};
+use url::Url;
 
-use crate::protocol::excerpt;
 use crate::sandbox::runtime::Invocation;
 use crate::variables::expand;
 
@@ -91,18 +90,11 @@ impl Remote {
     }
 
     fn header_map(&self) -> Result<HeaderMap> {
-        let mut map = HeaderMap::new();
-        for (name, value) in &self.headers {
-            let shown = excerpt(name);
-            let name = HeaderName::try_from(name)
-                .map_err(|_| anyhow!("\"{shown}\" is no header's name"))?;
-            ensure!(!OWN_HEADERS.contains(&name.as_str()), "mcpbox sets the header {shown} itself");
-            let mut value = HeaderValue::try_from(value.trim())
-                .map_err(|_| anyhow!("the header {shown} holds a control character"))?;
-            value.set_sensitive(true);
-            map.try_insert(name, value)?;
+        let map = crate::web::header_map(&self.headers)?;
+        match OWN_HEADERS.iter().find(|name| map.contains_key(**name)) {
+            Some(name) => Err(anyhow!("mcpbox sets the header {name} itself")),
+            None => Ok(map),
         }
-        Ok(map)
     }
 
     fn transport_name(&self) -> String {
@@ -144,24 +136,4 @@ pub fn bridge(args: BridgeArgs) -> Result<()> {
     let headers = headers.into_iter().filter_map(|(name, it)| Some((name, it.as_str()?.into())));
     let remote = Remote::new(&variable(URL_VARIABLE)?, args.transport, headers.collect())?;
     crate::tasks::run(bridge::run(&remote, &args.name, &args.state))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
-
-/// Whether a token may travel there.
-fn is_secure(url: &Url) -> bool {
-    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
-}
-
-/// Before the first HTTP client is made.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
-fn choose_cryptography() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -15,8 +15,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use super::{Remote, choose_cryptography};
+use super::Remote;
 use crate::store::{Contents, Owner, StoreFile, VERSION};
+use crate::web::choose_cryptography;
 
 /// A token this close to its end is refreshed first.
 const MARGIN: u64 = 10;

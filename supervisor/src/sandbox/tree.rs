@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, pipe2};
 
@@ -33,24 +34,28 @@ pub struct Tree {
     /// When either end closes, the kernel kills the group. That needs no code of ours to run, so
     /// it also holds when mcpbox is killed.
     _tripwire: [OwnedFd; 2],
+    ties: Vec<OwnedFd>,
 }
 
 impl Tree {
     /// `leader` is our child, and leads a new process group before it runs any of the server.
     pub(super) fn adopt(leader: Pid) -> nix::Result<Self> {
         let tripwire: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
-        let settings = [
-            (libc::F_SETOWN, -leader.as_raw()),
-            (F_SETSIG, libc::SIGKILL),
-            (libc::F_SETFL, libc::O_ASYNC),
-        ];
-        for end in &tripwire {
-            for (command, value) in settings {
-                // SAFETY: these commands take an integer, and the descriptor is open.
-                Errno::result(unsafe { libc::fcntl(end.as_raw_fd(), command, value) })?;
-            }
-        }
-        Ok(Self { leader, exit: None, _tripwire: tripwire })
+        tripwire.iter().try_for_each(|end| arm(end.as_raw_fd(), leader))?;
+        Ok(Self { leader, exit: None, _tripwire: tripwire, ties: Vec::new() })
+    }
+
+    /// The tree also dies when another process closes its end of one of these pipes.
+    pub fn tie_to(&mut self, pipes: [OwnedFd; 2]) -> nix::Result<()> {
+        pipes.iter().try_for_each(|end| arm(end.as_raw_fd(), self.leader))?;
+        self.ties = pipes.into();
+        if self.is_untied() { Err(Errno::EPIPE) } else { Ok(()) }
+    }
+
+    pub fn is_untied(&self) -> bool {
+        let mut ends: Vec<_> =
+            self.ties.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
+        poll(&mut ends, PollTimeout::ZERO).is_ok_and(|closed| closed > 0)
     }
 
     pub fn leader(&self) -> Pid {
@@ -86,6 +91,20 @@ impl Tree {
             let _ = wait(libc::P_PID, pid, 0);
         }
     }
+}
+
+/// Has the kernel kill the group when the other end of this pipe closes.
+pub fn arm(end: RawFd, group: Pid) -> nix::Result<()> {
+    let settings = [
+        (libc::F_SETOWN, -group.as_raw()),
+        (F_SETSIG, libc::SIGKILL),
+        (libc::F_SETFL, libc::O_ASYNC),
+    ];
+    for (command, value) in settings {
+        // SAFETY: these commands take an integer, and touch no memory of ours.
+        Errno::result(unsafe { libc::fcntl(end, command, value) })?;
+    }
+    Ok(())
 }
 
 /// Reaps any child that has ended.

@@ -69,7 +69,8 @@ pub fn detection(detection: &Detection) -> Vec<Span> {
     let mut kind = vec![category.clone()];
     kind.extend(severity.map(name).into_iter().chain(verdict.map(name)));
     let tool: String = tool.iter().map(|tool| format!(", tool {tool}")).collect();
-    let title = format!("detection ({}) from the {from}{tool}: {detail}", kind.join(", "));
+    let from = if from == "mcpbox" { String::new() } else { format!(" from the {from}") };
+    let title = format!("detection ({}){from}{tool}: {detail}", kind.join(", "));
     let place: Vec<_> = field.iter().map(|it| format!("in {it}")).chain(excerpt.clone()).collect();
     let place = (!place.is_empty()).then(|| (PLAIN, format!("        {}", place.join(": "))));
     let style = if *verdict == Some(Verdict::Blocked) { BAD } else { WARNING };

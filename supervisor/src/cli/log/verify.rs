@@ -1,6 +1,7 @@
 //! `mcpbox log verify`.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,6 +12,7 @@ use crate::audit::filter::has_prefix;
 use crate::audit::store::Store;
 use crate::audit::verify::{self, Ending, Finding, Summary, Verifier};
 use crate::cli::terminal::{is_closed_pipe, note, plural};
+use crate::control::Daemon;
 use crate::text::printable;
 
 const EXIT_STATUS: &str = "Exits 0 if every log is intact, 1 if one was tampered with, and 2 if \
@@ -41,9 +43,29 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
         ensure!(unfiltered, "no run in {} matches", store.logs.display());
         note(&no_logs(store));
     }
+    let daemon = Daemon::find().inspect_err(|error| note(&format!("{error:#}"))).unwrap_or(None);
     let (mut tampered, mut unchecked) = (false, false);
     for (run, path) in logs {
-        let finding = match verifier.check(&run, &path) {
+        // Asked first, since a live log only ever runs ahead of the daemon.
+        let witnessed = daemon.as_ref().map_or(Ok(Vec::new()), |it| witnessed(it, &run, store));
+        let copies = witnessed.as_ref().map_or(0, Vec::len) as u64;
+        let finding = match (verifier.check(&run, &path), witnessed) {
+            (intact @ Finding::Intact(_), Ok(kept)) if copies > 0 => {
+                Verifier::compare(&path, kept).err().unwrap_or(intact)
+            }
+            (Finding::Intact(_), Err(error)) => {
+                Finding::Unchecked(format!("the daemon: {error:#}"))
+            }
+            (finding, _) => finding,
+        };
+        let finding = match finding {
+            Finding::Intact(summary) if copies > 0 => {
+                format!(
+                    "{}; matches the daemon's {}",
+                    describe(&summary),
+                    plural(copies, "checkpoint")
+                )
+            }
             Finding::Intact(summary) => describe(&summary),
             Finding::Tampered(problem) => {
                 tampered = true;
@@ -62,6 +84,12 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::from(if tampered { 1 } else { 2 * u8::from(unchecked) }))
+}
+
+/// The daemon's copies, under the user whose state folder this is.
+fn witnessed(daemon: &Daemon, run: &str, store: &Store) -> Result<Vec<(u64, String)>> {
+    let copies = daemon.checkpoints(run, store.logs.metadata()?.uid())?;
+    Ok(copies.into_iter().map(|copy| (copy.seq, copy.hash)).collect())
 }
 
 fn choose(args: &Args, store: &Store, verifier: &Verifier) -> Result<Vec<(String, PathBuf)>> {

@@ -20,7 +20,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, ForkResult, Pid};
 
-const F_SETSIG: libc::c_int = 10;
+use crate::sandbox::tree::arm;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -59,7 +60,7 @@ impl Keeper {
     }
 
     pub fn is_idle(&self) -> bool {
-        killpg(self.group, None) == Err(Errno::ESRCH)
+        is_gone(self.group)
     }
 
     /// Ends an idle keeper, and reaps it.
@@ -82,15 +83,23 @@ fn keep(kept: &[RawFd], mut line: &UnixStream, group: Pid) -> Result<()> {
 
     // Nothing is ever sent, so this returns when mcpbox has finished or died.
     let _ = line.read_exact(&mut [0]);
-    let mut pause = FIRST_PAUSE;
-    while killpg(group, None) != Err(Errno::ESRCH) && !has_only_zombies(group) {
-        std::thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(2 * pause);
-    }
+    wait_until_empty(group);
     Ok(())
 }
 
-fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
+pub fn is_gone(group: Pid) -> bool {
+    killpg(group, None) == Err(Errno::ESRCH)
+}
+
+pub fn wait_until_empty(group: Pid) {
+    let mut pause = FIRST_PAUSE;
+    while !is_gone(group) && !has_only_zombies(group) {
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}
+
+pub fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
     let firsts = [0].into_iter().chain(sorted.iter().map(|fd| fd + 1));
     let ends = sorted.iter().copied().chain([RawFd::MAX]);
     for (first, end) in firsts.zip(ends).filter(|(first, end)| first < end) {
@@ -105,18 +114,7 @@ fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
 fn arm_tripwire(group: Pid, above_links: RawFd) -> nix::Result<()> {
     let (low, other) = unistd::pipe()?;
     let high = fcntl(other, FcntlArg::F_DUPFD(above_links))?;
-    let settings = [
-        (libc::F_SETOWN, -group.as_raw()),
-        (F_SETSIG, libc::SIGKILL),
-        (libc::F_SETFL, libc::O_ASYNC),
-    ];
-    for end in [low.into_raw_fd(), high] {
-        for (command, value) in settings {
-            // SAFETY: these commands take an integer, and the descriptor is open.
-            Errno::result(unsafe { libc::fcntl(end, command, value) })?;
-        }
-    }
-    Ok(())
+    [low.into_raw_fd(), high].into_iter().try_for_each(|end| arm(end, group))
 }
 
 /// Zombies stay in their group for ever where nothing reaps orphans, as in many containers.

@@ -1,11 +1,12 @@
 //! The eBPF gate: hands a launch's rules and leases to the kernel, which decides on each operation.
 
 mod ceiling;
-mod keeper;
+pub mod keeper;
 mod translate;
 mod trial;
 
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -33,15 +34,19 @@ pub struct KernelGate {
 pub struct Gated {
     confined: Confined,
     holds: Mutex<HashMap<Holder, Hold>>,
-    _owner: Arc<KernelGate>,
+    /// Absent when the gate is the daemon's.
+    _owner: Option<Arc<KernelGate>>,
+}
+
+/// Succeeds only once the gate has refused one thing and allowed another.
+pub fn tried_gate(trees: u16) -> Result<Gate> {
+    let gate = Gate::load(trees)?;
+    trial::run(&gate).map(|()| gate)
 }
 
 impl KernelGate {
-    /// Succeeds only once the gate has refused one thing and allowed another.
     pub fn load() -> Result<Arc<Self>> {
-        let gate = Gate::load(TREES)?;
-        trial::run(&gate)?;
-        Ok(Arc::new(Self { gate, keepers: Mutex::default() }))
+        Ok(Arc::new(Self { gate: tried_gate(TREES)?, keepers: Mutex::default() }))
     }
 
     /// Confines the tree of a child that leads a process group, and has not run its program yet.
@@ -52,11 +57,18 @@ impl KernelGate {
         keepers.extract_if(.., |keeper| keeper.is_idle()).for_each(Keeper::dismiss);
         let keeper = Keeper::start(self.gate.links(), leader);
         keepers.push(keeper.context("cannot start the eBPF gate's keeper")?);
-        Ok(Arc::new(Gated { confined, holds: Mutex::default(), _owner: Arc::clone(self) }))
+        Ok(Arc::new(Gated { confined, holds: Mutex::default(), _owner: Some(Arc::clone(self)) }))
     }
 }
 
 impl Gated {
+    /// For a tree that the daemon has admitted under this generation.
+    pub fn lent(maps: [OwnedFd; 3], generation: u64, grants: &Grants) -> Result<Arc<Self>> {
+        let rules = translate::rules(&grants.files, grants.mode);
+        let confined = Confined::from_descriptors(maps, generation, &rules)?;
+        Ok(Arc::new(Self { confined, holds: Mutex::default(), _owner: None }))
+    }
+
     pub fn mirror(self: &Arc<Self>) -> Box<dyn Mirror> {
         Box::new(Arc::clone(self))
     }

@@ -63,6 +63,7 @@ pub async fn serve(router: Rc<Router>, options: Options) -> Result<()> {
     let listener = TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
     say(format!("listening on http://{}/mcp", listener.local_addr()?));
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     if options.token.is_none() {
         say(format!(
             "every user of this host can call these tools: {TOKEN_VARIABLE} prevents that"

@@ -81,7 +81,8 @@ impl Process {
 fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
     let mut command = Command::new(crate::dirs::own_program());
     let behind = if behind == Behind::Call { "--behind=call" } else { "--behind=serve" };
-    command.args(["exec", "--name", id, behind]).args(&entry.flags).env_remove(TOKEN_VARIABLE);
+    command.args(["exec", "--name", id, behind]).args(&entry.flags);
+    command.env_remove(TOKEN_VARIABLE).env_remove("NOTIFY_SOCKET");
     match &entry.start {
         Start::Remote(remote) => remote.add_to_exec(command.as_std_mut()),
         Start::Local { command: words, env, cwd } => {

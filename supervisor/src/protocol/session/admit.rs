@@ -61,7 +61,7 @@ impl Session {
     ) -> Result<Fate<'static>, Refusal> {
         let Some(guard) = observer.guard() else { return Ok(Fate::Passes) };
         let (tool, args) = subject(method, message);
-        let call = Call { n: 0, id: id.to_value(), method, tool: &tool, args };
+        let call = Call { n: 0, id: id.to_value(), method, tool: &tool, args, meta: message.meta };
         let meta = |key| json::member(message.meta?, key);
         let is_modern = meta(key::VERSION).is_some();
         let answer = self.answer_in(message, &call);

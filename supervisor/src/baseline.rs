@@ -1,0 +1,92 @@
+//! Finds the host's baseline policy, and holds a launch to it.
+
+use std::fs::{self, OpenOptions};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use mcpbox_policy::baseline::{Baseline, Engine};
+use mcpbox_policy::net::{Target, TargetHost};
+use mcpbox_policy::{MAX_FILE_BYTES, Mode, Policy, Source};
+use sha2::{Digest, Sha256};
+
+use crate::control::messages::BaselineFile;
+use crate::policy_file::Invalid;
+
+const NAME: &str = "baseline.toml";
+
+/// `None` if the folder has none. One that others could have written is an error.
+pub fn read(folder: &Path) -> Result<Option<BaselineFile>> {
+    let path = folder.join(NAME);
+    if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(None);
+    }
+    let read = || {
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = OpenOptions::new().read(true).custom_flags(flags).open(&path)?;
+        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        let real = path.canonicalize()?;
+        let folders = [fs::metadata(folder)?, fs::metadata(real.parent().unwrap_or(folder))?];
+        for (what, metadata) in
+            ["it", "its folder", "its folder"].iter().zip([file.metadata()?].iter().chain(&folders))
+        {
+            ensure!(
+                metadata.uid() == 0,
+                "{what} belongs to user {}, and must belong to root",
+                metadata.uid()
+            );
+            ensure!(
+                metadata.mode() & 0o022 == 0,
+                "others than root can change {what} (`chmod go-w` stops that)"
+            );
+        }
+        let mut text = Vec::new();
+        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut text)?;
+        Ok(BaselineFile { path: path.to_string_lossy().into_owned(), text })
+    };
+    read().map(Some).with_context(|| format!("cannot use the baseline {}", path.display()))
+}
+
+/// `~` stands for each of `homes`.
+pub fn parse(file: &BaselineFile, homes: &[impl AsRef<Path>]) -> Result<Baseline> {
+    let source =
+        Source::decode(Path::new(&file.path), &file.text).map_err(|error| Invalid(vec![*error]))?;
+    let homes: Vec<_> = homes.iter().map(AsRef::as_ref).collect();
+    let mut baseline = Baseline::parse(&source, &homes).map_err(Invalid)?;
+    baseline.hash = Some(hex::encode(Sha256::digest(&file.text)));
+    Ok(baseline)
+}
+
+/// Refuses a launch that the baseline rules out, or under which its denials would not hold.
+/// `address` is a remote server's.
+pub fn admit(policy: &Policy, engine: Engine, address: Option<&str>) -> Result<()> {
+    let baseline = &policy.baseline;
+    let is_auditing = policy.mode.as_ref().is_some_and(|mode| mode.value == Mode::Audit);
+    if let Some(key) = baseline.allow_audit.as_ref().filter(|key| is_auditing && !key.value) {
+        bail!("this host's baseline does not allow audit mode ({})", key.origin);
+    }
+    if let Some(address) = address {
+        if let Some(key) = baseline.allow_remote.as_ref().filter(|key| !key.value) {
+            bail!("this host's baseline does not allow remote servers ({})", key.origin);
+        }
+        let denial = match Target::parse(address).map(|target| target.host) {
+            Some(TargetHost::Name(name)) => baseline.host_denial(Some(&name), None),
+            Some(TargetHost::Address(address)) => baseline.host_denial(None, Some(address)),
+            None => baseline.hosts.first().map(|host| &host.origin),
+        };
+        return denial
+            .map_or(Ok(()), |origin| bail!("this host's baseline denies {address} ({origin})"));
+    }
+    let needs = [
+        baseline.min_engine.as_ref().map(|key| (key.value, &key.origin)),
+        baseline.hosts.first().map(|host| (Engine::Broker, &host.origin)),
+        baseline.paths.first().map(|path| (Engine::Landlock, &path.origin)),
+    ];
+    match needs.into_iter().flatten().find(|(needed, _)| engine < *needed) {
+        Some((needed, origin)) => bail!(
+            "this host's baseline needs the {needed} engine or a better one ({origin}), and this run has {engine}"
+        ),
+        None => Ok(()),
+    }
+}
