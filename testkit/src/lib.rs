@@ -19,6 +19,7 @@
 
 mod authority;
 mod binaries;
+mod daemon;
 pub mod lab;
 mod launch;
 mod log;
@@ -33,6 +34,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use authority::{Authority, BEHIND_TLS};
+pub use daemon::Daemon;
 pub use launch::Launch;
 pub use log::Log;
 pub use network::offline;

@@ -47,6 +47,7 @@ pub const VIRTUALENVS: &[(&str, &[&str])] = &[
             "uv==0.13.15",
         ],
     ),
+    ("otlp", &["rotel==0.0.1a15", "opentelemetry-proto==1.46.2"]),
     ("sqlite", &["mcp==1.30.0", "mcp-server-sqlite==2025.4.25"]),
 ];
 

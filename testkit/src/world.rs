@@ -67,6 +67,8 @@ pub struct World {
     pub outside: PathBuf,
     pub mcpbox: PathBuf,
     pub fixture: PathBuf,
+    /// Where its commands look for a daemon: never the host's own.
+    pub socket: PathBuf,
     root: TempDir,
 }
 
@@ -89,6 +91,7 @@ impl World {
             outside: path("outside"),
             mcpbox: path("bin/mcpbox"),
             fixture: path("server/fixture"),
+            socket: path("no-daemon.sock"),
             root,
         };
         world.give_to_user(world.root.path());
@@ -148,6 +151,7 @@ impl World {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", &self.home).env("PATH", SYSTEM_PATH);
+        command.env("MCPBOX_SOCKET", &self.socket);
         command.current_dir(&self.project).stdin(Stdio::null());
         if self.user != User::current() {
             command.uid(self.user.uid()).gid(self.user.gid());

@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod cargo;
 mod demo;
+mod dist;
 mod fuzz;
 mod system;
 mod vm;
@@ -38,6 +39,14 @@ enum Task {
         /// Only these parts
         parts: Vec<bench::Part>,
     },
+    /// Build a .deb and a tarball in target/dist
+    Dist,
+    /// Install the .deb in a virtual machine that boots systemd, and use its units
+    Systemd {
+        /// Use a debug build of mcpbox
+        #[arg(long)]
+        debug: bool,
+    },
     /// Fuzz the parsers, guided by coverage
     Fuzz(fuzz::Options),
     /// Install what the tests need, and print the folder that holds the real servers
@@ -55,6 +64,10 @@ pub fn main() -> Result<()> {
         Task::Test { args } => test(&args),
         Task::Vm(options) => vm::run(&options),
         Task::Bench { quick, parts } => bench::run(quick, &parts),
+        Task::Dist => dist::build(Profile::Release).map(drop),
+        Task::Systemd { debug } => {
+            vm::run_guest(if debug { Profile::Debug } else { Profile::Release })
+        }
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Setup { linters } => {
             set_up_tests()?;
@@ -75,6 +88,7 @@ fn set_up_tests() -> Result<()> {
     cache::npm("gateway", servers::GATEWAY)?;
     // The conformance suite needs a newer Node.js than Debian's.
     cache::conda("node22", "nodejs 22.*")?;
+    cache::conda("prometheus", "prometheus==2.34.0")?;
     cache::npm("report", servers::REPORT_READERS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
 }

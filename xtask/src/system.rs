@@ -33,6 +33,8 @@ pub const TESTS: &[Need] = &[
     ("musl-tools", "command -v musl-gcc"),
     ("libbearssl-dev", "test -f /usr/include/bearssl/bearssl.h"),
     ("chromium", "PATH=$SYSTEM_PATH command -v chromium"),
+    ("systemd", "command -v systemd-analyze && test -x /lib/systemd/systemd-journald"),
+    ("libpython3-dev", "/sbin/ldconfig -p | grep 'libpython3'"),
     ("tzdata", "test -d /usr/share/zoneinfo"),
 ];
 
@@ -41,6 +43,11 @@ pub const VM: &[Need] = &[
     ("busybox-static", "test -x /bin/busybox"),
     ("cpio", "command -v cpio"),
 ];
+
+pub const DIST: &[Need] = &[("dpkg-dev", "command -v dpkg-shlibdeps")];
+
+pub const GUEST: &[Need] =
+    &[("mmdebstrap", "command -v mmdebstrap"), ("e2fsprogs", "test -x /sbin/mke2fs")];
 
 pub const BENCH: &[Need] = &[
     ("nodejs", "PATH=$SYSTEM_PATH command -v node"),

@@ -39,6 +39,7 @@ macro_rules! suite {
 suite! {
     ebpf_root: EbpfRoot gated
     ebpf_user: EbpfUser gated
+    daemon_user: DaemonUser gated
     broker_root: BrokerRoot gated
     broker_user: BrokerUser gated
     landlock_user: LandlockUser ungated

@@ -5,13 +5,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::lchown;
 use std::path::Path;
 
-use mcpbox_testkit::{Launch, Log, User, World, did_not_run};
+use mcpbox_testkit::{Daemon, Launch, Log, User, World, did_not_run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setup {
     EbpfRoot,
     /// mcpbox runs as root, and the server as an ordinary user.
     EbpfUser,
+    /// An ordinary user, with the daemon's probes.
+    DaemonUser,
     BrokerRoot,
     BrokerUser,
     LandlockUser,
@@ -23,12 +25,14 @@ impl Setup {
         if !ordinary && User::current() != User::Root {
             return did_not_run("it needs root");
         }
-        test(self, &World::new(if ordinary { User::Ordinary } else { User::Root }));
+        let daemon = (self == Self::DaemonUser).then(|| Daemon::start(&[]));
+        let own = || World::new(if ordinary { User::Ordinary } else { User::Root });
+        test(self, &daemon.as_ref().map_or_else(own, Daemon::user));
     }
 
     pub fn engine(self) -> &'static str {
         match self {
-            Self::EbpfRoot | Self::EbpfUser => "ebpf",
+            Self::EbpfRoot | Self::EbpfUser | Self::DaemonUser => "ebpf",
             Self::BrokerRoot | Self::BrokerUser => "broker",
             Self::LandlockUser => "landlock",
         }

@@ -1,6 +1,7 @@
 //! Times tool calls in interleaved rounds. `docs/performance.md` gives the method.
 
 mod contender;
+mod fleet;
 mod gateway;
 mod guard;
 mod job;
@@ -63,6 +64,8 @@ pub enum Part {
     Network,
     /// `serve` and `call`
     Gateway,
+    /// 200 sandboxes on one daemon
+    Fleet,
     /// A shell's stand-in
     Shim,
     /// Tool rules, scanning and redaction
@@ -94,6 +97,7 @@ pub fn run(quick: bool, parts: &[Part]) -> Result<()> {
         Part::Calls => Workload::ALL.into_iter().try_for_each(|it| measure(it, &binaries, quick)),
         Part::Network => network::measure(&binaries, quick),
         Part::Gateway => gateway::measure(&binaries, quick),
+        Part::Fleet => fleet::measure(&binaries, quick),
         Part::Shim => shim::measure(&binaries, quick),
         Part::Rules => guard::measure(&binaries, quick),
         Part::Job => job::measure(&binaries, quick),

@@ -3,6 +3,7 @@
 mod initramfs;
 mod kernel;
 mod qemu;
+mod systemd;
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -16,6 +17,7 @@ use crate::system;
 use initramfs::Programs;
 use kernel::{Kernel, SERIES};
 use qemu::Boot;
+pub use systemd::run_guest;
 
 const AT_ONCE: usize = 2;
 
@@ -87,7 +89,7 @@ fn filter(options: &Options, lsm: &str) -> Vec<String> {
     let in_the_other_boot = match lsm {
         "with" => "ebpf_root:: broker_root::",
         _ => {
-            "ebpf_user:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
+            "ebpf_user:: daemon_user:: faults:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
         }
     };
     in_the_other_boot.split(' ').map(|name| format!("--skip={name}")).collect()

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::Kernel;
 
-const BOOT_SECONDS: u32 = 1200;
+const BOOT_SECONDS: u32 = 1500;
 const TRIAL_SECONDS: u32 = 4;
 const TIMED_OUT: i32 = 124;
 
@@ -75,7 +75,7 @@ pub fn accelerator(image: &Path) -> &'static str {
     if works { "kvm" } else { "tcg" }
 }
 
-fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) -> Command {
+pub fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) -> Command {
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", "--kill-after=5", &seconds.to_string(), "qemu-system-x86_64"]);
     // With a thread for each CPU, one can run a stale translation of code that the other patches.
@@ -87,7 +87,7 @@ fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) -> Com
     qemu
 }
 
-fn judge(console: &str) -> Result<u32> {
+pub fn judge(console: &str) -> Result<u32> {
     if let Some(line) = console.lines().find(|line| ALARMS.iter().any(|it| line.contains(it))) {
         bail!("the console says: {}", line.trim());
     }

@@ -1,0 +1,3 @@
+//! What becomes of runs when the daemon, its holder or a supervisor dies.
+
+mod faults;

@@ -1,0 +1,101 @@
+//! Many sandboxes on one daemon.
+
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use mcpbox_testkit::{Daemon, Session, User, Value, World, json};
+
+use super::Binaries;
+use super::samples::Samples;
+
+const CALLS_IN_A_ROUND: usize = 200;
+const POLICY: &str = "version = 1\n[tools.read]\nread = [{ arg = 'path', under = 'project' }]";
+
+/// A server that reads only the file of its own name.
+struct Reader {
+    session: Session,
+    arguments: Value,
+}
+
+impl Reader {
+    fn start(world: &World, name: &str) -> Self {
+        let arguments = json!({ "path": world.write(format!("project/{name}"), name) });
+        let session = world.exec().engine("ebpf").flag("--name", name).policy(POLICY).fixture();
+        let mut reader = Self { session, arguments };
+        reader.time();
+        reader
+    }
+
+    fn time(&mut self) -> f64 {
+        let start = Instant::now();
+        let reply = self.session.call("read", self.arguments.clone());
+        let time = start.elapsed().as_secs_f64() * 1e6;
+        reply.ok();
+        time
+    }
+}
+
+pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
+    if User::current() != User::Root {
+        return Ok(());
+    }
+    let (count, rounds) = if quick { (20, 6) } else { (200, 60) };
+    println!("\n{count} sandboxes on one daemon: {rounds} rounds of {CALLS_IN_A_ROUND} calls\n");
+    // Two daemons, so that both cases can take turns in one run.
+    let daemons = [(); 2].map(|()| Daemon::in_world(binaries.world(None), &[]));
+    let [lonely, crowded] = daemons.each_ref().map(Daemon::user);
+    let idle: Vec<_> = (1..count).map(|n| Reader::start(&crowded, &format!("idle-{n}"))).collect();
+    let mut contenders =
+        [&lonely, &crowded].map(|world| (Reader::start(world, "busy"), Samples::default()));
+    for round in 0..rounds {
+        for place in 0..2 {
+            let (reader, samples) = &mut contenders[(round + place) % 2];
+            samples.add_round((0..CALLS_IN_A_ROUND).map(|_| reader.time()).collect());
+        }
+    }
+    let memory = [daemons[1].process().pid(), daemons[1].holder()].map(peak_megabytes);
+    let [(first, alone), (second, among)] = contenders;
+    idle.into_iter().chain([first, second]).for_each(|reader| drop(reader.session.finish()));
+
+    let calls = rounds * CALLS_IN_A_ROUND + count;
+    let log = crowded.run(&["log", "--json"]).success().stdout;
+    let records = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    let reads: Vec<_> =
+        records.iter().filter(|it| it["type"] == "file" && it["phase"] == "call").collect();
+    let is_own = |read: &&Value| {
+        read["server"]
+            .as_str()
+            .is_some_and(|name| read["target"] == json!(crowded.project.join(name)))
+    };
+    ensure!(
+        reads.len() == calls && reads.iter().all(is_own),
+        "a record is missing, or in the wrong run"
+    );
+    crowded.run(&["log", "verify"]).success();
+
+    let ((low, high), [daemon, holder]) = (among.spread_against(&alone), memory);
+    println!("| Measure | Figure |\n|---|--:|");
+    println!("| A call alone, µs | {:.1} |", alone.median());
+    println!("| A call among {} idle neighbours, µs | {:.1} |", count - 1, among.median());
+    println!(
+        "| × alone, and its middle half by round | {:.2}, {low:.2} to {high:.2} |",
+        among.median() / alone.median()
+    );
+    println!(
+        "| Peak resident memory of the daemon and its holder, MB | {:.1} and {:.1} |",
+        daemon?, holder?
+    );
+    let of_calls = log.lines().filter(|line| line.contains(r#""calls":[{"#));
+    println!(
+        "| Bytes of records for each call | {} |",
+        of_calls.map(str::len).sum::<usize>() / calls
+    );
+    Ok(())
+}
+
+fn peak_megabytes(pid: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1.024e-3)
+}
