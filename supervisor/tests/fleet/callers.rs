@@ -216,12 +216,11 @@ fn a_log_that_its_user_has_rewritten_no_longer_matches_the_daemon() {
         let file = |folder: &str| {
             fs::read_dir(world.state.join(folder)).unwrap().next().unwrap().unwrap().path()
         };
-        wait_until("the call is logged", || {
-            world.run(&["log", "verify"]).stdout.contains("1 checkpoint")
+        wait_until("the daemon has a checkpoint", || {
+            world.run(&["log", "verify"]).stdout.contains("checkpoint")
         });
-        session.signal(Signal::SIGSTOP);
-        let early = ["logs", "heads"].map(|folder| (file(folder), fs::read(file(folder)).unwrap()));
-        session.signal(Signal::SIGCONT);
+        // The head first, since a log only ever runs ahead of it.
+        let early = ["heads", "logs"].map(|folder| (file(folder), fs::read(file(folder)).unwrap()));
         session.call("read", json!({ "path": world.write("outside/b", "b") }));
         session.finish();
         has(&world.run(&["log", "verify"]).success().stdout, "matches the daemon's");

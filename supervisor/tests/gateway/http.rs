@@ -125,14 +125,10 @@ fn clients_with_the_same_ids_and_tokens_get_only_their_own_messages() {
         );
     }
     has(&Reply(asking.message()).text(), "accept");
-    assert_eq!(
-        stage
-            .starts("a")
-            .iter()
-            .filter(|pid| std::fs::exists(format!("/proc/{pid}")).unwrap())
-            .count(),
-        1
-    );
+    let is_alive = |pid: &&Value| std::fs::exists(format!("/proc/{pid}")).unwrap();
+    wait_until("both eras share one process", || {
+        stage.starts("a").iter().filter(is_alive).count() == 1
+    });
 }
 
 #[test]

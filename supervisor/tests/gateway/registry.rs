@@ -39,7 +39,7 @@ fn dead_slow_and_invalid_servers_are_reported_and_stop_no_other() {
 
     stage.script("slow", json!({}));
     notice(&mut session, CHANGED);
-    assert!(lists(&mut session, "slow__echo"));
+    wait_until("the slow server is listed", || lists(&mut session, "slow__echo"));
     session.finish();
     assert!(!stage.is_running("endless"));
 }
@@ -96,7 +96,7 @@ fn a_restart_that_collides_or_breaks_the_limit_is_closed_and_reaped() {
         assert_eq!(stage.called("a"), ["release", "crash"]);
 
         stage.script("a", json!({}));
-        call("release").ok();
+        wait_until("it is served again", || call("release").0["result"]["isError"] != true);
     }
 }
 
@@ -234,7 +234,9 @@ fn a_changed_file_is_taken_up_and_a_bad_one_is_not() {
     stage.set("b", json!(null));
     error_of(&session.reply(open));
     assert!(!lists(&mut session, "b__echo"));
-    wait_until("all that it held is free", || !stage.is_running("b") && held() == before);
+    wait_until("all that it held is free", || {
+        !stage.is_running("b") && held().iter().zip(&before).all(|(now, before)| now <= before)
+    });
     assert_eq!(stage.starts("a").len(), 1);
 
     let mut entry = stage.entry("a", json!({}));

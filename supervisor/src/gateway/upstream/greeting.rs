@@ -9,8 +9,10 @@ use super::link::Link;
 use crate::protocol::json;
 use crate::protocol::wire::{self, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, RpcError, key};
 
-/// An older server may never answer `server/discover`.
-const PROBE: Duration = Duration::from_secs(5);
+/// A few older servers never answer `server/discover`, and many are slow to start.
+const PROBE: Duration = Duration::from_secs(20);
+/// The same, for a server that has just refused `initialize`.
+const SECOND_PROBE: Duration = Duration::from_secs(5);
 
 /// What a client says of itself, as raw JSON.
 #[derive(Clone)]
@@ -83,7 +85,7 @@ pub async fn greet(link: &Rc<Link>, first: Era, hello: &Hello) -> Result<Greetin
     }
     match initialize(link, hello).await {
         Err(error) if probed.is_none() && !error.message().starts_with("mcpbox") => {
-            let patience = if first == Era::Legacy { PROBE } else { Duration::MAX };
+            let patience = if first == Era::Legacy { SECOND_PROBE } else { Duration::MAX };
             timeout(patience, discovery).await.ok().and_then(Result::ok).ok_or(error)
         }
         outcome => outcome,
