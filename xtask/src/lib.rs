@@ -89,6 +89,7 @@ fn set_up_tests() -> Result<()> {
     // The conformance suite needs a newer Node.js than Debian's.
     cache::conda("node22", "nodejs 22.*")?;
     cache::conda("prometheus", "prometheus==2.34.0")?;
+    cache::conda("collector", "otel-tui==0.7.1")?;
     cache::npm("report", servers::REPORT_READERS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
 }

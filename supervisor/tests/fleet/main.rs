@@ -2,6 +2,7 @@
 
 mod baseline;
 mod callers;
+mod collector;
 mod telemetry;
 mod units;
 

@@ -1,4 +1,4 @@
-//! A real collector, a real Prometheus and a real journald, each started here.
+//! The Rotel collector, a real Prometheus and a real journald, each started here.
 //!
 //! Fixed ports are free inside each test's own network namespace.
 
@@ -12,7 +12,7 @@ use mcpbox_testkit::{
 
 use crate::{has, with_daemon};
 
-const OTLP: &str = "version = 1\n[telemetry]\notlp = 'http://127.0.0.1:24318'\n";
+pub const OTLP: &str = "version = 1\n[telemetry]\notlp = 'http://127.0.0.1:24318'\n";
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PARENT: &str = "00f067aa0ba902b7";
 
