@@ -111,8 +111,7 @@ impl Client {
         let id = Id::parse(&request.id).filter(|id| !running.contains_key(id));
         let Some(id) = id.filter(|_| running.len() < MAX_RUNNING) else {
             let why = format!("its id is in use, or {MAX_RUNNING} requests are open");
-            let error =
-                RpcError::new(INVALID_REQUEST, format!("mcpbox refused this message: {why}"));
+            let error = RpcError::refusal(INVALID_REQUEST, why);
             return request.out.send(wire::response(&request.id, &Err(error)));
         };
         let (answer, own, own_id) = (work(request.clone()), request.clone(), id.clone());
@@ -157,8 +156,7 @@ impl Client {
         self.last_question.update(|id| id + 1);
         let asked = Asked { client: self.clone(), id: self.last_question.get(), out: out.clone() };
         if let Some(why) = lack {
-            let _ =
-                sender.send(Err(RpcError::new(wire::METHOD_NOT_FOUND, format!("mcpbox: {why}"))));
+            let _ = sender.send(Err(RpcError::own(wire::METHOD_NOT_FOUND, why)));
         } else if !out.is_full() && !out.is_closed() {
             self.questions.borrow_mut().insert(asked.id, sender);
             out.send(wire::request(&asked.id.to_string(), method, params));

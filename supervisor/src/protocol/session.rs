@@ -18,7 +18,7 @@ use super::queue::{Queue, Waiting};
 use super::roots::{OWN_ID_PREFIX, Roots, is_own_id};
 use super::salvage::Head;
 use super::scan::{Fault, Line, Message, excerpt, scan};
-use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST};
+use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, says};
 use super::{MAX_ID_BYTES, MAX_OPEN, Observer, Outcome, Side, json};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -123,7 +123,7 @@ impl Session {
 
     /// The server is gone: every open request, and every later one, gets an error that says `why`.
     pub fn end(&mut self, why: &str, observer: &mut impl Observer) {
-        let text = format!("mcpbox: the server did not answer: {why}");
+        let text = [says::NO_ANSWER, why].concat();
         for request in self.flight.drain(observer) {
             self.fail(request, Outcome::ServerExit, &text, observer);
         }
@@ -310,7 +310,7 @@ impl Session {
             return refusal(INVALID_REQUEST, reason);
         };
         if let Some(why) = &self.ended {
-            return refusal(INTERNAL_ERROR, format!("the server is gone: {why}"));
+            return refusal(INTERNAL_ERROR, [says::GONE, why].concat());
         }
         if self.flight.is_open(&id) || self.is_waiting(&id) || self.own_ids.has(raw_id) {
             let reason =
@@ -447,7 +447,7 @@ impl Session {
 
 impl Refusal {
     fn reply(&self, id: &str) -> String {
-        error(id, self.code, &format!("mcpbox refused this message: {}", self.reason))
+        error(id, self.code, &[says::REFUSED_MESSAGE, &self.reason].concat())
     }
 }
 

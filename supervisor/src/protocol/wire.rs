@@ -3,6 +3,7 @@
 //! Bodies stay raw JSON, so that what a peer wrote is passed on as it wrote it.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use serde::de::IgnoredAny;
 
@@ -28,6 +29,16 @@ pub const RESOURCE_NOT_FOUND: i32 = -32002;
 pub const HEADER_MISMATCH: i32 = -32020;
 pub const MISSING_CAPABILITY: i32 = -32021;
 pub const UNSUPPORTED_VERSION: i32 = -32022;
+
+/// How the messages of mcpbox's own errors start. The gateway reads those that `exec` writes.
+pub mod says {
+    pub const OWN: &str = "mcpbox: ";
+    pub const NO_ANSWER: &str = "mcpbox: the server did not answer: ";
+    pub const REFUSED_MESSAGE: &str = "mcpbox refused this message: ";
+    pub const REFUSED_RESPONSE: &str = "mcpbox refused the server's response: ";
+    /// After [`REFUSED_MESSAGE`].
+    pub const GONE: &str = "the server is gone: ";
+}
 
 /// Keys of `_meta`.
 pub mod key {
@@ -73,9 +84,29 @@ impl RpcError {
         Self(format!(r#"{{"code":{code},"message":{}}}"#, quote(message.as_ref())))
     }
 
+    pub fn own(code: i32, why: impl Display) -> Self {
+        Self::new(code, format!("{}{why}", says::OWN))
+    }
+
     /// mcpbox could not get an answer.
-    pub fn failed(why: impl std::fmt::Display) -> Self {
-        Self::new(INTERNAL_ERROR, format!("mcpbox: {why}"))
+    pub fn failed(why: impl Display) -> Self {
+        Self::own(INTERNAL_ERROR, why)
+    }
+
+    pub fn refusal(code: i32, why: impl Display) -> Self {
+        Self::new(code, format!("{}{why}", says::REFUSED_MESSAGE))
+    }
+
+    /// A server can imitate this, so it may choose wording but never a right.
+    pub fn is_own(&self) -> bool {
+        self.message().starts_with("mcpbox")
+    }
+
+    /// How `exec` answers once its server has died, a moment before it exits itself.
+    pub fn says_server_is_gone(&self) -> bool {
+        let message = self.message();
+        let refusal = message.strip_prefix(says::REFUSED_MESSAGE);
+        message.starts_with(says::NO_ANSWER) || refusal.is_some_and(|it| it.starts_with(says::GONE))
     }
 
     pub fn with(self, key: &str, value: &str) -> Self {
@@ -93,7 +124,7 @@ impl RpcError {
 
 impl From<Fault> for RpcError {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.code(), format!("mcpbox refused this message: {fault}"))
+        Self::refusal(fault.code(), fault)
     }
 }
 
@@ -106,9 +137,7 @@ pub enum Incoming<'a> {
 
 impl<'a> Incoming<'a> {
     pub fn of(message: &Message<'a>) -> Result<Self, RpcError> {
-        let refuse = |why| {
-            Err(RpcError::new(INVALID_REQUEST, format!("mcpbox refused this message: {why}")))
-        };
+        let refuse = |why| Err(RpcError::refusal(INVALID_REQUEST, why));
         if message.jsonrpc.and_then(json::text).as_deref() != Some("2.0") {
             return refuse("it is not a JSON-RPC 2.0 message");
         }

@@ -117,9 +117,9 @@ fn unknown(id: &str, tool: &str, tools: &List) -> String {
 fn judge(answer: Answer) -> Result<String, Failure> {
     let result = answer.map_err(|error| {
         let facts = json::member(&error.0, "data").and_then(|data| json::member(data, "mcpbox"));
-        let kind = match error.message() {
-            _ if error.code() == Some(REFUSED) && facts.is_some() => Kind::Refusal,
-            message if message.starts_with("mcpbox") => Kind::Server,
+        let kind = match error.code() {
+            Some(REFUSED) if facts.is_some() => Kind::Refusal,
+            _ if error.is_own() => Kind::Server,
             _ => Kind::Tool,
         };
         Failure(kind, error.message().into())

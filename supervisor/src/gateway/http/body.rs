@@ -30,7 +30,7 @@ pub struct Refusal(pub StatusCode, pub String);
 
 impl Refusal {
     pub fn new(status: StatusCode, why: &str) -> Self {
-        let error = RpcError::new(INVALID_REQUEST, format!("mcpbox: {why}"));
+        let error = RpcError::own(INVALID_REQUEST, why);
         Self(status, wire::response("null", &Err(error)))
     }
 

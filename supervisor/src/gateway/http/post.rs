@@ -44,7 +44,7 @@ impl Front {
         let body = self.read(body).await?;
         let bad = |error| Refusal(StatusCode::BAD_REQUEST, refusal_of(&body, error));
         let text = wire::on_one_line(&body).map_err(|error| {
-            bad(RpcError::new(PARSE_ERROR, format!("mcpbox: the body is not JSON: {error}")))
+            bad(RpcError::own(PARSE_ERROR, format!("the body is not JSON: {error}")))
         })?;
         let line = scan(&text).map_err(|fault| bad(fault.into()))?;
         let errors = line.messages.iter().filter_map(|it| wire::Incoming::of(it).err());
@@ -64,10 +64,10 @@ impl Front {
             }
             [message] if is_initialize(message) && !line.is_batch => self.initialize(&line).await,
             messages if messages.iter().any(|it| is_modern(it) || is_initialize(it)) => {
-                Err(bad(RpcError::new(INVALID_REQUEST, "mcpbox: this cannot be in a batch")))
+                Err(bad(RpcError::own(INVALID_REQUEST, "this cannot be in a batch")))
             }
             _ if has_new_header => {
-                Err(bad(RpcError::new(INVALID_REQUEST, "mcpbox: unsupported MCP-Protocol-Version")))
+                Err(bad(RpcError::own(INVALID_REQUEST, "unsupported MCP-Protocol-Version")))
             }
             _ => {
                 let session = self.sessions.find(&head.headers)?;

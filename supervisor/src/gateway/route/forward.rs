@@ -6,7 +6,9 @@ use super::parked::Parked;
 use crate::gateway::client::{LogLevel, Request, lacks_capability};
 use crate::gateway::upstream::{Connection, Event, Exchange, Question, Server};
 use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError, key};
+use crate::protocol::wire::{
+    self, Answer, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError, key, says,
+};
 
 const MAX_ROUNDS: usize = 16;
 const CAN_NEED_INPUT: [&str; 3] = ["tools/call", "prompts/get", "resources/read"];
@@ -98,7 +100,7 @@ async fn to_modern(connection: &Connection, request: &Request, params: &str) -> 
             let answer =
                 request.client.ask(&method, asked, &request.out).await.map_err(|error| {
                     let why = error.message();
-                    let why = why.trim_start_matches("mcpbox: ");
+                    let why = why.trim_start_matches(says::OWN);
                     RpcError::failed(format!("the server needs input, and got none: {why}"))
                 })?;
             answers.push(format!("{}:{answer}", quote(&key)));

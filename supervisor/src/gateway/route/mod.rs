@@ -240,7 +240,7 @@ fn required(holder: &str, key: &str) -> Result<String, RpcError> {
 }
 
 fn invalid(why: impl std::fmt::Display) -> RpcError {
-    RpcError::new(INVALID_PARAMS, format!("mcpbox: {why}"))
+    RpcError::own(INVALID_PARAMS, why)
 }
 
 fn no_method(method: &str) -> RpcError {

@@ -102,7 +102,7 @@ impl Router {
         let not_found = || {
             let code = if era == Era::Modern { INVALID_PARAMS } else { RESOURCE_NOT_FOUND };
             let data = format!(r#"{{"uri":{}}}"#, quote(uri));
-            RpcError::new(code, "mcpbox: no server has this resource").with("data", &data)
+            RpcError::own(code, "no server has this resource").with("data", &data)
         };
         let named = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/'));
         if let Some((id, inner)) = self.registry.only.as_deref().map(|id| (id, uri)).or(named) {

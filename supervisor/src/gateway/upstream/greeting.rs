@@ -84,7 +84,7 @@ pub async fn greet(link: &Rc<Link>, first: Era, hello: &Hello) -> Result<Greetin
         return Ok(greeting);
     }
     match initialize(link, hello).await {
-        Err(error) if probed.is_none() && !error.message().starts_with("mcpbox") => {
+        Err(error) if probed.is_none() && !error.is_own() => {
             let patience = if first == Era::Legacy { SECOND_PROBE } else { Duration::MAX };
             timeout(patience, discovery).await.ok().and_then(Result::ok).ok_or(error)
         }

@@ -18,9 +18,6 @@ use crate::pump::{Drain, Outlet, outlet};
 
 const MAX_OPEN: usize = 16_384;
 const CANCELLATIONS_KEPT: usize = 1024;
-/// How `exec` answers once its server has died, a moment before it exits itself.
-const SERVER_GONE: [&str; 2] =
-    ["mcpbox: the server did not answer: ", "mcpbox refused this message: the server is gone: "];
 
 /// What happens to an open request.
 pub enum Event {
@@ -202,9 +199,7 @@ impl Link {
     }
 
     fn answered(&self, raw_id: &str, answer: Answer) {
-        let is_last_word =
-            |error: &RpcError| SERVER_GONE.iter().any(|start| error.message().starts_with(start));
-        if answer.as_ref().is_err_and(is_last_word) {
+        if answer.as_ref().is_err_and(RpcError::says_server_is_gone) {
             self.end();
         }
         if let Some(open) = own_id(raw_id).and_then(|id| self.take(id)) {

@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::link::News;
 use crate::protocol::guard::Listed;
 use crate::protocol::json;
-use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND, key};
+use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND, key, says};
 use crate::tasks::{Joint, Owned, spawn_joint, spawn_owned};
 use crate::text::{cut, printable};
 
@@ -22,8 +22,6 @@ const SHORT_LIFE: Duration = Duration::from_secs(60);
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 const FAILURE_LIFE: Duration = Duration::from_secs(2);
 const SOONEST_RECHECK: Duration = Duration::from_secs(1);
-/// How `exec` ends a list that breaks its limits.
-const REFUSED_LIST: &str = "mcpbox refused the server's response: ";
 
 #[derive(PartialEq)]
 pub struct Item {
@@ -146,7 +144,7 @@ impl Connection {
                 Err(error) if cursor.is_none() && error.code() == Some(METHOD_NOT_FOUND) => break,
                 Err(error) => {
                     let said = printable(&cut(&error.message(), 600)).into_owned();
-                    return Err(match said.strip_prefix(REFUSED_LIST) {
+                    return Err(match said.strip_prefix(says::REFUSED_RESPONSE) {
                         Some(why) => self.reject(of, why),
                         None => format!("it answered {} with: {said}", of.method()).into(),
                     });

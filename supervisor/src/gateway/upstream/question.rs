@@ -52,7 +52,7 @@ impl Question {
     }
 
     pub fn refuse(self, why: &str) {
-        self.send(&Err(RpcError::new(METHOD_NOT_FOUND, format!("mcpbox: {why}"))));
+        self.send(&Err(RpcError::own(METHOD_NOT_FOUND, why)));
     }
 
     /// Ends when the server no longer wants an answer. It can be awaited once.

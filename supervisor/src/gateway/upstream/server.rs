@@ -16,7 +16,7 @@ use super::{Connection, Failure, List, Subscription};
 use crate::gateway::config::Entry;
 use crate::gateway::hub::Hub;
 use crate::protocol::guard::Listed;
-use crate::protocol::wire::{Era, RpcError};
+use crate::protocol::wire::{Era, RpcError, says};
 use crate::tasks::spawn_joint;
 use crate::text::{cut, printable};
 
@@ -56,7 +56,7 @@ impl Server {
         self.entry.replace(entry.clone());
         self.stop("its entry in servers.json changed");
         for era in [Era::Legacy, Era::Modern] {
-            if !self.slots[era as usize].subscribed().is_empty() {
+            if !self.slot(era).subscribed().is_empty() {
                 let _ = self.attempt(era);
             }
         }
@@ -96,7 +96,7 @@ impl Server {
 
     /// Waits until `patience` after the start began, so that one slow server delays clients once.
     pub async fn connection_within(self: &Rc<Self>, era: Era, patience: Duration) -> Started {
-        let failed_last = self.slot(era).failed_start();
+        let failed_last = self.serving(era).failed_start();
         let started = match (self.attempt(era), failed_last) {
             (Err(why), _) | (_, Some(why)) => Err(why),
             (Ok(Attempt { began, outcome }), None) => {
@@ -104,7 +104,7 @@ impl Server {
                 started.unwrap_or_else(|_| Err("it is still starting".into()))
             }
         };
-        started.inspect_err(|_| self.slot(era).owes_notice.set(true))
+        started.inspect_err(|_| self.serving(era).owes_notice.set(true))
     }
 
     /// Clients are told when a list that came too late for them is there.
@@ -131,7 +131,7 @@ impl Server {
         uri: &str,
     ) -> Result<Rc<Subscription>, RpcError> {
         let connection = self.connection(era).await.map_err(|why| self.unavailable(&why))?;
-        let slot = self.slot(era);
+        let slot = self.serving(era);
         let subscription = slot.subscribed().into_iter().find(|it| it.uri == uri);
         let subscription = subscription.unwrap_or_else(|| {
             let new = Rc::new(Subscription::new(uri));
@@ -146,7 +146,12 @@ impl Server {
     }
 
     fn slot(&self, era: Era) -> &Slot {
-        &self.slots[self.only.get().unwrap_or(era) as usize]
+        &self.slots[era as usize]
+    }
+
+    /// The slot that serves clients of this era.
+    fn serving(&self, era: Era) -> &Slot {
+        self.slot(self.only.get().unwrap_or(era))
     }
 
     /// The start that is under way or has worked, or else a new one.
@@ -155,7 +160,7 @@ impl Server {
             return Err("it was removed".into());
         }
         let era = self.only.get().unwrap_or(era);
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         if let Some(attempt) = slot.good_attempt() {
             return Ok(attempt);
         }
@@ -165,7 +170,7 @@ impl Server {
     }
 
     async fn start(self: Rc<Self>, era: Era, due: Option<Instant>, epoch: u64) -> Started {
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         if let Some(due) = due {
             sleep_until(due).await;
         }
@@ -177,7 +182,7 @@ impl Server {
         let connection = outcome.inspect_err(|why| self.start_failed(era, why))?;
         if connection.era() != era && self.only.get().is_none() {
             let other = connection.era();
-            if self.slots[other as usize].attempt.borrow().is_some() {
+            if self.slot(other).attempt.borrow().is_some() {
                 self.only.set(Some(other));
                 connection.link.close("another process serves this era too");
                 return self.attempt(other)?.outcome.await;
@@ -204,7 +209,7 @@ impl Server {
                 Err(_) if !link.is_alive() => return Err(link.ended().await.into()),
                 Err(error) => {
                     let said = printable(&cut(&error.message(), 600)).into_owned();
-                    let own = said.strip_prefix("mcpbox: ").map(Into::into);
+                    let own = said.strip_prefix(says::OWN).map(Into::into);
                     return Err(own.unwrap_or(format!("it refused to start: {said}")).into());
                 }
             }
@@ -219,7 +224,7 @@ impl Server {
     }
 
     async fn spawn(self: &Rc<Self>, era: Era, epoch: u64) -> Result<Rc<Link>, Failure> {
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         if let Some(before) = slot.link() {
             before.ended().await;
         }
@@ -237,7 +242,7 @@ impl Server {
     }
 
     fn hear(self: &Rc<Self>, era: Era, epoch: u64, news: News<'_>) {
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         match news {
             // No client has seen the list of a server that is still starting.
             News::Changed(of) if slot.has_started() => self.hub.announce(of),
@@ -252,7 +257,7 @@ impl Server {
     }
 
     fn start_failed(self: &Rc<Self>, era: Era, why: &Failure) {
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         slot.link().inspect(|link| link.close(why));
         let (is_news, was_up) = (slot.failed_start().as_ref() != Some(why), slot.has_crashed());
         slot.back_off(why.clone(), true);
@@ -266,7 +271,7 @@ impl Server {
     }
 
     fn crashed(self: &Rc<Self>, era: Era) {
-        let slot = &self.slots[era as usize];
+        let slot = self.slot(era);
         slot.owes_notice.set(true);
         slot.back_off("it keeps stopping".into(), false);
         if let Some(link) = slot.link() {
@@ -281,13 +286,13 @@ impl Server {
     /// No request may come to start a server that clients think is absent, or only listen to.
     fn retry_unasked(self: &Rc<Self>, era: Era) {
         let (this, epoch) = (Rc::downgrade(self), self.epoch.get());
-        let Some(due) = self.slots[era as usize].unasked_retry_at() else { return };
+        let Some(due) = self.slot(era).unasked_retry_at() else { return };
         spawn_local(async move {
             sleep_until(due).await;
             let Some(this) = this.upgrade().filter(|this| this.epoch.get() == epoch) else {
                 return;
             };
-            let slot = &this.slots[era as usize];
+            let slot = this.slot(era);
             let is_missed = slot.failed_start().is_some() && slot.owes_notice.get();
             if is_missed || !slot.subscribed().is_empty() {
                 let _ = this.attempt(era);

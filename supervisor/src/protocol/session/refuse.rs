@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Fate, INTERNAL_ERROR, Refusal, Session, error};
+use super::{Fate, INTERNAL_ERROR, Refusal, Session, error, says};
 use crate::protocol::id::Id;
 use crate::protocol::salvage::{Head, Remains, Salvage};
 use crate::protocol::scan::Fault;
@@ -67,11 +67,15 @@ impl Session {
         observer: &mut impl Observer,
     ) -> Option<String> {
         let id = head.id.as_deref()?;
-        let in_place = |side| format!("mcpbox refused the {side}'s response: {}", refusal.reason);
+        let in_place = |start| [start, &*refusal.reason].concat();
         match from {
             Side::Client if head.has_outcome && !head.has_method => {
                 if let Fate::Passes = self.client_response(id, Err("{}"), observer) {
-                    let line = error(id, INTERNAL_ERROR, &in_place("client")) + "\n";
+                    let line = error(
+                        id,
+                        INTERNAL_ERROR,
+                        &in_place("mcpbox refused the client's response: "),
+                    ) + "\n";
                     self.to_server.push(line.into_bytes().into());
                 }
                 None
@@ -87,7 +91,7 @@ impl Session {
                     && let Some(request) = Id::parse(id).and_then(|id| self.flight.take(&id))
                 {
                     self.mark_ready(observer);
-                    self.fail(request, Outcome::Error, &in_place("server"), observer);
+                    self.fail(request, Outcome::Error, &in_place(says::REFUSED_RESPONSE), observer);
                     return None;
                 }
                 head.has_method.then(|| refusal.reply(id))

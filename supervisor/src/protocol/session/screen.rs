@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Fate, INVALID_REQUEST, Refusal, Session, refusal};
+use super::{Fate, INVALID_REQUEST, Refusal, Session, refusal, says};
 use crate::protocol::flight::Request;
 use crate::protocol::guard::{Screened, Topic};
 use crate::protocol::note::{Edit, around, with_text_block};
@@ -30,7 +30,7 @@ impl Session {
             (Ok(replaced), None) => replaced.map_or(Fate::Passes, Fate::Replaced),
             (Err(why), request) => {
                 if let Some(request) = request {
-                    let text = format!("mcpbox refused the server's response: {why}");
+                    let text = format!("{}{why}", says::REFUSED_RESPONSE);
                     self.fail(request, Outcome::Error, &text, observer);
                 }
                 return Fate::Withheld;
