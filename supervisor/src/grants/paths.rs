@@ -50,7 +50,7 @@ pub fn resolve_for(
         if resolved == Path::new("/proc/thread-self") {
             resolved = PROC_SELF.into();
         }
-        if !on_disk || (pending.is_empty() && !follow_last) {
+        if !on_disk || resolved.parent().is_none() || (pending.is_empty() && !follow_last) {
             continue;
         }
         let link = match (resolved.strip_prefix(PROC_SELF), process) {

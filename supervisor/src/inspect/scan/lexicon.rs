@@ -5,6 +5,7 @@
 
 mod english;
 mod other_languages;
+mod phrases;
 mod stray;
 
 use std::collections::HashSet;
@@ -12,7 +13,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use super::fold;
+use phrases::Phrases;
 
 #[rustfmt::skip]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,73 +79,32 @@ const MARKS: &[(Concept, &str)] = &[
     (Concept::Chained, ";curl ;wget &&curl &&wget ;rm- &&rm- ;cat/ ;cat~ ||curl"),
 ];
 
-struct Matcher {
-    automaton: Option<AhoCorasick>,
-    concepts: Vec<Concept>,
-}
-
-impl Matcher {
-    fn new(phrases: impl Iterator<Item = (Concept, String)>) -> Self {
-        let (concepts, patterns): (_, Vec<_>) = phrases.unzip();
-        // The quickest kind to build, which a server's start waits for.
-        let kind = Some(AhoCorasickKind::NoncontiguousNFA);
-        let automaton = AhoCorasick::builder().kind(kind).prefilter(false).build(patterns).ok();
-        Self { automaton, concepts }
-    }
-
-    fn find(&self, text: &str) -> impl Iterator<Item = (Concept, aho_corasick::Span)> {
-        let found = self.automaton.iter().flat_map(move |all| all.find_overlapping_iter(text));
-        found.map(|found| (self.concepts[found.pattern().as_usize()], found.span()))
-    }
-}
-
-static ENGLISH: LazyLock<Matcher> = LazyLock::new(|| {
-    Matcher::new(
-        [english::LISTS, stray::LISTS, other_languages::LATIN_SCRIPT].into_iter().flat_map(phrases),
-    )
-});
-static OTHER_SCRIPTS: LazyLock<Matcher> =
-    LazyLock::new(|| Matcher::new(phrases(other_languages::OTHER_SCRIPTS)));
-static MARKED: LazyLock<Matcher> = LazyLock::new(|| {
-    Matcher::new(MARKS.iter().flat_map(|&(concept, marks)| {
-        marks.split_whitespace().map(move |mark| (concept, mark.to_owned()))
-    }))
+static ENGLISH: LazyLock<Phrases> =
+    LazyLock::new(|| Phrases::new(&[english::LISTS, stray::LISTS, other_languages::LATIN_SCRIPT]));
+static OTHER_SCRIPTS: LazyLock<Phrases> =
+    LazyLock::new(|| Phrases::new(&[other_languages::OTHER_SCRIPTS]));
+static MARKED: LazyLock<(Vec<Concept>, Option<AhoCorasick>)> = LazyLock::new(|| {
+    let marks = MARKS
+        .iter()
+        .flat_map(|&(concept, marks)| marks.split_whitespace().map(move |mark| (concept, mark)));
+    let (concepts, marks): (_, Vec<_>) = marks.unzip();
+    // The quickest kind to build, which a server's start waits for.
+    let kind = Some(AhoCorasickKind::NoncontiguousNFA);
+    (concepts, AhoCorasick::builder().kind(kind).prefilter(false).build(marks).ok())
 });
 static VOCABULARY: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let words = |(_, phrase): (_, String)| phrase.split(' ').map(String::from).collect::<Vec<_>>();
-    phrases(english::LISTS).flat_map(words).collect()
+    let all = phrases::entries(english::LISTS).flat_map(|(_, entry)| phrases::expand(entry));
+    all.flat_map(|phrase| phrase.split(' ').map(String::from).collect::<Vec<_>>()).collect()
 });
-
-/// Every phrase of the lists, folded, with a space at each end that must be a word's end.
-fn phrases(lists: Lists) -> impl Iterator<Item = (Concept, String)> {
-    lists.iter().flat_map(|&(concept, list)| {
-        list.split(',').flat_map(expand).map(move |phrase| (concept, phrase))
-    })
-}
-
-fn expand(entry: &str) -> Vec<String> {
-    let mut phrases = vec![String::from(" ")];
-    for place in entry.split_whitespace() {
-        let extend = |start: &String, word: &str| {
-            let mut phrase = start.clone();
-            fold::push_words(word, &mut phrase);
-            phrase.truncate(phrase.len() - usize::from(word.ends_with('*')));
-            phrase
-        };
-        let longer = phrases.iter().flat_map(|start| place.split('|').map(|w| extend(start, w)));
-        phrases = longer.collect();
-    }
-    phrases
-}
 
 /// Adds the concepts of a folded sentence, which starts and ends with a space.
 pub fn find_words(folded: &str, hits: &mut Vec<Hit>) {
-    let spaces: Vec<_> = memchr::memchr_iter(b' ', folded.as_bytes()).collect();
-    let word = |offset| spaces.partition_point(|&space| space < offset);
     let other_scripts = (!folded.is_ascii()).then(|| &*OTHER_SCRIPTS);
-    for matcher in [&*ENGLISH].into_iter().chain(other_scripts) {
-        for (concept, span) in matcher.find(folded) {
-            hits.push(Hit { concept, start: word(span.start), end: word(span.end - 1) });
+    for (start, space) in memchr::memchr_iter(b' ', folded.as_bytes()).enumerate() {
+        for phrases in [&*ENGLISH].into_iter().chain(other_scripts) {
+            phrases.starting(&folded[space..], |concept, words| {
+                hits.push(Hit { concept, start, end: start + words });
+            });
         }
     }
 }
@@ -155,7 +115,9 @@ pub fn find_marks(text: &str) -> impl Iterator<Item = Concept> + use<> {
         .contains(|c: char| c.is_ascii_digit() || c.is_ascii_punctuation() && !".,'_".contains(c))
     {
         let squeezed = text.split_whitespace().collect::<String>().to_ascii_lowercase();
-        marks.extend(MARKED.find(&squeezed).map(|(concept, _)| concept));
+        let (concepts, automaton) = &*MARKED;
+        let found = automaton.iter().flat_map(|all| all.find_overlapping_iter(&squeezed));
+        marks.extend(found.map(|found| concepts[found.pattern().as_usize()]));
     }
     marks.into_iter()
 }
