@@ -37,15 +37,25 @@ pub fn build_fixture(profile: Profile) -> Result<PathBuf> {
     Ok(build(profile, &target)?.join("examples/fixture"))
 }
 
-/// Builds the packages' unit and integration tests, and returns their binaries.
-pub fn build_tests(packages: &[&str]) -> Result<Vec<PathBuf>> {
+/// Builds every test, and returns the binaries of those in these folders. Building fewer would
+/// change the crates' features, and so compile them all again.
+pub fn build_tests(folders: &[&str]) -> Result<Vec<PathBuf>> {
     let mut cargo = command();
-    cargo.args(["test", "--no-run", "--message-format=json-render-diagnostics"]);
-    cargo.args(packages.iter().flat_map(|package| ["--package", package]));
+    cargo.args(["test", "--workspace", "--no-run", "--message-format=json-render-diagnostics"]);
     let messages = crate::output(&mut cargo)?;
     let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let tests = messages.filter(|message| message["profile"]["test"] == true);
+    let tests = messages.filter(|message| {
+        let manifest = Path::new(message["manifest_path"].as_str().unwrap_or_default());
+        let is_in = |folder: &&str| manifest.ends_with(Path::new(folder).join("Cargo.toml"));
+        message["profile"]["test"] == true && folders.iter().any(is_in)
+    });
     Ok(tests.filter_map(|test| test["executable"].as_str().map(PathBuf::from)).collect())
+}
+
+/// mcpbox and the fixture, as building the tests leaves them.
+pub fn built_with_tests() -> Result<[PathBuf; 2]> {
+    let folder = target_folder()?.join("debug");
+    Ok(["mcpbox", "examples/fixture"].map(|program| folder.join(program)))
 }
 
 pub fn target_folder() -> Result<PathBuf> {

@@ -31,7 +31,7 @@ enum Task {
     },
     /// Run the behavioural suite and the probes' tests on Debian's kernels, in qemu
     Vm(vm::Options),
-    /// Time calls and connections through mcpbox, beside a bare server, a byte relay and bubblewrap
+    /// Time mcpbox beside a bare server, a byte relay and other sandboxes
     Bench {
         /// Few rounds: shows that the benchmark works, but gives rough figures
         #[arg(long)]
@@ -96,10 +96,15 @@ fn set_up_tests() -> Result<()> {
 
 fn test(args: &[String]) -> Result<()> {
     set_up_tests()?;
-    let on_host = run(cargo::command()
-        .args(["test", "--workspace", "--no-fail-fast"])
-        .args(args)
-        .env("MCPBOX_FIXTURE", cargo::build_fixture(Profile::Debug)?));
+    cargo::build_tests(&[])?;
+    let (mut tests, [_, fixture]) = (cargo::command(), cargo::built_with_tests()?);
+    tests.args(["test", "--workspace", "--no-fail-fast"]).args(args).env("MCPBOX_FIXTURE", fixture);
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        // Many tests wait for a timer.
+        let threads = 2 * std::thread::available_parallelism()?.get();
+        tests.env("RUST_TEST_THREADS", threads.to_string());
+    }
+    let on_host = run(&mut tests);
     let in_guests = if args.is_empty() { vm::run(&vm::Options::default()) } else { Ok(()) };
     on_host.and(in_guests)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use mcpbox_testkit::{Exit, Value, World, json};
 
 use crate::run::{Run, make};
-use crate::setup::{Setup, expected, is_emulated, note};
+use crate::setup::{Setup, in_guest, is_emulated, note};
 use crate::snapshot::Facts;
 
 const POLICY: &str = r#"
@@ -42,11 +42,12 @@ pub fn races(setup: Setup, world: &World) {
     run.finish();
 }
 
-/// Each gate gets the full number once: the broker on the host, and the eBPF gate wherever it runs.
+/// Each gate gets the full number once: the broker on the host, and the eBPF gate in a guest.
 fn tries(setup: Setup) -> u64 {
-    let in_kernel = expected("GATE").is_none_or(|gate| gate == "ebpf");
+    let is_full = std::env::var("MCPBOX_VM_FULL").is_ok_and(|full| full == "true");
     match setup {
-        Setup::EbpfRoot if in_kernel => TRIES,
+        Setup::EbpfRoot if in_guest() && (is_full || !is_emulated()) => TRIES,
+        Setup::EbpfRoot => TRIES / 10,
         _ if is_emulated() => 500,
         Setup::BrokerUser => TRIES,
         _ => TRIES / 10,

@@ -21,13 +21,17 @@ const HOST_PROGRAMS: [&str; 3] = ["/bin/busybox", "/bin/sh", "/bin/true"];
 pub struct Programs(Vec<(PathBuf, PathBuf)>);
 
 impl Programs {
-    /// `profile` is mcpbox's and the fixture's. The tests themselves mostly wait.
-    pub fn build(profile: Profile) -> Result<Self> {
-        let mut programs = vec![
-            ("opt/mcpbox".into(), cargo::build_mcpbox(profile)?),
-            ("opt/fixture".into(), cargo::build_fixture(profile)?),
-        ];
-        for test in cargo::build_tests(&["mcpbox-ebpf", "mcpbox-vm-tests"])? {
+    /// The tests themselves mostly wait, so they are never optimised.
+    pub fn build(is_release: bool) -> Result<Self> {
+        let tests = cargo::build_tests(&["ebpf", "vm-tests"])?;
+        let [mcpbox, fixture] = match is_release {
+            true => {
+                [cargo::build_mcpbox(Profile::Release)?, cargo::build_fixture(Profile::Release)?]
+            }
+            false => cargo::built_with_tests()?,
+        };
+        let mut programs = vec![("opt/mcpbox".into(), mcpbox), ("opt/fixture".into(), fixture)];
+        for test in tests {
             programs.push((Path::new("tests").join(test.file_name().unwrap_or_default()), test));
         }
         programs.extend(HOST_PROGRAMS.map(|path| (path[1..].into(), path.into())));

@@ -12,8 +12,7 @@ use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 
-use crate::cargo::{self, Profile};
-use crate::system;
+use crate::{cargo, system};
 use initramfs::Programs;
 use kernel::{Kernel, SERIES};
 use qemu::Boot;
@@ -32,10 +31,7 @@ pub struct Options {
     /// Boot only with, or only without, `bpf` in the LSM list
     #[arg(long, value_parser = ["with", "without"])]
     lsm: Option<String>,
-    /// Use a debug build of mcpbox: quicker to build, but slow under emulation
-    #[arg(long)]
-    debug: bool,
-    /// Run every test in every boot, where each kernel's two boots otherwise share them out
+    /// Use the release build, run every test in every boot, and race the eBPF gate for longer
     #[arg(long)]
     full: bool,
     /// Run only the tests whose names contain one of these
@@ -48,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
     let series = SERIES.iter().filter(|series| wanted(&options.kernel, series.name));
     let kernels = series.map(|series| Kernel::fetch(series, options.package.as_deref()));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    let programs = Programs::build(if options.debug { Profile::Debug } else { Profile::Release })?;
+    let programs = Programs::build(options.full)?;
 
     let folder = cargo::target_folder()?.join("vm");
     fs::create_dir_all(&folder)?;
@@ -64,6 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
                 accelerator,
                 bpf_lsm: lsm == "with",
                 gate: &gate,
+                is_full: options.full,
                 filter: filter(options, lsm),
                 console: folder.join(format!("{}-{lsm}-bpf-lsm.log", kernel.series.name)),
             });

@@ -29,6 +29,7 @@ pub struct Boot<'a> {
     pub bpf_lsm: bool,
     /// The gate that `--engine ebpf` must get.
     pub gate: &'a str,
+    pub is_full: bool,
     pub filter: Vec<String>,
     pub console: PathBuf,
 }
@@ -40,11 +41,12 @@ impl Boot<'_> {
         // The kernel hands init what it does not know: NAME=VALUE as variables, the rest as words.
         let settings = format!(
             "quiet loglevel=5 mitigations=off lsm={lsms} MCPBOX_EXPECT_BPF_LSM={} MCPBOX_EXPECT_ABI={} \
-             MCPBOX_EXPECT_GATE={} MCPBOX_VM={} -- {}",
+             MCPBOX_EXPECT_GATE={} MCPBOX_VM={} MCPBOX_VM_FULL={} -- {}",
             self.bpf_lsm,
             self.kernel.series.landlock_abi,
             self.gate,
             self.accelerator,
+            self.is_full,
             self.filter.join(" "),
         );
         let console = File::create(&self.console)?;
@@ -78,9 +80,10 @@ pub fn accelerator(image: &Path) -> &'static str {
 pub fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) -> Command {
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", "--kill-after=5", &seconds.to_string(), "qemu-system-x86_64"]);
-    // With a thread for each CPU, one can run a stale translation of code that the other patches.
-    let accelerator = if accelerator == "tcg" { "tcg,thread=single" } else { accelerator };
-    qemu.args(["-accel", accelerator, "-smp", "2", "-m", "1536", "-no-reboot"]);
+    // An emulated CPU can run a stale translation of code that another patches, unless they take
+    // turns, and then a busy one holds up each wake-up on the other.
+    let cpus = if accelerator == "tcg" { "1" } else { "2" };
+    qemu.args(["-accel", accelerator, "-smp", cpus, "-m", "1536", "-no-reboot"]);
     qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"]);
     qemu.arg("-kernel").arg(image).stdin(Stdio::null());
     qemu.arg("-append").arg(format!("console=ttyS0 panic=-1 {settings}"));
