@@ -35,18 +35,18 @@ pub const REPORT_READERS: &[&str] = &[
     "yaml@2.9.1",
 ];
 
+/// The Python packages in the cache's virtualenv `python`.
+pub const PYTHON: &[&str] = &[
+    PYTHON_SDK,
+    TIME,
+    "mcp-server-git==2026.10.19",
+    "mcp-server-fetch==2026.10.24",
+    "uv==0.13.15",
+];
+
 /// The cache's virtualenvs. The sqlite server has its own, because it crashes on the newer SDK.
 pub const VIRTUALENVS: &[(&str, &[&str])] = &[
-    (
-        "python",
-        &[
-            PYTHON_SDK,
-            TIME,
-            "mcp-server-git==2026.10.19",
-            "mcp-server-fetch==2026.10.24",
-            "uv==0.13.15",
-        ],
-    ),
+    ("python", PYTHON),
     ("otlp", &["rotel==0.0.1a15", "opentelemetry-proto==1.46.2"]),
     ("sqlite", &["mcp==1.30.0", "mcp-server-sqlite==2025.4.25"]),
 ];

@@ -27,6 +27,7 @@ pub const TESTS: &[Need] = &[
     ("git", "PATH=$SYSTEM_PATH command -v git"),
     ("iproute2", "PATH=$SYSTEM_PATH:/usr/sbin:/sbin command -v ip"),
     ("util-linux", "PATH=$SYSTEM_PATH command -v unshare"),
+    ("ca-certificates", "test -e /etc/ssl/certs/ca-certificates.crt"),
     ("curl", "PATH=$SYSTEM_PATH command -v curl"),
     ("openssl", "PATH=$SYSTEM_PATH command -v openssl"),
     ("golang-go", "command -v go && command -v gofmt"),
@@ -51,7 +52,10 @@ pub const GUEST: &[Need] =
 
 pub const BENCH: &[Need] = &[
     ("nodejs", "PATH=$SYSTEM_PATH command -v node"),
+    ("python3-venv", "PATH=$SYSTEM_PATH python3 -c 'import ensurepip'"),
     ("bubblewrap", "PATH=$SYSTEM_PATH command -v bwrap"),
+    ("socat", "PATH=$SYSTEM_PATH command -v socat"),
+    ("ripgrep", "PATH=$SYSTEM_PATH command -v rg"),
 ];
 
 pub const LINTERS: &[Need] = &[("shellcheck", "command -v shellcheck")];
@@ -63,7 +67,8 @@ pub fn require(needs: &[&[Need]]) -> Result<()> {
     }
     let names = packages.join(" ");
     let sudo = if User::current() == User::Root { "" } else { "sudo " };
-    let install = format!("{sudo}apt-get update && {sudo}apt-get install -y {names}");
+    let install =
+        format!("{sudo}apt-get update && {sudo}apt-get install -y --no-install-recommends {names}");
     ensure!(
         succeeds("command -v apt-get"),
         "install your system's equivalents of these Debian packages, and try again: {names}"

@@ -1,13 +1,11 @@
 //! Many sandboxes on one daemon.
 
-use std::fs;
-use std::time::Instant;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mcpbox_testkit::{Daemon, Session, User, Value, World, json};
 
-use super::Binaries;
-use super::samples::Samples;
+use super::Bench;
+use super::footprint::megabytes;
+use super::samples::{take_turns, timed};
 
 const CALLS_IN_A_ROUND: usize = 200;
 const POLICY: &str = "version = 1\n[tools.read]\nread = [{ arg = 'path', under = 'project' }]";
@@ -28,35 +26,29 @@ impl Reader {
     }
 
     fn time(&mut self) -> f64 {
-        let start = Instant::now();
-        let reply = self.session.call("read", self.arguments.clone());
-        let time = start.elapsed().as_secs_f64() * 1e6;
+        let (time, reply) = timed(|| self.session.call("read", self.arguments.clone()));
         reply.ok();
         time
     }
 }
 
-pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
+pub fn measure(bench: &Bench) -> Result<()> {
     if User::current() != User::Root {
         return Ok(());
     }
-    let (count, rounds) = if quick { (20, 6) } else { (200, 60) };
+    let (count, rounds) = (if bench.is_quick { 20 } else { 200 }, bench.rounds(60));
     println!("\n{count} sandboxes on one daemon: {rounds} rounds of {CALLS_IN_A_ROUND} calls\n");
     // Two daemons, so that both cases can take turns in one run.
-    let daemons = [(); 2].map(|()| Daemon::in_world(binaries.world(None), &[]));
+    let daemons = [(); 2].map(|()| Daemon::in_world(bench.world(User::current()), &[]));
     let [lonely, crowded] = daemons.each_ref().map(Daemon::user);
     let idle: Vec<_> = (1..count).map(|n| Reader::start(&crowded, &format!("idle-{n}"))).collect();
-    let mut contenders =
-        [&lonely, &crowded].map(|world| (Reader::start(world, "busy"), Samples::default()));
-    for round in 0..rounds {
-        for place in 0..2 {
-            let (reader, samples) = &mut contenders[(round + place) % 2];
-            samples.add_round((0..CALLS_IN_A_ROUND).map(|_| reader.time()).collect());
-        }
-    }
-    let memory = [daemons[1].process().pid(), daemons[1].holder()].map(peak_megabytes);
-    let [(first, alone), (second, among)] = contenders;
-    idle.into_iter().chain([first, second]).for_each(|reader| drop(reader.session.finish()));
+    let mut busy = [&lonely, &crowded].map(|world| Reader::start(world, "busy"));
+    let samples = take_turns(&mut busy, rounds, |reader| {
+        Ok((0..CALLS_IN_A_ROUND).map(|_| reader.time()).collect())
+    })?;
+    let (alone, among) = (&samples[0], &samples[1]);
+    let memory = [daemons[1].process().pid(), daemons[1].holder()].map(|it| megabytes(it, "VmHWM"));
+    idle.into_iter().chain(busy).for_each(|reader| drop(reader.session.finish()));
 
     let calls = rounds * CALLS_IN_A_ROUND + count;
     let log = crowded.run(&["log", "--json"]).success().stdout;
@@ -74,7 +66,7 @@ pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
     );
     crowded.run(&["log", "verify"]).success();
 
-    let ((low, high), [daemon, holder]) = (among.spread_against(&alone), memory);
+    let ((low, high), [daemon, holder]) = (among.spread_against(alone), memory);
     println!("| Measure | Figure |\n|---|--:|");
     println!("| A call alone, µs | {:.1} |", alone.median());
     println!("| A call among {} idle neighbours, µs | {:.1} |", count - 1, among.median());
@@ -92,10 +84,4 @@ pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
         of_calls.map(str::len).sum::<usize>() / calls
     );
     Ok(())
-}
-
-fn peak_megabytes(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1.024e-3)
 }

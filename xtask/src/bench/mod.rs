@@ -1,65 +1,49 @@
-//! Times tool calls in interleaved rounds. `docs/performance.md` gives the method.
+//! Times mcpbox in interleaved rounds. `docs/performance.md` gives the method.
 
-mod contender;
+mod calls;
 mod fleet;
+mod footprint;
 mod gateway;
-mod guard;
+mod growth;
 mod job;
 mod network;
+mod peers;
+mod rules;
 mod samples;
 mod shim;
+mod soak;
+mod start;
+mod syscalls;
+mod table;
+mod workload;
+mod wrapper;
 
-use std::fs;
+use std::cell::OnceCell;
 use std::path::PathBuf;
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use mcpbox_testkit::{Log, User, World};
+use mcpbox_testkit::{User, World, servers};
 
 use crate::cargo::{self, Profile};
 use crate::{cache, system};
-use contender::{Contender, Workload, Wrapper};
-use samples::Samples;
-
-struct Binaries {
-    mcpbox: PathBuf,
-    fixture: PathBuf,
-}
-
-impl Binaries {
-    fn world(&self, sandbox: Option<Sandbox>) -> World {
-        let user = sandbox.map_or(User::current(), |sandbox| sandbox.user);
-        World::with_binaries(user, &self.mcpbox, &self.fixture)
-    }
-}
-
-/// One way to run mcpbox.
-#[derive(Clone, Copy)]
-struct Sandbox {
-    user: User,
-    engine: &'static str,
-}
-
-impl Sandbox {
-    fn available() -> Vec<Self> {
-        let root = (User::current() == User::Root).then_some((User::Root, "auto"));
-        let all = root.into_iter().chain([(User::Ordinary, "broker")]);
-        all.map(|(user, engine)| Self { user, engine }).collect()
-    }
-
-    /// What it turned out to be, from its log.
-    fn name(self, log: &Log) -> String {
-        let field = |name: &str| log.start()[name].as_str().unwrap_or("unknown");
-        let user = if self.user == User::Root { "root" } else { "user" };
-        format!("mcpbox, {user}, recorder: {}, gate: {}", field("recorder"), field("gate"))
-    }
-}
+use peers::Peer;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
-    /// Calls through `exec`, beside a bare server, a byte relay and bubblewrap
+    /// Calls through `exec`, beside a bare server, a byte relay and other sandboxes
     Calls,
+    /// From a launch to the first response
+    Start,
+    /// One open in a sandbox, and one syscall outside
+    Syscalls,
+    /// Resident memory, and wake-ups while idle
+    Footprint,
+    /// Ten times the message size, grants, tools and calls in flight
+    Growth,
+    /// A run of 1,000,000 calls, and reading its log
+    Soak,
     /// Connections on loopback
     Network,
     /// `serve` and `call`
@@ -74,8 +58,29 @@ pub enum Part {
     Job,
 }
 
+struct Bench {
+    mcpbox: PathBuf,
+    fixture: PathBuf,
+    is_quick: bool,
+    peers: OnceCell<Vec<Peer>>,
+}
+
+impl Bench {
+    fn world(&self, user: User) -> World {
+        World::with_binaries(user, &self.mcpbox, &self.fixture)
+    }
+
+    fn rounds(&self, in_full: usize) -> usize {
+        if self.is_quick { in_full.div_ceil(10).max(3) } else { in_full }
+    }
+
+    fn peers(&self) -> &[Peer] {
+        self.peers.get_or_init(|| Peer::available(self))
+    }
+}
+
 /// No part means all of them.
-pub fn run(quick: bool, parts: &[Part]) -> Result<()> {
+pub fn run(is_quick: bool, parts: &[Part]) -> Result<()> {
     if cfg!(debug_assertions) {
         // A slow client would add the same time to every contender, and flatter every ratio.
         let again = ["run", "--release", "--package", "xtask", "--example", "xtask", "--"];
@@ -83,9 +88,12 @@ pub fn run(quick: bool, parts: &[Part]) -> Result<()> {
     }
     system::require(&[system::BUILD, system::NODE, system::BENCH])?;
     cache::node()?;
-    let binaries = Binaries {
+    cache::virtualenv("python", servers::PYTHON)?;
+    let bench = Bench {
         mcpbox: cargo::build_mcpbox(Profile::Release)?,
         fixture: cargo::build_fixture(Profile::Release)?,
+        is_quick,
+        peers: OnceCell::new(),
     };
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     println!("Linux {}, {} processors", kernel.trim(), thread::available_parallelism()?);
@@ -94,68 +102,17 @@ pub fn run(quick: bool, parts: &[Part]) -> Result<()> {
     }
     let parts = if parts.is_empty() { Part::value_variants() } else { parts };
     parts.iter().try_for_each(|part| match part {
-        Part::Calls => Workload::ALL.into_iter().try_for_each(|it| measure(it, &binaries, quick)),
-        Part::Network => network::measure(&binaries, quick),
-        Part::Gateway => gateway::measure(&binaries, quick),
-        Part::Fleet => fleet::measure(&binaries, quick),
-        Part::Shim => shim::measure(&binaries, quick),
-        Part::Rules => guard::measure(&binaries, quick),
-        Part::Job => job::measure(&binaries, quick),
+        Part::Calls => calls::measure(&bench),
+        Part::Start => start::measure(&bench),
+        Part::Syscalls => syscalls::measure(&bench),
+        Part::Footprint => footprint::measure(&bench),
+        Part::Growth => growth::measure(&bench),
+        Part::Soak => soak::measure(&bench),
+        Part::Network => network::measure(&bench),
+        Part::Gateway => gateway::measure(&bench),
+        Part::Fleet => fleet::measure(&bench),
+        Part::Shim => shim::measure(&bench),
+        Part::Rules => rules::measure(&bench),
+        Part::Job => job::measure(&bench),
     })
-}
-
-/// Gives each contender's name and times.
-fn race(
-    workload: Workload,
-    mut contenders: Vec<Contender>,
-    quick: bool,
-) -> Result<Vec<(String, Samples)>> {
-    let (rounds, warm_up) = if quick { (6, 100) } else { (60, 2000) };
-    let calls = workload.calls_in_a_round();
-    println!("\n{}: {rounds} rounds of {calls} calls\n", workload.title());
-    for contender in &mut contenders {
-        contender.time(warm_up)?;
-    }
-    let count = contenders.len();
-    for round in 0..rounds {
-        // Each contender takes each place in the order, so that drift favours none.
-        for place in 0..count {
-            let contender = &mut contenders[(round + place) % count];
-            let times = contender.time(calls)?;
-            contender.samples.add_round(times);
-        }
-    }
-    contenders.into_iter().map(Contender::finish).collect()
-}
-
-fn measure(workload: Workload, binaries: &Binaries, quick: bool) -> Result<()> {
-    let rows = race(workload, start_all(workload, binaries), quick)?;
-    let (bare, relay) = (&rows[0].1, &rows[2].1);
-    println!(
-        "| {:52} | Median, µs | p99, µs | × bare | × relay | × bare by round, middle half |",
-        "Contender"
-    );
-    println!("|---|--:|--:|--:|--:|--:|");
-    for (name, samples) in &rows {
-        let (low, high) = samples.spread_against(bare);
-        println!(
-            "| {name:52} | {:10.1} | {:7.1} | {:6.2} | {:7.2} | {low:20.2} to {high:.2} |",
-            samples.median(),
-            samples.p99(),
-            samples.median() / bare.median(),
-            samples.median() / relay.median(),
-        );
-    }
-    Ok(())
-}
-
-fn start_all(workload: Workload, binaries: &Binaries) -> Vec<Contender> {
-    let mut wrappers = vec![Wrapper::None, Wrapper::Control, Wrapper::Relay];
-    match contender::try_bubblewrap() {
-        Ok(()) => wrappers.push(Wrapper::Bubblewrap),
-        Err(error) => println!("bubblewrap is left out: {error:#}\n"),
-    }
-    wrappers.extend(Sandbox::available().into_iter().map(Wrapper::Mcpbox));
-    wrappers.push(Wrapper::Mcpbox(Sandbox { user: User::Ordinary, engine: "landlock" }));
-    wrappers.into_iter().map(|wrapper| Contender::start(wrapper, workload, binaries)).collect()
 }

@@ -3,112 +3,93 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use mcpbox_testkit::{Session, World, json};
+use mcpbox_testkit::{Session, json};
 
-use super::samples::Samples;
-use super::{Binaries, Sandbox};
+use super::Bench;
+use super::samples::{Samples, take_turns, timed};
+use super::wrapper::{Sandbox, Stage, Wrapper};
 
 const CHUNK: usize = 128 << 10;
 const BULK: usize = 64 << 20;
-/// Bytes up, bytes down, and calls in a round: for set-up, upload and download.
-const SHAPES: [(usize, usize, usize); 3] = [(0, 1, 30), (BULK, 1, 1), (0, BULK, 1)];
+/// Bytes up, bytes down, and calls in a round.
+type Shape = (usize, usize, usize);
+/// For set-up, upload and download.
+const SHAPES: [Shape; 3] = [(0, 1, 30), (BULK, 1, 1), (0, BULK, 1)];
 /// An address that is granted for life is connected directly, and one that a call grants is relayed.
 const PATHS: [(&str, &str); 2] = [("direct", "server"), ("relayed", "tools.transfer")];
 
 struct Contender {
     label: &'static str,
-    sandbox: Option<Sandbox>,
     session: Session,
-    world: World,
-    samples: [Samples; 3],
-    calls: u64,
+    stage: Stage,
+    calls: usize,
 }
 
-pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
-    let rounds = if quick { 3 } else { 30 };
+pub fn measure(bench: &Bench) -> Result<()> {
+    let rounds = bench.rounds(20);
     println!("\nConnections on loopback: {rounds} rounds\n");
     let peer = start_peer()?;
-    let bare =
-        ["bare", "bare again (control)"].map(|label| Contender::start(label, None, binaries));
-    let mut contenders = Vec::from(bare);
-    for sandbox in Sandbox::available() {
-        for (label, section) in PATHS {
-            let policy = format!("version = 1\n[{section}]\nconnect = ['{peer}']");
-            contenders.push(Contender::start(label, Some((sandbox, policy)), binaries));
-        }
-    }
-    for contender in &mut contenders {
-        contender.round(peer)?;
-        contender.samples = Default::default();
-    }
-    let count = contenders.len();
-    for round in 0..rounds {
-        for place in 0..count {
-            contenders[(round + place) % count].round(peer)?;
-        }
+    let bare = [Wrapper::None, Wrapper::Control].map(|wrapper| (wrapper, ("", "")));
+    let confined = Sandbox::available().into_iter().filter(|it| *it != Sandbox::Daemon);
+    let confined = confined.flat_map(|it| PATHS.map(|path| (Wrapper::Exec(it), path)));
+    let start = |(wrapper, path)| Contender::start(Stage::new(wrapper, bench), path, peer);
+    let mut contenders: Vec<_> = bare.into_iter().chain(confined).map(start).collect();
+    let mut medians = Vec::new();
+    for shape in SHAPES {
+        take_turns(&mut contenders, 1, |it| it.time(peer, shape))?;
+        let samples = take_turns(&mut contenders, rounds, |it| it.time(peer, shape))?;
+        medians.push(Vec::from_iter(samples.iter().map(Samples::median)));
     }
 
-    let finished = contenders.into_iter().map(|contender| contender.finish(peer));
-    let rows: Vec<_> = finished.collect::<Result<_>>()?;
-    let bare = rows[0].1;
     println!("| Contender | Set-up, µs | × bare | Up, MB/s | × bare | Down, MB/s | × bare |");
     println!("|---|--:|--:|--:|--:|--:|--:|");
-    for (name, times) in rows {
-        let rate =
-            |at: usize| format!("{:5.0} | {:.2}", BULK as f64 / times[at], bare[at] / times[at]);
-        let set_up = format!("{:6.1} | {:5.2}", times[0], times[0] / bare[0]);
-        println!("| {name:60} | {set_up} | {} | {} |", rate(1), rate(2));
+    for (row, contender) in contenders.into_iter().enumerate() {
+        let rate = |times: &[f64]| {
+            format!("{:.0} | {:.2}", BULK as f64 / times[row], times[0] / times[row])
+        };
+        let set_up = format!("{:.0} | {:.2}", medians[0][row], medians[0][row] / medians[0][0]);
+        let (name, up, down) = (contender.finish()?, rate(&medians[1]), rate(&medians[2]));
+        println!("| {name} | {set_up} | {up} | {down} |");
     }
     Ok(())
 }
 
 impl Contender {
-    fn start(
-        label: &'static str,
-        confined: Option<(Sandbox, String)>,
-        binaries: &Binaries,
-    ) -> Self {
-        let sandbox = confined.as_ref().map(|(sandbox, _)| *sandbox);
-        let world = binaries.world(sandbox);
-        let mut session = match confined {
-            Some((sandbox, policy)) => {
-                world.exec().engine(sandbox.engine).policy(&policy).spawn(&[&world.fixture])
-            }
+    fn start(stage: Stage, (label, section): (&'static str, &str), peer: SocketAddr) -> Self {
+        let (world, policy) =
+            (&stage.world, format!("version = 1\n[{section}]\nconnect = ['{peer}']"));
+        let mut session = match stage.sandbox() {
+            Some(it) => world.exec().engine(it.engine()).policy(&policy).spawn(&[&world.fixture]),
             None => Session::spawn(world.command(&world.fixture)),
         };
         session.initialize();
-        Self { label, sandbox, session, world, samples: Default::default(), calls: 0 }
+        Self { label, session, stage, calls: 0 }
     }
 
-    fn round(&mut self, peer: SocketAddr) -> Result<()> {
-        for ((up, down, calls), samples) in SHAPES.into_iter().zip(&mut self.samples) {
-            let mut times = Vec::new();
-            for _ in 0..calls {
-                let arguments = json!({ "address": peer.to_string(), "up": up, "down": down });
-                let start = Instant::now();
-                let reply = self.session.call("transfer", arguments);
-                times.push(start.elapsed().as_secs_f64() * 1e6);
-                ensure!(*reply.value() == up + down, "wrong answer: {reply:?}");
-                self.calls += 1;
-            }
-            samples.add_round(times);
-        }
-        Ok(())
+    fn time(&mut self, peer: SocketAddr, (up, down, calls): Shape) -> Result<Vec<f64>> {
+        self.calls += calls;
+        let call = |_| {
+            let arguments = json!({ "address": peer.to_string(), "up": up, "down": down });
+            let (time, reply) = timed(|| self.session.call("transfer", arguments));
+            ensure!(*reply.value() == up + down, "wrong answer: {reply:?}");
+            Ok(time)
+        };
+        (0..calls).map(call).collect()
     }
 
-    /// Stops the server, checks its log, and returns its name and median times.
-    fn finish(self, peer: SocketAddr) -> Result<(String, [f64; 3])> {
+    /// Stops the server, checks its log, and returns its name.
+    fn finish(self) -> Result<String> {
         self.session.finish();
-        let medians = self.samples.each_ref().map(Samples::median);
-        let Some(sandbox) = self.sandbox else { return Ok((self.label.into(), medians)) };
-        let log = self.world.log();
+        if self.stage.sandbox().is_none() {
+            return Ok(self.stage.name());
+        }
+        let log = self.stage.world.log();
         log.assert_nothing_blocked_or_lost();
-        let (recorded, calls) = (log.with("op", "connect").len() as u64, self.calls);
-        ensure!(recorded == calls, "{recorded} of {calls} connections to {peer} have a record");
-        Ok((format!("{}, {}", sandbox.name(&log), self.label), medians))
+        let (recorded, calls) = (log.with("op", "connect").len(), self.calls);
+        ensure!(recorded == calls, "{recorded} of {calls} connections have a record");
+        Ok(format!("{}, {}", self.stage.name(), self.label))
     }
 }
 

@@ -1,4 +1,30 @@
-//! Call times, in microseconds.
+//! Times, in microseconds, and how they are taken.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let outcome = work();
+    (start.elapsed().as_secs_f64() * 1e6, outcome)
+}
+
+/// Each contender takes each place in the order, so that drift favours none.
+pub fn take_turns<C>(
+    contenders: &mut [C],
+    rounds: usize,
+    mut time: impl FnMut(&mut C) -> Result<Vec<f64>>,
+) -> Result<Vec<Samples>> {
+    let mut samples: Vec<_> = contenders.iter().map(|_| Samples::default()).collect();
+    for round in 0..rounds {
+        for place in 0..contenders.len() {
+            let at = (round + place) % contenders.len();
+            samples[at].add_round(time(&mut contenders[at])?);
+        }
+    }
+    Ok(samples)
+}
 
 #[derive(Default)]
 pub struct Samples {

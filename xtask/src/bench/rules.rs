@@ -2,14 +2,14 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use mcpbox_policy::{Action, Hints, Loader, Source, ToolCall, ToolRules, read_policy};
-use mcpbox_testkit::{Reply, Session, Value, World, json};
+use mcpbox_testkit::{Reply, Session, User, Value, World, json};
 
-use super::Binaries;
-use super::samples::Samples;
+use super::Bench;
+use super::calls::exchange;
+use super::samples::{Samples, timed};
 
 const RULES: usize = 100;
 const ARGUMENTS: &str = r#"{"path":"/home/me/project/src/main.rs","force":false,"size":12,"tags":["a","b"],"text":"hello"}"#;
@@ -21,9 +21,13 @@ const SECRET: &str = "q7w2m9x4k1v8z3n6b5c0r2t7";
 /// Answers every request with the file `reply`.
 const REPLAY: &str = "#!/bin/sh\nwhile read -r _; do cat reply; done\n";
 
-pub fn measure(binaries: &Binaries, quick: bool) -> Result<()> {
-    measure_rules(binaries, if quick { 6 } else { 60 })?;
-    measure_growth(binaries, &[1 << 20, 4 << 20, 16 << 20, 64 << 20], if quick { 1 } else { 3 })
+pub fn measure(bench: &Bench) -> Result<()> {
+    measure_rules(bench, bench.rounds(60))?;
+    measure_growth(
+        bench,
+        &[1 << 20, 4 << 20, 16 << 20, 64 << 20],
+        if bench.is_quick { 1 } else { 3 },
+    )
 }
 
 /// Every rule has to read the arguments, and only the last matches.
@@ -55,7 +59,7 @@ impl Loader for NoFiles {
     }
 }
 
-fn measure_rules(binaries: &Binaries, rounds: usize) -> Result<()> {
+fn measure_rules(bench: &Bench, rounds: usize) -> Result<()> {
     let text = policy_with_rules();
     let source = Source::decode(Path::new("/bench.toml"), text.as_bytes())
         .map_err(|error| anyhow!("{error:?}"))?;
@@ -75,7 +79,7 @@ fn measure_rules(binaries: &Binaries, rounds: usize) -> Result<()> {
     let ruling = rules.decide(&call);
     ensure!(ruling.is_some_and(|it| it.rule == last && it.action == Action::Allow), "wrong ruling");
 
-    let worlds = [binaries.world(None), binaries.world(None)];
+    let worlds = [bench.world(User::current()), bench.world(User::current())];
     let mut sessions = [(&worlds[0], "version = 1"), (&worlds[1], &text)].map(|(world, policy)| {
         world.exec().policy(policy).server(&[world.fixture.as_path(), Path::new("--echo")])
     });
@@ -147,11 +151,11 @@ impl Message {
     }
 }
 
-fn measure_growth(binaries: &Binaries, sizes: &[usize], tries: usize) -> Result<()> {
+fn measure_growth(bench: &Bench, sizes: &[usize], tries: usize) -> Result<()> {
     println!("\nScanning and redaction, in ms for each MiB: the best of {tries}\n");
     let headings: String = sizes.iter().map(|size| format!(" {:3} MiB |", size >> 20)).collect();
     println!("| {:36} |{headings}\n|---|{}", "Message", "--:|".repeat(sizes.len()));
-    let world = binaries.world(None);
+    let world = bench.world(User::current());
     let launch = world.exec().engine("none").flag("--env", "BENCH_TOKEN");
     let mut session =
         launch.env("BENCH_TOKEN", SECRET).spawn(&[world.program("server/replay", REPLAY)]);
@@ -188,18 +192,4 @@ fn best_time(
         best = best.min(time);
     }
     Ok(best)
-}
-
-fn exchange(session: &mut Session, request: &str) -> (f64, String) {
-    timed(|| {
-        session.send_bytes(request.as_bytes());
-        session.receive_line()
-    })
-}
-
-/// In microseconds.
-fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let start = Instant::now();
-    let outcome = work();
-    (start.elapsed().as_secs_f64() * 1e6, outcome)
 }
