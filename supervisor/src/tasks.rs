@@ -1,16 +1,19 @@
 //! Tasks that share one thread, and so need no locks.
 
 use anyhow::Result;
-use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared};
-use tokio::task::{AbortHandle, LocalSet, spawn_local};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::{AbortHandle, spawn_local};
 
 use crate::pump::stderr;
 
 /// Runs `work`, and the tasks that it spawns for as long as it lasts.
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = LocalSet::new().block_on(&runtime, work);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(Default::default())?;
+    let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     stderr().flush();
     outcome
@@ -36,6 +39,11 @@ pub fn spawn_joint<T: Clone + 'static>(work: impl Future<Output = T> + 'static) 
     let joint = work.boxed_local().shared();
     spawn_local(joint.clone());
     joint
+}
+
+/// Polls `rare` only when it has been woken, where `select!` would at each message of a neighbour.
+pub async fn when_woken<T>(rare: impl Future<Output = T>) -> T {
+    FuturesUnordered::from_iter([rare]).select_next_some().await
 }
 
 /// Tells the user, on stderr, without ever blocking.

@@ -11,6 +11,7 @@ use super::route::{OWN_TOOLS, Router};
 use super::{http, stdio};
 use crate::dirs::Dirs;
 use crate::relay::Behind;
+use crate::tasks::when_woken;
 
 pub struct Options {
     pub server: Option<String>,
@@ -43,12 +44,17 @@ pub async fn serve(options: Options) -> Result<()> {
             None => stdio::serve(&router).await,
         }
     };
+    let aside = when_woken(async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            () = reload_on_hang_up => {}
+            () = router.registry.follow() => {}
+        }
+    });
     let outcome = tokio::select! {
         outcome = clients => outcome,
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        () = reload_on_hang_up => Ok(()),
-        () = router.registry.follow() => Ok(()),
+        () = aside => Ok(()),
     };
     router.registry.shut_down().await;
     outcome

@@ -11,6 +11,7 @@ use super::client::Client;
 use super::route::{Router, refusal_of, refusal_to};
 use crate::protocol::{Fault, Frame, scan};
 use crate::pump::{Outlet, lines, outlet};
+use crate::tasks::when_woken;
 
 /// How long open requests have once the client has closed its end.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
@@ -35,7 +36,7 @@ pub async fn serve(router: &Rc<Router>) -> Result<()> {
     };
     tokio::select! {
         () = reading => {}
-        () = out.closed() => {}
+        () = when_woken(out.closed()) => {}
     }
     client.close();
     Ok(())

@@ -113,9 +113,11 @@ impl<'a> Inspector<'a> {
         self.trust.score()
     }
 
-    pub fn finish(self) -> Result<()> {
+    /// The score is saved meanwhile, and the caller waits for that with [`Trust::finish`].
+    pub fn finish(self) -> Trust {
         self.record_masked_stderr();
-        self.trust.finish()
+        self.trust.begin_last_save();
+        self.trust
     }
 
     fn record_masked_stderr(&self) {

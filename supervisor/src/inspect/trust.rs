@@ -162,6 +162,10 @@ impl Trust {
         }
     }
 
+    pub fn begin_last_save(&self) {
+        self.saver.iter().for_each(Saver::stop);
+    }
+
     pub fn finish(mut self) -> Result<()> {
         self.saver = None;
         let is_saved = self.shared.tally().unsaved == Steps::NONE;

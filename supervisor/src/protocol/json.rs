@@ -44,11 +44,11 @@ impl<'a> Cursor<'a> {
     /// Reads a string, and gives it with its quotes.
     pub fn string(&mut self) -> Option<&'a str> {
         self.eat(b'"').then_some(())?;
-        let start = self.at - 1;
-        let bytes = self.text.as_bytes();
+        let (start, bytes, mut at) = (self.at - 1, self.text.as_bytes(), self.at);
         loop {
-            self.at += plain_length(&bytes[self.at..]);
-            self.at += match bytes[self.at..] {
+            at += plain_length(&bytes[at..]);
+            self.at = at;
+            at += match bytes[at..] {
                 [b'"', ..] => break,
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
@@ -136,10 +136,15 @@ pub fn plain_length(bytes: &[u8]) -> usize {
 
 /// The text of a JSON string, or `None` for another value. A lone surrogate becomes U+FFFD.
 pub fn text(raw: &str) -> Option<Cow<'_, str>> {
-    let mut rest = raw.strip_prefix('"')?.strip_suffix('"')?;
-    if !rest.bytes().any(|byte| byte == b'\\') {
-        return Some(Cow::Borrowed(rest));
+    let inside = raw.strip_prefix('"')?.strip_suffix('"')?;
+    if inside.as_bytes().contains(&b'\\') {
+        unescape(inside).map(Cow::Owned)
+    } else {
+        Some(Cow::Borrowed(inside))
     }
+}
+
+fn unescape(mut rest: &str) -> Option<String> {
     let mut decoded = String::with_capacity(rest.len());
     while let Some(at) = rest.find('\\') {
         decoded.push_str(&rest[..at]);
@@ -163,10 +168,13 @@ pub fn text(raw: &str) -> Option<Cow<'_, str>> {
             return None;
         }
     }
-    Some(Cow::Owned(decoded + rest))
+    Some(decoded + rest)
 }
 
 pub fn quote(text: &str) -> String {
+    if plain_length(text.as_bytes()) == text.len() {
+        return ["\"", text, "\""].concat();
+    }
     serde_json::Value::from(text).to_string()
 }
 

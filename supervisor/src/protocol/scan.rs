@@ -173,7 +173,7 @@ impl<'a> Scanner<'a> {
         self.expect(b':')?;
 
         let start = self.names.len();
-        if folds {
+        if folds && key.bytes().any(|byte| !byte.is_ascii() || byte.is_ascii_uppercase()) {
             self.names.extend(key.chars().map(json::fold));
         } else {
             self.names.push_str(&key);

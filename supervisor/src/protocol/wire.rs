@@ -162,14 +162,15 @@ impl<'a> Incoming<'a> {
     }
 }
 
+const METHOD_START: &str = r#"{"jsonrpc":"2.0","method":"#;
 const RESPONSE_START: &str = r#"{"jsonrpc":"2.0","id":"#;
 
 pub fn request(id: &str, method: &str, params: &str) -> String {
-    format!(r#"{{"jsonrpc":"2.0","method":{},"id":{id},"params":{params}}}"#, quote(method))
+    [METHOD_START, &quote(method), r#","id":"#, id, r#","params":"#, params, "}"].concat()
 }
 
 pub fn notice(method: &str, params: &str) -> String {
-    format!(r#"{{"jsonrpc":"2.0","method":{},"params":{params}}}"#, quote(method))
+    [METHOD_START, &quote(method), r#","params":"#, params, "}"].concat()
 }
 
 pub fn cancellation(id: &str) -> String {

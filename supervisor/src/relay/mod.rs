@@ -177,9 +177,7 @@ async fn supervise(options: Options) -> Result<i32> {
     .await;
 
     journal.write_all();
-    if let Err(error) = inspector.finish() {
-        say(&format!("{error:#}"));
-    }
+    let trust = inspector.finish();
     let end = RunEnd {
         status: outcome.as_ref().map_or_else(failure_status, |exit| exit.status()),
         signal: if let Ok(Exit::Signal(signal)) = outcome { Some(signal) } else { None },
@@ -193,6 +191,9 @@ async fn supervise(options: Options) -> Result<i32> {
     }
     log.record(SystemTime::now(), Event::RunEnd(end));
     let finished = log.finish();
+    if let Err(error) = trust.finish() {
+        say(&format!("{error:#}"));
+    }
     let exit = outcome?;
     finished.map(|()| exit.status())
 }

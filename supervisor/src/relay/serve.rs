@@ -18,11 +18,12 @@ use super::watcher::Watcher;
 use crate::engine::{Plan, Session};
 use crate::grants::paths;
 use crate::inspect::Inspector;
-use crate::protocol::{self, Observer};
+use crate::protocol;
 use crate::pump::{Event, Pump};
 use crate::sandbox::launch::Launch;
 use crate::sandbox::runtime::Runtime;
 use crate::sandbox::tree::Exit;
+use crate::tasks::when_woken;
 
 /// Once the conversation is over, how long the server has before each signal.
 const LADDER: [(Duration, Signal); 2] =
@@ -40,6 +41,15 @@ impl CannotRun {
     pub fn status(&self) -> i32 {
         if self.1.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }
+}
+
+enum Wake {
+    Pump(Event),
+    Records,
+    Signal(Signal),
+    /// The next of the [`LADDER`] is due.
+    Step,
+    LogFailed(String),
 }
 
 pub async fn serve<'log>(
@@ -89,36 +99,44 @@ pub async fn serve<'log>(
     let mut stopping = false;
     let mut next_step = None;
     let mut climb = || ladder.next().map(|(wait, signal)| (Instant::now() + wait, signal));
-    let mut startup = std::pin::pin!(tokio::time::sleep(STARTUP_LIMIT));
-    let mut starting = true;
+    watcher.end_startup_within(STARTUP_LIMIT);
     let exit = loop {
         let due = watcher.due();
         let (step_at, step) = next_step.unwrap_or((Instant::now(), Signal::SIGKILL));
-        tokio::select! {
+        let aside = when_woken(async {
+            tokio::select! {
+                () = due => Wake::Records,
+                signal = signals.next() => Wake::Signal(signal),
+                () = async { sleep_until(step_at).await }, if next_step.is_some() => Wake::Step,
+                cause = log.failed(), if failure.is_none() => Wake::LogFailed(cause),
+            }
+        });
+        let wake = tokio::select! {
+            event = pump.next(&mut watcher) => Wake::Pump(event),
+            wake = aside => wake,
+        };
+        match wake {
             // Either side has closed, and the pump closes the server's stdin after the client's.
-            event = pump.next(&mut watcher) => if !std::mem::replace(&mut stopping, true) {
-                next_step = climb();
-            } else if event == Event::LateCall && step == LADDER[0].1 {
-                // Each call that had to wait gets the time that it would have had at once.
+            Wake::Pump(_) if !std::mem::replace(&mut stopping, true) => next_step = climb(),
+            // Each call that had to wait gets the time that it would have had at once.
+            Wake::Pump(Event::LateCall) if step == LADDER[0].1 => {
                 next_step = Some((Instant::now() + LADDER[0].0, step));
-            },
-            () = due => watcher.collect(),
-            signal = signals.next() => match signal {
-                Signal::SIGCHLD => if let Some(exit) = tree.reap() {
+            }
+            Wake::Pump(_) => {}
+            Wake::Records => watcher.collect(),
+            Wake::Signal(Signal::SIGCHLD) => {
+                if let Some(exit) = tree.reap() {
                     break exit;
-                },
-                signal => tree.signal_leader(signal),
-            },
-            () = async { sleep_until(step_at).await }, if next_step.is_some() => {
+                }
+            }
+            Wake::Signal(signal) => tree.signal_leader(signal),
+            Wake::Step => {
                 tree.signal_all(step);
                 next_step = climb();
             }
-            () = &mut startup, if starting => {
-                starting = false;
-                watcher.server_ready();
-            }
-            cause = log.failed(), if failure.is_none() => {
-                failure = Some(anyhow!("stopped the server, which must not run unrecorded: {cause}"));
+            Wake::LogFailed(cause) => {
+                failure =
+                    Some(anyhow!("stopped the server, which must not run unrecorded: {cause}"));
                 tree.signal_all(Signal::SIGKILL);
             }
         }

@@ -22,6 +22,7 @@ pub struct Watcher<'a, 'log> {
     /// An installer has none.
     inspector: Option<&'a mut Inspector<'log>>,
     next_tick: Option<Instant>,
+    startup_ends: Option<Instant>,
     busy: bool,
 }
 
@@ -31,12 +32,18 @@ impl<'a, 'log> Watcher<'a, 'log> {
         journal: &'a mut Journal<'log>,
         inspector: Option<&'a mut Inspector<'log>>,
     ) -> Self {
-        Self { session, journal, inspector, next_tick: Some(Instant::now() + TICK), busy: false }
+        let next_tick = Some(Instant::now() + TICK);
+        Self { session, journal, inspector, next_tick, startup_ends: None, busy: false }
+    }
+
+    pub fn end_startup_within(&mut self, limit: Duration) {
+        self.startup_ends = Some(Instant::now() + limit);
     }
 
     /// Resolves when [`Self::collect`] is due. The future does not borrow the watcher.
     pub fn due(&self) -> impl Future<Output = ()> + use<> {
-        let (activity, tick) = (self.session.activity.clone(), self.next_tick);
+        let activity = self.session.activity.clone();
+        let tick = self.next_tick.into_iter().chain(self.startup_ends).min();
         async move {
             match tick {
                 Some(tick) => _ = tokio::time::timeout_at(tick, activity.next()).await,
@@ -46,12 +53,17 @@ impl<'a, 'log> Watcher<'a, 'log> {
     }
 
     pub fn collect(&mut self) {
-        if !self.busy {
-            self.session.wake_on_next();
+        if self.startup_ends.is_some_and(|end| end <= Instant::now()) {
+            self.server_ready();
         }
         // Set first, so that draining does not ask for another wake-up.
         self.next_tick = Some(Instant::now() + TICK);
         self.drain();
+        // Only after a quiet tick, or each operation of a busy server would cost a wake-up.
+        if !self.busy {
+            self.session.wake_on_next();
+            self.drain();
+        }
         let waiting = self.journal.write_due();
         if !std::mem::take(&mut self.busy) && !waiting {
             self.next_tick = None;
@@ -111,6 +123,10 @@ impl Observer for Watcher<'_, '_> {
 
     fn server_ready(&mut self) {
         self.session.live.end_startup();
+        // So that the limit's timer is dropped, and never wakes an idle run.
+        if self.startup_ends.take().is_some() {
+            self.session.activity.nudge.notify_one();
+        }
     }
 
     fn roots_given(&mut self, uris: &[String]) {

@@ -1,13 +1,15 @@
 //! Opening files, and running them.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use mcpbox_policy::files::{Access, Rights};
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
-use nix::sys::stat::{Mode, makedev};
+use nix::sys::stat::{Mode, fstat, makedev};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::listener::Reply;
@@ -15,13 +17,14 @@ use super::resolve::{Entry, Found, Last, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
 use crate::engine::observation::classify_open;
-use crate::grants::paths::PROC_SELF;
+use crate::grants::paths::{PROC_SELF, open_resolved};
 
 /// How often an open starts again because somebody else created its file first.
 const ATTEMPTS: usize = 8;
 
 /// The broker's copy must not become its terminal, or pass to a program that mcpbox starts.
 const OWN_FLAGS: OFlag = OFlag::O_NOCTTY.union(OFlag::O_CLOEXEC);
+const CHANGES: OFlag = OFlag::O_ACCMODE.union(OFlag::O_CREAT).union(OFlag::O_TRUNC);
 
 impl Trap<'_> {
     pub fn open(&self, mut named: Named, flags: i32, mode: u64) -> Answer {
@@ -79,7 +82,12 @@ impl Trap<'_> {
                 classify_open(flags.bits(), creates && miss.errno == Errno::ENOENT, false);
             self.miss(op, access, miss)
         };
-        let found = self.find(named).map_err(miss)?;
+        let text = self.text_of(named).map_err(|errno| miss(errno.into()))?;
+        if let Some(path) = text.as_deref().and_then(|text| self.plainly_readable(text, flags)) {
+            let judgement = self.live().judge_files(&[(path, Access::Read)], None);
+            return self.settle(self.seen(Op::Read, path, judgement), || Ok(Reply::Continue));
+        }
+        let found = self.find_as(named, text).map_err(miss)?;
         if let (true, Some(entry), None) = (creates, &found.entry, &found.object) {
             return self.create(&found, entry, flags, mode);
         }
@@ -111,6 +119,19 @@ impl Trap<'_> {
             }
             self.reopen(object, flags)
         })
+    }
+
+    /// Most opens read a file that Landlock holds, by its real path. They can only continue, so
+    /// nothing need be held while they are judged.
+    fn plainly_readable<'t>(&self, text: &'t [u8], flags: OFlag) -> Option<&'t Path> {
+        let path = Path::new(OsStr::from_bytes(text));
+        let mut names = text.strip_prefix(b"/")?.split(|&byte| byte == b'/');
+        let is_plain = !flags.intersects(CHANGES | OFlag::O_DIRECTORY)
+            && names.all(|name| !matches!(name, b"" | b"." | b".."))
+            && !path.starts_with("/proc")
+            && self.landlock_allows(path, Rights::READ);
+        let kind = || Some(fstat(open_resolved(path).ok()?).ok()?.st_mode & libc::S_IFMT);
+        (is_plain && kind() == Some(libc::S_IFREG)).then_some(path)
     }
 
     fn create(&self, found: &Found, entry: &Entry, flags: OFlag, mode: u64) -> Answer {
@@ -177,7 +198,7 @@ impl Trap<'_> {
 
 /// The errors of an open whose flags do not fit the kind of object.
 fn mismatch(object: &Object, flags: OFlag) -> Option<Errno> {
-    let changes = flags.intersects(OFlag::O_ACCMODE | OFlag::O_CREAT | OFlag::O_TRUNC);
+    let changes = flags.intersects(CHANGES);
     match object.stat.st_mode & libc::S_IFMT {
         _ if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) => Some(Errno::EEXIST),
         libc::S_IFDIR => (changes && !flags.contains(OFlag::O_TMPFILE)).then_some(Errno::EISDIR),

@@ -80,7 +80,15 @@ enum Link {
 
 impl Trap<'_> {
     pub fn find(&self, named: Named) -> Result<Found, Miss> {
-        let text = named.text.map(|address| self.caller.read_text(address)).transpose()?;
+        self.find_as(named, self.text_of(named)?)
+    }
+
+    pub fn text_of(&self, named: Named) -> nix::Result<Option<Vec<u8>>> {
+        named.text.map(|address| self.caller.read_text(address)).transpose()
+    }
+
+    /// `text` is from [`Self::text_of`].
+    pub fn find_as(&self, named: Named, text: Option<Vec<u8>>) -> Result<Found, Miss> {
         match text {
             Some(text) if !text.is_empty() => self.walk(named.start, text, named.last),
             Some(_) if !named.may_be_empty => Err(Errno::ENOENT.into()),

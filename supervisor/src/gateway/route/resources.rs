@@ -79,7 +79,7 @@ fn fits(template: &str, uri: &str) -> bool {
 
 /// A result may link to a resource that is in no list.
 pub(super) fn note_links(server: &Server, result: &str) {
-    if memchr::memmem::find(result.as_bytes(), b"\"resource").is_none() {
+    if !result.contains("\"resource") {
         return;
     }
     let mut linked = server.linked.borrow_mut();

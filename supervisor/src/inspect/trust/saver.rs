@@ -33,11 +33,15 @@ impl Saver {
     pub fn wake(&self) {
         let _ = (&self.bell).write(&[0]);
     }
+
+    pub fn stop(&self) {
+        let _ = self.bell.shutdown(std::net::Shutdown::Write);
+    }
 }
 
 impl Drop for Saver {
     fn drop(&mut self) {
-        let _ = self.bell.shutdown(std::net::Shutdown::Write);
+        self.stop();
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
