@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::mask::{MASK, Masker, is_secret_flag, is_secret_name, looks_random};
+use crate::secrets::{MASK, Masker, is_secret_flag, is_secret_name, looks_random};
 
 const MAX_STRING: usize = 1024;
 const MAX_KEY: usize = 128;

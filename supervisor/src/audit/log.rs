@@ -12,12 +12,12 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::file::LogFile;
-use super::mask::Masker;
 use super::queue::{Entry, Queue};
 use super::record::{CallRef, CallStart, Event, Ruling};
 use super::store::{self, Store};
 use super::writer::{self, Setup};
 use super::{Tap, args};
+use crate::secrets::Masker;
 use crate::settings::Settings;
 
 /// Longer arguments are cut down at once, so that the queue never holds them.

@@ -5,9 +5,9 @@ mod chain;
 mod file;
 pub mod filter;
 mod head;
+pub mod jobs;
 mod key;
 mod log;
-mod mask;
 mod queue;
 pub mod reader;
 pub mod record;
@@ -23,7 +23,6 @@ pub mod words;
 mod writer;
 
 pub use log::{Log, LogOptions};
-pub use mask::{Body, MASK, TOKEN_FORMATS, is_secret_name};
 pub use tap::Tap;
 
 /// The version of records, heads and keys that this mcpbox writes, and the newest that it reads.
@@ -33,5 +32,5 @@ const MAX_LINE: usize = 16 << 20;
 
 /// A command's words as the log would show them.
 pub fn masked_command(words: &[String]) -> Vec<String> {
-    args::command(words, &mask::Masker::new(Vec::new()))
+    args::command(words, &crate::secrets::Masker::new(Vec::new()))
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::category::Severity;
+
 /// What a record says, apart from the fields that the log adds to each.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -205,16 +207,6 @@ pub struct Finding {
     pub field: String,
     /// Short, and safe to print.
     pub excerpt: String,
-}
-
-/// From `High` up, a finding makes its definition poisoned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Low,
-    Medium,
-    High,
-    Critical,
 }
 
 /// Something that mcpbox refused, dropped, masked or found in a message.

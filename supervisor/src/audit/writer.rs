@@ -17,12 +17,12 @@ use tokio::sync::watch;
 use super::chain::{self, Hash};
 use super::file::{LogFile, RESERVE};
 use super::head::Head;
-use super::mask::Masker;
 use super::queue::{Batch, Entry, Queue};
 use super::record::{CallRef, CallStart, Detection, Event, Lost, ToolChanged, ToolSeen};
 use super::sink::Sink;
 use super::store::{self, Store};
 use super::{MAX_LINE, Tap, VERSION, args, key, retention};
+use crate::secrets::Masker;
 use crate::settings::{LogSettings, WhenFull};
 use crate::text::{plural, printable};
 

@@ -28,7 +28,15 @@ use clap::{Parser, Subcommand};
 
 /// A Linux sandbox for MCP servers whose rights follow the tool call.
 #[derive(Parser)]
-#[command(name = "mcpbox", version)]
+#[command(
+    name = "mcpbox",
+    version,
+    after_help = "Examples:
+  mcpbox doctor
+  mcpbox install --dry-run
+  mcpbox exec -- npx -y @modelcontextprotocol/server-filesystem ~/project
+  mcpbox log --since 10m"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

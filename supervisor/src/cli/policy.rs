@@ -12,6 +12,9 @@ use crate::policy_file::{self, Flags, Invalid};
 use crate::text::printable;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mcpbox policy show server-filesystem > files.toml
+  mcpbox policy check files.toml")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -20,11 +23,13 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List a policy's errors. Exits 0 if it is valid, 1 if not, and 2 if it cannot be read
+    #[command(after_help = "Example:\n  mcpbox policy check ~/.config/mcpbox/policies/notes.toml")]
     Check {
         /// A policy file, or a policy's name
         file: String,
     },
     /// Print a policy, or list the names of all policies
+    #[command(after_help = "Examples:\n  mcpbox policy show\n  mcpbox policy show strict")]
     Show {
         /// A preset, a built-in or installed policy, or a file
         name: Option<String>,

@@ -19,8 +19,8 @@ use super::Egress;
 use super::dns::{self, Code, Query};
 use super::hosts::{self, ResolvConf};
 use crate::audit::record::Op;
-use crate::engine::observation::{Ending, Observation};
 use crate::grants::live::Judgement;
+use crate::observation::{Ending, Observation};
 
 /// The oldest pairs of name and address are forgotten past this.
 const MAX_REMEMBERED: usize = 16_384;

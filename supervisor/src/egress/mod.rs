@@ -24,8 +24,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::audit::record::Op;
-use crate::engine::observation::{Ending, Observation};
 use crate::grants::live::{Follower, Judgement, Live};
+use crate::observation::{Ending, Observation};
 pub use address::Address;
 pub use datagram::{Datagram, DatagramHandle, MAX_DATAGRAM};
 pub use proxy::Proxies;

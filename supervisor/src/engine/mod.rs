@@ -1,10 +1,10 @@
 //! The recorder and the gate: which ones this host has, and their part in one sandbox.
 
 mod broker;
+mod ceiling;
 mod holder;
 mod kernel_gate;
 mod merge;
-pub mod observation;
 mod plan;
 mod probes;
 mod recorder;

@@ -9,8 +9,8 @@ use mcpbox_policy::{Mode, Origin, Section};
 use super::broker::{Duties, FileDuty};
 use super::ungated::Network;
 use super::{Engine, kernel_gate};
+use crate::engine::ceiling::Ceiling;
 use crate::grants::{Context, Gap, Grants};
-use crate::sandbox::ceiling::Ceiling;
 use crate::sandbox::landlock::SocketLimits;
 use crate::sandbox::seccomp::Sockets;
 

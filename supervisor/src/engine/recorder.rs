@@ -9,11 +9,11 @@ use mcpbox_policy::files::Access;
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 
-use super::observation::{Ending, Observation, classify_open, moves_folder_or_link};
 use crate::audit::record::Op;
+use crate::engine::ceiling::Ceiling;
 use crate::grants::live::Live;
-use crate::grants::paths;
-use crate::sandbox::ceiling::Ceiling;
+use crate::observation::{Ending, Observation, classify_open, moves_folder_or_link};
+use crate::paths;
 
 /// A name from an event. One that is not `resolved` matches no grant.
 struct Name {

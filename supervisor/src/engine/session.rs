@@ -15,14 +15,14 @@ use tokio::sync::Notify;
 use super::broker::{self, Report, Reports, Sandbox};
 use super::kernel_gate::Gated;
 use super::merge::Answered;
-use super::observation::Observation;
 use super::probes::Attached;
 use super::recorder::{Recorder, is_network};
 use super::{Engine, Plan};
 use crate::control::Berth;
 use crate::egress::{Egress, Proxies};
+use crate::engine::ceiling::Ceiling;
 use crate::grants::live::Live;
-use crate::sandbox::ceiling::Ceiling;
+use crate::observation::Observation;
 use crate::sandbox::landlock::Ruleset;
 use crate::sandbox::launch::Launch;
 use crate::sandbox::seccomp::Filter;
@@ -60,7 +60,7 @@ impl Session {
         let mut enforced = None;
         if let Some(abi) = engine.landlock_abi {
             let (ruleset, rules) =
-                Ruleset::build(abi, &plan.ceiling, &plan.limits).context("Landlock")?;
+                Ruleset::build(abi, &plan.ceiling.rules, &plan.limits).context("Landlock")?;
             let trapped = plan.duties.map(broker::Duties::trapped).unwrap_or_default();
             launch.layers = Some((ruleset, Filter::new(abi, plan.sockets, trapped)?));
             enforced = Some(rules);

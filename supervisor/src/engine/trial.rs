@@ -12,7 +12,6 @@ use nix::sys::prctl::set_no_new_privs;
 use nix::unistd::getppid;
 
 use super::broker;
-use crate::sandbox::ceiling::Ceiling;
 use crate::sandbox::landlock::{self, Ruleset, SocketLimits};
 use crate::sandbox::launch::Launch;
 use crate::sandbox::seccomp::rule::call;
@@ -25,7 +24,7 @@ pub fn landlock() -> Result<()> {
     let abi = landlock::kernel_abi().map_err(|cause| anyhow!(cause))?;
     File::open("/dev/null").context("cannot open /dev/null")?;
     on_own_thread(move || {
-        Ruleset::build(abi, &Ceiling::default(), &SocketLimits::default())?.0.enforce()?;
+        Ruleset::build(abi, &BTreeMap::new(), &SocketLimits::default())?.0.enforce()?;
         ensure!(File::open("/dev/null").is_err(), "an empty ruleset refused nothing");
         Ok(())
     })

@@ -5,9 +5,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::{Target, inputs, is_json};
-use crate::inspect::redact::{Redactor, Stream, secret_values};
 use crate::inspect::scan::Scanner;
 use crate::inspect::scan::catalog::Catalog;
+use crate::redact::{Redactor, Stream, secret_values};
 use crate::text::printable;
 
 /// With a letter that no mask has, so that masks cannot form it.

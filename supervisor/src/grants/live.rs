@@ -11,8 +11,9 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::timed::Held;
-use super::{Grants, arguments, paths};
+use super::{Grants, arguments};
 use crate::audit::record::{CallRef, Phase};
+use crate::paths;
 
 /// Records are drained at every call's end, so only one that a probe was still writing is older.
 const ENDED_KEPT: usize = 64;

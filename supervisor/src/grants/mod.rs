@@ -4,7 +4,6 @@ pub mod arguments;
 mod environment;
 pub mod live;
 mod network;
-pub mod paths;
 mod places;
 pub mod timed;
 
@@ -17,6 +16,7 @@ use mcpbox_policy::{
 };
 
 use crate::dirs::Dirs;
+use crate::paths;
 use crate::sandbox::private::SHARED_STATE;
 use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
 pub use environment::environment;

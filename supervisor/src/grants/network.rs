@@ -8,7 +8,8 @@ use mcpbox_policy::net::{
 };
 use mcpbox_policy::{Decision, Denial, Grant, Scope, Section};
 
-use super::{Context, Grants, Role, arguments, paths};
+use super::{Context, Grants, Role, arguments};
+use crate::paths;
 
 /// The network grants of one section, before a call's arguments are known.
 #[derive(Default)]

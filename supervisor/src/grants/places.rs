@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use mcpbox_policy::PathSpec;
 
-use super::{Context, paths};
+use super::Context;
+use crate::paths;
 use crate::sandbox::runtime::program_files;
 
 #[derive(Clone, Debug)]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use mcpbox_policy::Scope;
 use mcpbox_policy::files::{Lease, LeaseKind, Rights};
 
+use super::arguments;
 use super::network::NetTemplates;
 use super::places::{Place, with_suffix};
-use super::{arguments, paths};
+use crate::paths;
 use mcpbox_policy::net::Permit;
 
 #[derive(Default)]

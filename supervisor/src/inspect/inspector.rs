@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
 use mcpbox_policy::{Mode, Permission, Policy, ToolRules};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -14,7 +13,6 @@ use serde_json::Value;
 use super::catalog::Catalog;
 use super::pins::Pins;
 use super::rates::RecentCalls;
-use super::redact::Redactor;
 use super::scan::Scanner;
 use super::trust::Trust;
 use crate::audit::Log;
@@ -22,6 +20,7 @@ use crate::audit::record::{CallRef, Detection, Event, Ruling, Verdict};
 use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
 use crate::protocol::{Call, Outcome, json};
 use crate::pump::{Passing, stderr};
+use crate::redact::Redactor;
 use crate::settings::Settings;
 
 /// What does not change during a run.

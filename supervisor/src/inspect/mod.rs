@@ -7,7 +7,6 @@ mod inspector;
 mod pages;
 pub mod pins;
 mod rates;
-pub mod redact;
 pub mod scan;
 pub mod trust;
 

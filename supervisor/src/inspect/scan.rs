@@ -6,7 +6,6 @@
 //! definition.
 
 pub mod catalog;
-mod category;
 mod characters;
 mod decode;
 mod evidence;
@@ -22,8 +21,8 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use crate::audit::record::{Finding, Severity};
+pub use crate::category::Category;
 use crate::settings::ScanSettings;
-pub use category::Category;
 use evidence::{Evidence, Signal};
 use job::Job;
 use rules::Place;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::store::Folder;
+use crate::audit::jobs::Folder;
 use crate::text::plural;
 
 /// Longer than `exec` gives a server whose client has gone.

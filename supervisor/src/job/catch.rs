@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::store::{Folder, Note, Unconfined};
 use super::{attendance, masked};
+use crate::audit::jobs::{Folder, Note, Unconfined};
 use crate::clients::detect::{Detected, Detector};
 use crate::sandbox::runtime::{Invocation, is_executable, target};
 use crate::sandbox::trace::{Image, Judge, Replacement, Verdict};

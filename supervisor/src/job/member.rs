@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attendance::Attendance;
 use super::stand_in;
-use super::store::Folder;
+use crate::audit::jobs::Folder;
 use crate::dirs::Dirs;
 use crate::inspect::pins::{Pins, portable};
 use crate::policy_file::{Flags, Frozen, Loaded};

@@ -5,7 +5,6 @@ mod catch;
 mod member;
 mod signals;
 pub mod stand_in;
-pub mod store;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -17,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability};
 use nix::unistd::Pid;
 
+use crate::audit::jobs::{self, Folder, Job, Note, Unconfined};
 use crate::clients::detect::Detector;
 use crate::dirs::Dirs;
 use crate::inspect::pins::portable::Portable;
@@ -29,7 +29,6 @@ use crate::text::plural;
 use catch::Catcher;
 pub use member::{Membership, label};
 use member::{TERMS, Terms};
-use store::{Folder, Job, Note, Unconfined};
 
 const JOB: &str = "MCPBOX_JOB";
 
@@ -75,7 +74,7 @@ impl Guard {
             );
         }
         dirs.state = state_folder(&dirs.state)?;
-        store::remove_older(&dirs.state, Settings::load(&dirs)?.log.max_age);
+        jobs::remove_older(&dirs.state, Settings::load(&dirs)?.log.max_age);
 
         let job = Job {
             id: ulid::Ulid::generate().to_string(),

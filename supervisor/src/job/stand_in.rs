@@ -11,7 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 use super::catch::exec_words;
-use super::store::Folder;
+use crate::audit::jobs::Folder;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::shim;
 use crate::dirs::Dirs;

@@ -9,11 +9,12 @@ use mcpbox_policy::{Anchors, Decision, Denial, Loader, PathSpec, Policy, Source,
 use super::history::{History, Run};
 use super::judge::Judge;
 use super::need::{Key, Need};
-use crate::audit::MASK;
 use crate::dirs::{self, Dirs};
-use crate::grants::{Context, Grants, Role, paths};
+use crate::grants::{Context, Grants, Role};
+use crate::paths;
 use crate::policy_file::Invalid;
 use crate::sandbox::runtime::{self, Identity, Invocation, Private, Runtime};
+use crate::secrets::MASK;
 
 /// Many programs keep files in these, so using a few of them says nothing of the rest.
 const SHARED: &str = "/tmp /var/tmp /var/lib /var/log /var/cache /dev /dev/shm /sys /usr /usr/local

@@ -11,7 +11,7 @@ use crate::audit::filter::Filter;
 use crate::audit::reader::{Envelope, Line, Position, Reader};
 use crate::audit::record::RunStart;
 use crate::audit::store::Store;
-use crate::grants::paths;
+use crate::paths;
 use crate::text::printable;
 
 pub struct History {

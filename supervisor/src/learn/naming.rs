@@ -11,9 +11,10 @@ use serde_json::Value;
 use super::ground::{CUT, Ground, is_garbled};
 use super::need::{Key, Need, Outcome};
 use super::work::{Call, Work};
-use crate::audit::MASK;
 use crate::audit::record::Op;
-use crate::grants::{arguments, paths};
+use crate::grants::arguments;
+use crate::paths;
+use crate::secrets::MASK;
 
 #[derive(Clone, Debug)]
 pub struct Binding {

@@ -6,7 +6,7 @@ use std::path::Path;
 use mcpbox_policy::files::Access;
 
 use crate::audit::record::{Op, Operation, Verdict};
-use crate::engine::observation::moves_folder_or_link;
+use crate::observation::moves_folder_or_link;
 
 /// The kernel gives these before it asks the sandbox, or would give them under any policy.
 const NEEDS_NO_GRANT: [&str; 5] = ["ENOTDIR", "EEXIST", "EACCES", "EPERM", "ELOOP"];

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::inspect::redact::{Piece, Redactor, Stream};
+use crate::redact::{Piece, Redactor, Stream};
 use crate::text::printable;
 
 const BUFFER_BYTES: usize = 1 << 20;

@@ -9,7 +9,7 @@ use mcpbox_policy::net::IpNet;
 use mcpbox_policy::{Decision, Denial, Policy, Scope, ToolPattern};
 
 use crate::audit::record::{Attribution, CallRef, Op, Operation};
-use crate::engine::observation::Observation;
+use crate::observation::Observation;
 use crate::text::printable;
 
 /// How many denials a result spells out, and how many characters of each path.

@@ -14,9 +14,10 @@ use super::advice::Advice;
 use super::setup::{Request, Setup};
 use crate::audit::record::{CallRef, Op};
 use crate::egress::Address;
-use crate::engine::observation::{Ending, Observation, moves_folder_or_link};
 use crate::grants::live::Live;
-use crate::grants::{Grants, Role, arguments, paths};
+use crate::grants::{Grants, Role, arguments};
+use crate::observation::{Ending, Observation, moves_folder_or_link};
+use crate::paths;
 use crate::sandbox::runtime::{self, Private, Runtime};
 
 /// Reserved for documentation, so no policy has a reason to name it.

@@ -12,8 +12,8 @@ use crate::audit::Log;
 use crate::audit::record::{
     Attribution, CallEnd, CallRef, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
 };
-use crate::engine::observation::{Ending, Observation};
 use crate::grants::live::{self, Judgement};
+use crate::observation::{Ending, Observation};
 use crate::protocol::Call;
 
 /// Distinct operations that wait to be folded. Past this they are written as they are.

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde_json::from_slice;
 use ulid::Ulid;
 
+use crate::audit::jobs::{self, Job};
 use crate::audit::reader::{Envelope, Line, Position, Reader};
 use crate::audit::record::Event;
 use crate::audit::store::Store;
 use crate::audit::verify::{Finding as Check, Verifier};
-use crate::job::store::{self as jobs, Job};
 use crate::text::{plural, printable};
 
 const HOW_TO_RECORD: &str =

@@ -10,10 +10,10 @@ use serde::Serialize;
 
 use super::finding::{Concern, Finding};
 use super::runs::{Flaw, Runs};
+use crate::audit::jobs::{Job, Unconfined};
 use crate::audit::record::{Event, Op, Phase, Verdict};
 use crate::audit::words::command_line;
 use crate::inspect::pins::catalogue::Catalogue;
-use crate::job::store::{Job, Unconfined};
 use crate::text::{cut, plural, printable};
 
 /// For each concern, so that a flood of one hides no other. Code scanning shows 5,000 results.

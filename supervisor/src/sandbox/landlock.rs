@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,8 +14,7 @@ use mcpbox_policy::files::Rights;
 use nix::errno::Errno;
 use nix::sys::stat::{fstat, lstat};
 
-use super::ceiling::Ceiling;
-use crate::grants::paths::open_resolved;
+use crate::paths::open_resolved;
 
 /// The newest ABI whose rights this file maps. A crate update cannot change what a policy means.
 const NEWEST_MAPPED: u32 = 9;
@@ -53,7 +52,7 @@ pub struct Ruleset {
 impl Ruleset {
     pub fn build(
         kernel_abi: u32,
-        ceiling: &Ceiling,
+        ceiling: &BTreeMap<PathBuf, Rights>,
         sockets: &SocketLimits,
     ) -> Result<(Self, Enforced)> {
         let abi = ABI::from(kernel_abi.min(NEWEST_MAPPED) as i32);
@@ -88,7 +87,7 @@ impl Ruleset {
             }
         }
         let mut enforced = HashMap::new();
-        for (path, &rights) in &ceiling.rules {
+        for (path, &rights) in ceiling {
             let object = ruleset.allow(path, rights)?;
             enforced.extend(object.map(|object| (path.clone(), (rights, object))));
         }

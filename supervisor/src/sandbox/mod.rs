@@ -1,7 +1,6 @@
 //! Confines a server and its descendants.
 
 pub mod account;
-pub mod ceiling;
 pub mod inherited;
 pub mod landlock;
 pub mod launch;

@@ -4,8 +4,7 @@ use regex::{Regex, RegexBuilder};
 use toml_edit::{Item, TableLike, Value};
 
 use super::{Problem, apply_table, unknown_keys};
-use crate::audit::record::Severity;
-use crate::inspect::scan::Category;
+use crate::category::{Category, Severity};
 
 /// The patterns of every file apply: a user's do not replace the system's.
 #[derive(Clone, Debug, Default, PartialEq)]

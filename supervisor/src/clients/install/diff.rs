@@ -5,7 +5,7 @@ use std::time::Duration;
 use similar::TextDiff;
 
 use crate::clients::config::tree::{Document, Node};
-use crate::inspect::redact::{Redactor, secret_values};
+use crate::redact::{Redactor, secret_values};
 
 pub fn diff(name: &str, old: &Document, new: &Document) -> String {
     let lines =

@@ -15,7 +15,7 @@ use super::listener::Reply;
 use super::resolve::{Entry, Found, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
-use crate::engine::observation::Observation;
+use crate::observation::Observation;
 
 /// A new entry, other than a file that is opened.
 #[derive(Clone, Copy)]

@@ -30,10 +30,10 @@ use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::observation::{Ending, Observation};
 use crate::audit::record::Op;
 use crate::egress::Egress;
 use crate::grants::live::{Judgement, Live};
+use crate::observation::{Ending, Observation};
 use crate::sandbox::account::Account;
 use crate::sandbox::landlock::Enforced;
 use caller::Caller;

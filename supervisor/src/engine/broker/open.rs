@@ -16,8 +16,8 @@ use super::listener::Reply;
 use super::resolve::{Entry, Found, Last, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
-use crate::engine::observation::classify_open;
-use crate::grants::paths::{PROC_SELF, open_resolved};
+use crate::observation::classify_open;
+use crate::paths::{PROC_SELF, open_resolved};
 
 /// How often an open starts again because somebody else created its file first.
 const ATTEMPTS: usize = 8;
@@ -210,7 +210,7 @@ fn mismatch(object: &Object, flags: OFlag) -> Option<Errno> {
 
 /// Whether a path on any mount of procfs could lie in a process's entry.
 fn is_process_entry(path: &Path) -> bool {
-    !path.starts_with("/proc") || crate::grants::paths::proc_entry(path).is_some()
+    !path.starts_with("/proc") || crate::paths::proc_entry(path).is_some()
 }
 
 fn inject(fd: OwnedFd, flags: OFlag) -> Reply {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::engine::observation::Observation;
+use crate::observation::Observation;
 
 /// The relay is woken at the first count. Past the second, reports are counted as lost.
 const WAKE_AT: usize = 1024;

@@ -13,7 +13,7 @@ use nix::sys::stat::{FileStat, Mode, fstat, lstat};
 use nix::unistd::geteuid;
 
 use super::Trap;
-use crate::grants::paths;
+use crate::paths;
 
 const MAX_LINKS: usize = 40;
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);

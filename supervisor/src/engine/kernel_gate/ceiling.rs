@@ -5,9 +5,9 @@ use std::path::Path;
 use mcpbox_policy::Mode;
 use mcpbox_policy::files::{Effect, Rights};
 
+use crate::engine::ceiling::Ceiling;
 use crate::grants::Grants;
-use crate::grants::paths::PROC_SELF;
-use crate::sandbox::ceiling::Ceiling;
+use crate::paths::PROC_SELF;
 
 pub fn ceiling(grants: &Grants) -> Ceiling {
     let mut ceiling = Ceiling::default();

@@ -25,7 +25,7 @@ use super::resolve::{Found, Last, Miss};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
 use crate::egress::{Address, Egress, Route};
-use crate::engine::observation::{Ending, Observation};
+use crate::observation::{Ending, Observation};
 use crate::sandbox::seccomp::SOCKET_KIND;
 pub use table::Table;
 use table::{Kept, Stream};

@@ -9,7 +9,7 @@ use super::super::command::Command;
 use super::super::{Runtime, environment, files, lookup, shown};
 use super::options::Options;
 use super::{Step, is_exposed, without_credentials};
-use crate::audit::is_secret_name;
+use crate::secrets::is_secret_name;
 
 const DEFAULT_REGISTRY: &str = "https://registry.npmjs.org/";
 /// They would move the installation, or change its layout.

@@ -8,7 +8,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::escapes::escape;
 use super::{Found, run_length};
-use crate::audit::{Body, TOKEN_FORMATS};
+use crate::secrets::{Body, TOKEN_FORMATS};
 
 /// The ends of `aws_secret_access_key`, `SecretAccessKey` and their like.
 const AWS_LABELS: &[&str] =

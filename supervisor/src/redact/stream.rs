@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Found, MAX_LAYERS, Redactor, formats, kinds};
-use crate::audit::MASK;
+use crate::secrets::MASK;
 
 /// How much of what has been passed on is searched again: more than the longest private key.
 const CONTEXT_BYTES: usize = 16 << 10;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
-use crate::audit::{Body, MASK, TOKEN_FORMATS};
+use crate::secrets::{Body, MASK, TOKEN_FORMATS};
 
 const PASSWORD: &str = "p@ss/w\"örd\\ 😀+1";
 const HEX: &str = "3f9c2a7be41d08c65f9c2a7be41d08c6";

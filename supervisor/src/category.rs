@@ -1,4 +1,16 @@
-//! What kind of harm a finding points to.
+//! What kind of harm a finding points to, and how grave it is.
+
+use serde::{Deserialize, Serialize};
+
+/// From `High` up, a finding makes its definition poisoned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Category {

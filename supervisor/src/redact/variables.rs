@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::formats;
 use super::given::MIN_LENGTH;
-use crate::audit::is_secret_name;
+use crate::secrets::is_secret_name;
 
 /// Switches, stock passwords and the protocol's own words. Masking them would only garble results.
 #[rustfmt::skip]

@@ -42,7 +42,7 @@ pub struct Unconfined {
 /// Notes are appended to a file of their own, since several processes make them.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Note {
+pub enum Note {
     Warning(String),
     Unconfined(Unconfined),
 }
@@ -84,7 +84,7 @@ fn ids(state: &Path) -> Vec<String> {
 }
 
 /// Tidying up is no reason to stop a job, so what cannot be removed stays.
-pub(super) fn remove_older(state: &Path, age: Duration) {
+pub fn remove_older(state: &Path, age: Duration) {
     for Folder(path) in ids(state).iter().filter_map(|id| Folder::of(state, id)) {
         let changed = fs::metadata(&path).and_then(|folder| folder.modified());
         if changed.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age)) {
@@ -94,7 +94,7 @@ pub(super) fn remove_older(state: &Path, age: Duration) {
 }
 
 #[derive(Clone)]
-pub(super) struct Folder(pub PathBuf);
+pub struct Folder(pub PathBuf);
 
 impl Folder {
     pub fn of(state: &Path, id: &str) -> Option<Self> {

@@ -10,7 +10,7 @@ use super::escapes::decode_str;
 use super::schema::Schemas;
 use super::walk::{self, Tainted, text};
 use super::{MAX_LAYERS, Redactor, formats};
-use crate::audit::MASK;
+use crate::secrets::MASK;
 
 /// No mask needs escaping, so one serves at any depth of JSON within JSON.
 #[derive(Clone, Copy)]
