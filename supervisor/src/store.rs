@@ -230,3 +230,13 @@ fn remove_if_there(path: &Path) -> io::Result<()> {
         outcome => outcome,
     }
 }
+
+/// For what no command shows all of.
+#[cfg(test)]
+pub fn assert_samples_are_rewritten_alike<T: Contents>() {
+    let state = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release/samples/1/state"));
+    let key = &StoreFile::<T>::keys(state).unwrap()[0];
+    let file = StoreFile::<T>::of(Owner { state, key, id: "", source: "" });
+    let rewritten = serde_json::to_string_pretty(&file.read().unwrap()).unwrap() + "\n";
+    assert_eq!(rewritten, fs::read_to_string(file.path()).unwrap());
+}

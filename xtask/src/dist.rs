@@ -12,12 +12,13 @@ use crate::{output, run, system};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// From the repository, and to where under the prefix.
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 8] = [
     ("packaging/systemd", "lib/systemd/system"),
     ("packaging/config.toml", "share/mcpbox/config.toml"),
     ("packaging/prometheus/alerts.yml", "share/mcpbox/alerts.yml"),
     ("docs", "share/doc/mcpbox/docs"),
     ("README.md", "share/doc/mcpbox/README.md"),
+    ("SECURITY.md", "share/doc/mcpbox/SECURITY.md"),
     ("LICENSE-MIT", "share/doc/mcpbox/copyright"),
     ("LICENSE-APACHE", "share/doc/mcpbox/LICENSE-APACHE"),
 ];

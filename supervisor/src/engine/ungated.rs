@@ -1,4 +1,4 @@
-//! What Landlock and seccomp can make of a policy's network rules .
+//! What Landlock and seccomp can make of a policy's network rules.
 
 use mcpbox_policy::net::{Endpoint, HostPattern};
 use mcpbox_policy::{Grant, Origin, Policy, Scope};

@@ -62,3 +62,8 @@ impl RecentCalls {
         locked.write(&file).map(Ok)
     }
 }
+
+#[test]
+fn the_released_sample_is_read_whole() {
+    crate::store::assert_samples_are_rewritten_alike::<RatesFile>();
+}

@@ -201,3 +201,8 @@ impl Tokens {
         found.fold(text.into(), |text, token| text.replace(token, MASK).into())
     }
 }
+
+#[test]
+fn the_released_sample_is_read_whole() {
+    crate::store::assert_samples_are_rewritten_alike::<TokenFile>();
+}

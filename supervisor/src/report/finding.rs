@@ -224,7 +224,7 @@ fn of_call(call: &CallStart, server: &str) -> Option<Finding> {
     };
     // The rest of a reason is advice, in words for the model.
     let reason = ruling.reason.split(". The user can").next().unwrap_or_default();
-    Some(Finding { rule: short(&ruling.rule), ..finding.detail(reason) })
+    Some(Finding { rule: short(&ruling.rule), ..finding.detail(&reason.replace('`', "'")) })
 }
 
 fn of_detection(detection: &Detection, server: &str) -> Option<Finding> {
