@@ -1,5 +1,6 @@
 //! Resolves paths that may not exist yet.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
@@ -33,6 +34,41 @@ pub fn resolve_for(
     path: &Path,
     follow_last: bool,
 ) -> Option<PathBuf> {
+    walk(base, path, follow_last, |name| read_link(process, name))
+}
+
+/// Resolves many paths as of one moment, and so asks about each name only once.
+#[derive(Default)]
+pub struct Snapshot(HashMap<OsString, Link>);
+
+impl Snapshot {
+    pub fn resolve(&mut self, path: &Path, follow_last: bool) -> Option<PathBuf> {
+        walk(Path::new("/"), path, follow_last, |name| match self.0.get(name.as_os_str()) {
+            Some(known) => known.clone(),
+            None => self.0.entry(name.into()).or_insert(read_link(None, name)).clone(),
+        })
+    }
+}
+
+type Link = Result<PathBuf, ErrorKind>;
+
+fn read_link(process: Option<u32>, name: &Path) -> Link {
+    let link = match (name.strip_prefix(PROC_SELF), process) {
+        (Ok(rest), Some(process)) => {
+            Path::new(&format!("/proc/{process}/.")).join(rest).read_link()
+        }
+        (Ok(_), None) => return Err(ErrorKind::NotFound),
+        (Err(_), _) => name.read_link(),
+    };
+    link.map_err(|error| error.kind())
+}
+
+fn walk(
+    base: &Path,
+    path: &Path,
+    follow_last: bool,
+    mut read_link: impl FnMut(&Path) -> Link,
+) -> Option<PathBuf> {
     if path.as_os_str().len() >= MAX_LENGTH {
         return None;
     }
@@ -47,28 +83,21 @@ pub fn resolve_for(
             continue;
         }
         resolved.push(step);
-        if resolved == Path::new("/proc/thread-self") {
+        if resolved.as_os_str() == "/proc/thread-self" {
             resolved = PROC_SELF.into();
         }
-        if !on_disk || resolved.parent().is_none() || (pending.is_empty() && !follow_last) {
+        if !on_disk || resolved.as_os_str() == "/" || (pending.is_empty() && !follow_last) {
             continue;
         }
-        let link = match (resolved.strip_prefix(PROC_SELF), process) {
-            (Ok(rest), Some(process)) => {
-                Path::new(&format!("/proc/{process}/.")).join(rest).read_link()
-            }
-            (Ok(_), None) => Err(ErrorKind::NotFound.into()),
-            (Err(_), _) => resolved.read_link(),
-        };
-        match link {
+        match read_link(&resolved) {
             Ok(_) if links == MAX_LINKS => return None,
             Ok(target) => {
                 links += 1;
                 resolved.pop();
                 pending.extend(steps(&target));
             }
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
-            Err(error) if error.kind() == ErrorKind::InvalidFilename => return None,
+            Err(ErrorKind::InvalidInput) => {}
+            Err(ErrorKind::InvalidFilename) => return None,
             Err(_) => on_disk = false,
         }
     }

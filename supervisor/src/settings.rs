@@ -4,12 +4,13 @@ mod detect;
 mod fleet;
 mod scan;
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml_edit::{Document, Item, TableLike};
 
 use crate::dirs::Dirs;
@@ -86,6 +87,8 @@ impl Default for LogSettings {
     }
 }
 
+const MAX_BYTES: u64 = 1 << 20;
+
 /// A mistake, and the bytes of the file that it is about.
 type Problem = (Option<Range<usize>>, String);
 
@@ -104,12 +107,17 @@ impl Settings {
 
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
         let path = folder.join("config.toml");
-        match std::fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            text => {
-                self.apply(&path, &text.with_context(|| format!("cannot read {}", path.display()))?)
-            }
-        }
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            file => file,
+        };
+        let read = || {
+            let mut bytes = Vec::new();
+            file?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of 1 MiB");
+            String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it as that"))
+        };
+        self.apply(&path, &read().with_context(|| format!("cannot read {}", path.display()))?)
     }
 
     fn apply(&mut self, path: &Path, text: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::{AbortHandle, spawn_local};
 
-use crate::pump::stderr;
+use crate::pump::{flush_stderr, stderr};
 
 /// Runs `work`, and the tasks that it spawns for as long as it lasts.
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -15,7 +15,7 @@ pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         .build_local(Default::default())?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
-    stderr().flush();
+    flush_stderr();
     outcome
 }
 

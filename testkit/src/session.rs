@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -12,6 +12,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
@@ -64,9 +65,23 @@ impl Session {
         Self::start(&mut command, stderr.into())
     }
 
+    /// As from a client of the command's own user. mcpbox takes a slower way with another's pipes.
+    pub fn spawn_with_own_pipes(mut command: Command) -> Self {
+        let [(stdin, input), (output, stdout)] = [(); 2].map(|()| {
+            let (reader, writer) = std::io::pipe().expect("there is room for a pipe");
+            fchmod(&reader, Mode::from_bits_retain(0o666)).expect("the pipe is ours");
+            (OwnedFd::from(reader), OwnedFd::from(writer))
+        });
+        let mut child = run(command.stdin(stdin).stdout(stdout).stderr(Stdio::piped()));
+        (child.stdin, child.stdout) = (Some(input.into()), Some(output.into()));
+        Self::of(child)
+    }
+
     fn start(command: &mut Command, stderr: Stdio) -> Self {
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn();
-        let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        Self::of(run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr)))
+    }
+
+    fn of(mut child: Child) -> Self {
         let input = child.stdin.take().expect("stdin is piped");
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).expect("the pipe is open");
         let stderr = Arc::new(Mutex::new(Vec::new()));
@@ -316,6 +331,10 @@ impl Drop for Session {
             let _ = self.child.wait();
         }
     }
+}
+
+fn run(command: &mut Command) -> Child {
+    command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"))
 }
 
 fn ready(pipes: &mut [PollFd], patience: Duration) -> bool {

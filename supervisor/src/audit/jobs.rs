@@ -136,7 +136,7 @@ impl Folder {
         let path = self.0.join(name);
         let parse = |json: &[u8]| {
             let Versioned { v, contents: serde::de::IgnoredAny } = serde_json::from_slice(json)?;
-            ensure!(v == VERSION, "it has version {v}, and this mcpbox reads version {VERSION}");
+            ensure!(v == VERSION, "version {v} needs a newer mcpbox");
             Ok(serde_json::from_slice(json)?)
         };
         let contents = match fs::read(&path) {

@@ -16,7 +16,7 @@ use mcpbox_policy::{
 };
 
 use crate::dirs::Dirs;
-use crate::paths;
+use crate::paths::{self, Snapshot};
 use crate::sandbox::private::SHARED_STATE;
 use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
 pub use environment::environment;
@@ -79,10 +79,11 @@ impl Grants {
         let files = FileRules::default();
         let network = network::lifelong(context);
         let mut grants = Self { files, network, timed, mode, gaps: Vec::new(), notes: Vec::new() };
-        grants.add_built_in_denials(context);
-        grants.add_runtime(context);
+        let disk = &mut Snapshot::default();
+        grants.add_built_in_denials(context, disk);
+        grants.add_runtime(context, disk);
         for section in &context.policy.sections {
-            section.deny.iter().for_each(|deny| grants.add_deny(context, deny));
+            section.deny.iter().for_each(|deny| grants.add_deny(context, disk, deny));
         }
         if context.role == Role::Server {
             for section in &context.policy.sections {
@@ -92,39 +93,36 @@ impl Grants {
         grants
     }
 
-    fn add_built_in_denials(&mut self, context: Context<'_>) {
+    fn add_built_in_denials(&mut self, context: Context<'_>, disk: &mut Snapshot) {
         for home in context.homes.iter().filter_map(|home| paths::resolve(home)) {
             for (path, denial, rights) in protected_paths(&home) {
-                let base = if path.starts_with(&home) { &home } else { Path::new("/") };
-                self.deny(base, &path, denial, rights);
+                self.deny(disk, &path, denial, rights);
             }
             for own in [".local/state/mcpbox", ".config/mcpbox"] {
-                self.deny(&home, &home.join(own), Denial::Mcpbox, Rights::ALL);
+                self.deny(disk, &home.join(own), Denial::Mcpbox, Rights::ALL);
             }
         }
-        let root = Path::new("/");
         let [user_config, system_config] = context.dirs.config_dirs();
         for own in [&context.dirs.state, &user_config, &system_config, Path::new(SHARED_STATE)] {
-            self.deny(root, own, Denial::Mcpbox, Rights::ALL);
+            self.deny(disk, own, Denial::Mcpbox, Rights::ALL);
         }
         for socket in [crate::control::DEFAULT_SOCKET.into(), crate::control::socket_path()] {
-            self.deny(root, &context.invocation.cwd.join(socket), Denial::Mcpbox, Rights::ALL);
+            self.deny(disk, &context.invocation.cwd.join(socket), Denial::Mcpbox, Rights::ALL);
         }
         for Sourced { value: path, origin } in &context.policy.baseline.paths {
-            self.deny(root, path, Denial::Baseline(origin.to_string().into()), Rights::ALL);
+            self.deny(disk, path, Denial::Baseline(origin.to_string().into()), Rights::ALL);
         }
         for own in context.policy_files.iter().chain(&std::env::current_exe()) {
-            self.deny(root, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
+            self.deny(disk, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
         }
     }
 
     /// Denies where `path` leads, and also each name on the way there, so that no symlink among
-    /// them can be replaced. `base` is a resolved ancestor, which saves walking it again.
-    fn deny(&mut self, base: &Path, path: &Path, denial: Denial, rights: Rights) {
-        let rest = path.strip_prefix(base).unwrap_or(path);
-        let target = paths::resolve_from(base, rest, true);
+    /// them can be replaced.
+    fn deny(&mut self, disk: &mut Snapshot, path: &Path, denial: Denial, rights: Rights) {
+        let target = disk.resolve(path, true);
         if target.as_deref() != Some(path) {
-            let link = paths::resolve_from(base, rest, false);
+            let link = disk.resolve(path, false);
             for spelling in link.iter().chain(&target) {
                 self.files.add(spelling, Effect::Deny(denial.clone()), rights);
             }
@@ -132,7 +130,7 @@ impl Grants {
         self.files.add(path, Effect::Deny(denial), rights);
     }
 
-    fn add_runtime(&mut self, context: Context<'_>) {
+    fn add_runtime(&mut self, context: Context<'_>, disk: &mut Snapshot) {
         let Context { runtime, private, role, .. } = context;
         let run = Rights::VIEW | Rights::EXEC;
         let lists = [
@@ -143,7 +141,7 @@ impl Grants {
             (&runtime.quiet, Effect::Quiet, Rights::ALL),
         ];
         for (list, effect, rights) in lists {
-            for path in list.iter().filter_map(|path| paths::resolve(path)) {
+            for path in list.iter().filter_map(|path| disk.resolve(path, true)) {
                 let secret = self.denial(&path, Access::Read) == Some(Denial::Secrets);
                 if secret && role == Role::Installer && effect == Effect::Runtime {
                     let registry = Effect::Grant { rule: "registry".into(), named: true };
@@ -175,13 +173,13 @@ impl Grants {
         }
     }
 
-    fn add_deny(&mut self, context: Context<'_>, deny: &Sourced<PathSpec>) {
+    fn add_deny(&mut self, context: Context<'_>, disk: &mut Snapshot, deny: &Sourced<PathSpec>) {
         if matches!(deny.value, PathSpec::Roots { .. }) {
             self.gap(&deny.origin, "`deny` cannot follow ${roots}: name the path");
         }
         for path in places::written(&deny.value, context) {
             let denial = Denial::Rule(deny.origin.to_string().into());
-            self.deny(Path::new("/"), &path, denial, Rights::ALL);
+            self.deny(disk, &path, denial, Rights::ALL);
         }
     }
 

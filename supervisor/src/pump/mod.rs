@@ -23,7 +23,7 @@ pub use outlet::{Drain, Outlet, outlet};
 use port::{Port, Sink, Source};
 pub use stderr::Passing;
 use stderr::Stderr;
-pub use stderr::stderr;
+pub use stderr::{flush_stderr, stderr};
 
 const READ_BYTES: usize = 64 << 10;
 /// Rounds of reading and writing before the runtime's other work gets a turn.

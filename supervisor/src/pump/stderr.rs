@@ -26,10 +26,16 @@ const LAST_WAIT: Duration = Duration::from_secs(1);
 /// How long an unfinished line waits for its end before it is masked as it stands.
 const LINE_WAIT_MS: u8 = 50;
 
+static STDERR: OnceLock<Stderr> = OnceLock::new();
+
 /// The queue in front of this process's stderr.
 pub fn stderr() -> &'static Stderr {
-    static STDERR: OnceLock<Stderr> = OnceLock::new();
     STDERR.get_or_init(|| Stderr::new(io::stderr()))
+}
+
+/// Starts no thread if nothing was ever said.
+pub fn flush_stderr() {
+    STDERR.get().into_iter().for_each(Stderr::flush);
 }
 
 #[derive(Clone)]

@@ -16,9 +16,11 @@ const STAND_INS: [(&str, &str); 3] = [
     ("https://mcp.example.com", "http://127.0.0.1:9"),
 ];
 
-/// Examples that end with another status than 0: a part of the line, the status, and what it says.
-const ENDINGS: [(&str, i32, &str); 4] = [
-    ("mcpbox login", 2, "127.0.0.1:9"),
+/// A part of a line, its status, and what it says. Any other must exit with 0.
+const ENDINGS: [(&str, i32, &str); 6] = [
+    ("mcpbox login", 1, "cannot sign in to http://127.0.0.1:9"),
+    ("tools permissions --server", 0, "github__get_issue"),
+    ("tools permissions", 1, "tracker"),
     ("policy explain", 1, "blocked: read"),
     ("-- git clone", 1, r#"{"server":null}"#),
     ("mcpbox tools diff", 0, "+ Finds notes"),

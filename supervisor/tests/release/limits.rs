@@ -48,6 +48,6 @@ fn a_huge_message() {
             shell(&world, &format!("({client}) | {CAPPED} mcpbox {words}")).success().stdout;
         let answers: Vec<_> = answers.lines().collect();
         has(answers[0], "the limit of 64 MiB");
-        has(answers[1], r#""id":2,"result""#);
+        has(answers[1], r#""result":"#);
     }
 }

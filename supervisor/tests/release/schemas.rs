@@ -60,7 +60,7 @@ fn so_do_the_records_of_a_run() {
                 { "op": "link", "path": a, "to": mode }, { "op": "exec", "argv": ["/bin/true"] },
                 { "op": "connect", "address": "127.0.0.1:9" },
             ]);
-            session.call("sequence", json!({ "ops": ops })).ok();
+            session.call("sequence", json!({ "ops": ops }));
             session.send_bytes(b"not JSON\n");
             session.call("exit", json!({ "status": 3 }));
             session.wait();

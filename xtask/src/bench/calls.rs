@@ -59,7 +59,8 @@ pub struct Running {
 impl Running {
     pub fn start(wrapper: Wrapper, workload: Workload, bench: &Bench) -> Self {
         let stage = Stage::new(wrapper, bench);
-        let mut session = Session::spawn(stage.command(&workload.server(&stage.world)));
+        let mut session =
+            Session::spawn_with_own_pipes(stage.command(&workload.server(&stage.world)));
         session.initialize();
         Self { session, stage, workload, calls: 0 }
     }

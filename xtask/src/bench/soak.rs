@@ -64,7 +64,7 @@ fn run(bench: &Bench, calls: usize) -> Result<Vec<(String, f64)>> {
 fn read(world: &World, words: &str) -> Result<usize> {
     let mut command = world.command("prlimit");
     command.arg(format!("--data={MEMORY_CAP}")).arg(&world.mcpbox).args(words.split(' '));
-    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let lines = BufReader::new(child.stdout.take().context("no pipe")?).split(b'\n').count();
     ensure!(child.wait()?.success(), "`mcpbox {words}` failed");
     Ok(lines)

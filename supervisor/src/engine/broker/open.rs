@@ -9,7 +9,7 @@ use mcpbox_policy::files::{Access, Rights};
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
-use nix::sys::stat::{Mode, fstat, makedev};
+use nix::sys::stat::{Mode, makedev};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::listener::Reply;
@@ -17,7 +17,7 @@ use super::resolve::{Entry, Found, Last, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
 use crate::observation::classify_open;
-use crate::paths::{PROC_SELF, open_resolved};
+use crate::paths::PROC_SELF;
 
 /// How often an open starts again because somebody else created its file first.
 const ATTEMPTS: usize = 8;
@@ -130,8 +130,12 @@ impl Trap<'_> {
             && names.all(|name| !matches!(name, b"" | b"." | b".."))
             && !path.starts_with("/proc")
             && self.landlock_allows(path, Rights::READ);
-        let kind = || Some(fstat(open_resolved(path).ok()?).ok()?.st_mode & libc::S_IFMT);
-        (is_plain && kind() == Some(libc::S_IFREG)).then_some(path)
+        // Opening it as a folder shows in one syscall that it is none, and lies behind no symlink.
+        let as_folder = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        (is_plain && openat2(AT_FDCWD, path, as_folder).err() == Some(Errno::ENOTDIR))
+            .then_some(path)
     }
 
     fn create(&self, found: &Found, entry: &Entry, flags: OFlag, mode: u64) -> Answer {
