@@ -43,6 +43,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Wrap the servers in your MCP clients' configs, so that they run confined
     #[command(after_help = install::INSTALL_EXAMPLES)]

@@ -145,11 +145,11 @@ impl Pump {
             for from in [Side::Client, Side::Server] {
                 let has_data =
                     self.peer(from).source.as_mut().is_some_and(|source| source.watch(context));
+                let had_room = self.room();
                 if has_data && self.session.has_room(from) {
                     self.read(from, observer);
-                    busy = true;
+                    busy |= self.peer(from).source.as_ref().is_none_or(Source::may_have_more);
                 }
-                let had_room = self.room();
                 self.server.flush(&mut self.session.to_server, context);
                 self.client.flush(&mut self.session.to_client, context);
                 busy |= self.room() != had_room;
@@ -166,7 +166,8 @@ impl Pump {
             if let Some(event) = self.event() {
                 return Poll::Ready(event);
             }
-            if !busy {
+            let armed = self.timer.as_ref().map(|timer| timer.deadline().into_std());
+            if !busy && armed == self.session.deadline() {
                 return Poll::Pending;
             }
         }

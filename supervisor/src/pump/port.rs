@@ -132,6 +132,11 @@ impl Source {
         self.may_have_data
     }
 
+    /// After a read: whether there may be bytes, or an end, that will cause no wake-up.
+    pub fn may_have_more(&self) -> bool {
+        self.may_have_data || self.hung_up
+    }
+
     /// Gives 0 at the end of the stream, which an error also is.
     pub fn read(&mut self, buffer: &mut [u8]) -> Poll<usize> {
         loop {

@@ -103,10 +103,10 @@ fn a_policy_settings_and_servers() {
     has(&shell(&world, "mcpbox scan --file tools.json").stdout, "exfiltration");
     fs::remove_file(world.path("home/.config/mcpbox/config.toml")).unwrap();
 
-    world.write("project/a.txt", "the text");
+    world.write("home/project/a.txt", "the text");
     world.write("home/notes/private", "a secret");
     let call = |rest| shell(&world, &format!("mcpbox call notes__{rest}"));
-    has(&call(r#"read --args '{"path": "a.txt"}'"#).success().stdout, "the text");
+    has(&call(r#"read --args '{"path": "../home/project/a.txt"}'"#).success().stdout, "the text");
     has(&call(r#"read --args '{"path": "../home/notes/private"}'"#).stderr, "notes.toml:22");
     has(&call(r#"echo --args '{"force": true}'"#).stderr, "no-force");
 }
@@ -172,7 +172,7 @@ fn assert_left_alone(world: &World, path: &Path, words: &str) {
 fn a_file_of_a_newer_version_is_refused_and_kept() {
     let state = |folder| format!("{STATE}/{folder}");
     let config = |file| format!("home/.config/mcpbox/{file}");
-    let call = r#"call notes__read --args '{"path": "pins.json"}'"#;
+    let call = r#"call notes__read --args '{"op": "echo"}'"#;
     offline(|| {
         for (path, words) in [
             (config("policies"), call),

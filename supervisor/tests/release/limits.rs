@@ -20,7 +20,7 @@ fn a_huge_file() {
         ("project/tools.json", "scan --file tools.json", "64 MiB"),
         ("project/pins.json", "guard --pins pins.json -- true", "64 MiB"),
         ("project/arguments.json", "call notes__echo < arguments.json", "64 MiB"),
-        ("project/token", "serve --http 0 --token-file token", "bytes"),
+        ("project/token", "serve --http 0 --token-file token", "64 MiB"),
         ("home/.local/state/mcpbox/pins/notes-0.json", "tools list", "67108864 bytes"),
     ] {
         let world = World::new(User::Ordinary);

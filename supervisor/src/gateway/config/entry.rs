@@ -141,7 +141,7 @@ impl Reader<'_> {
     fn choice(&self, key: &str, choices: &[&str]) -> Result<Option<String>> {
         let given = self.text(key)?;
         let is_known = given.as_deref().is_none_or(|given| choices.contains(&given));
-        ensure!(is_known, "`{key}` must here be {}", choices.join(" or "));
+        ensure!(is_known, "for this server, `{key}` must be one of: {}", choices.join(", "));
         Ok(given)
     }
 

@@ -114,7 +114,10 @@ pub fn parse(bytes: &[u8]) -> Result<Servers> {
         anyhow::anyhow!("{}. Mend it, or delete it to pin afresh", printable(&error.to_string()))
     };
     let Versioned { v } = serde_json::from_slice(json).map_err(damaged)?;
-    ensure!(v == VERSION, "it has version {v}, and this mcpbox reads version {VERSION}");
+    ensure!(
+        v == VERSION,
+        "it has version {v}, and this mcpbox reads version {VERSION}. Upgrade mcpbox"
+    );
     let mut servers = Servers::new();
     for (server, tools) in serde_json::from_slice::<Whole>(json).map_err(damaged)?.servers {
         let known = servers.entry(server).or_default();
