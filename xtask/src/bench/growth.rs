@@ -1,7 +1,7 @@
 //! The same work at a usual size and at ten times that.
 
 use anyhow::{Result, ensure};
-use mcpbox_testkit::{Session, User, World, json};
+use mcpbox_testkit::{Session, User, Value, World, json};
 
 use super::Bench;
 use super::calls::{check_recorded, exchange};
@@ -102,18 +102,18 @@ fn in_flight(world: &World, calls: usize) -> Result<f64> {
     let mut session = world.exec().engine("broker").policy(policy).fixture();
     session.request("tools/list", json!({}));
     let files: Vec<_> = (0..calls).map(|n| world.write(format!("project/{n}"), TEXT)).collect();
+    let say = |messages: &[Value]| json!({ "op": "raw", "text": String::from_iter(messages.iter().map(|it| format!("{it}\n"))) });
+    // The last call answers them all, so that the fixture needs no thread for each.
     let (time, ()) = timed(|| {
-        let mut begin = |(n, path): (usize, _)| {
-            let ops =
-                json!([{ "op": "wait", "name": n.to_string() }, { "op": "read", "path": path }]);
-            let id = session.begin_call("sequence", json!({ "path": path, "ops": ops }));
-            session.reached(&n.to_string());
-            id
-        };
-        let ids: Vec<_> = files.iter().enumerate().map(&mut begin).collect();
-        for (n, id) in ids.into_iter().enumerate() {
-            session.release(&n.to_string());
-            session.reply(id).ok();
+        let mut answers = Vec::new();
+        for (n, path) in files.iter().enumerate() {
+            let is_last = n + 1 == calls;
+            let done = [json!({ "jsonrpc": "2.0", "method": "done" })];
+            let ops = json!([{ "op": "read", "path": path }, say(if is_last { &answers } else { &done })]);
+            let id = session
+                .begin_call("sequence", json!({ "path": path, "ops": ops, "answer": is_last }));
+            answers.push(json!({ "jsonrpc": "2.0", "id": id, "result": { "content": [] } }));
+            session.receive(|message| message["method"] == "done" || message["id"] == id);
         }
     });
     finish(world, session, calls, true).map(|()| time)
