@@ -8,24 +8,20 @@ pub struct Cursor<'a> {
     pub at: usize,
 }
 
-// The release build is optimised for size, and would make a call of each step.
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
         Self { text, at: 0 }
     }
 
-    #[inline(always)]
     pub fn since(&self, start: usize) -> &'a str {
         &self.text[start..self.at]
     }
 
-    #[inline(always)]
     fn byte(&self) -> Option<u8> {
         self.text.as_bytes().get(self.at).copied()
     }
 
     /// Skips spaces and tabs. A CR is no space here, since some readers end the line at it.
-    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         while matches!(self.byte(), Some(b' ' | b'\t')) {
             self.at += 1;
@@ -33,7 +29,6 @@ impl<'a> Cursor<'a> {
         self.byte()
     }
 
-    #[inline(always)]
     pub fn eat(&mut self, expected: u8) -> bool {
         let found = self.peek() == Some(expected);
         self.at += usize::from(found);
@@ -122,7 +117,6 @@ impl<'a> Cursor<'a> {
 
 /// How many bytes come before the first quote, backslash or control character. Large messages are
 /// mostly strings, so this looks at eight bytes at a time.
-#[inline(always)]
 pub fn plain_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     // The lowest high bit that this sets marks the first byte below `bound`.

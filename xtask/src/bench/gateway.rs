@@ -13,6 +13,9 @@ use super::wrapper::{PREFIX, Sandbox, Stage, Wrapper};
 use super::{Bench, calls};
 
 pub fn measure(bench: &Bench) -> Result<()> {
+    // First, since a client that has read large logs takes longer to fork.
+    one_call(bench, Workload::Echo, 60)?;
+    one_call(bench, Workload::Filesystem, 20)?;
     for workload in [Workload::Echo, Workload::Filesystem] {
         let pairs =
             Sandbox::available().into_iter().map(|it| [Wrapper::Exec(it), Wrapper::Serve(it)]);
@@ -25,8 +28,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
             println!("| {name} | {exec} | {serve} | {ratio:.2} | {low:.2} to {high:.2} |");
         }
     }
-    one_call(bench, Workload::Echo, 60)?;
-    one_call(bench, Workload::Filesystem, 20)
+    Ok(())
 }
 
 fn one_call(bench: &Bench, workload: Workload, rounds: usize) -> Result<()> {

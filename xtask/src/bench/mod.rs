@@ -32,10 +32,12 @@ use peers::Peer;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
-    /// Calls through `exec`, beside a bare server, a byte relay and other sandboxes
-    Calls,
     /// From a launch to the first response
     Start,
+    /// `call` and `serve`
+    Gateway,
+    /// Calls through `exec`, beside a bare server, a byte relay and other sandboxes
+    Calls,
     /// One open in a sandbox, and one syscall outside
     Syscalls,
     /// Resident memory, and wake-ups while idle
@@ -46,8 +48,6 @@ pub enum Part {
     Soak,
     /// Connections on loopback
     Network,
-    /// `serve` and `call`
-    Gateway,
     /// 200 sandboxes on one daemon
     Fleet,
     /// A shell's stand-in

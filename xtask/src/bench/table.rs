@@ -28,6 +28,6 @@ pub fn print(rows: &[(impl AsRef<str>, Samples)], unit: Unit, bases: &[(&str, us
 
 /// With three digits at least.
 pub fn figure(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&bound| value < bound).count();
+    let decimals = [99.95, 9.995, 0.9995].iter().take_while(|&&bound| value < bound).count();
     format!("{value:.decimals$}")
 }
