@@ -62,3 +62,8 @@ pub fn did_not_run(what: &str) {
     let line = format!("DID NOT RUN: {}: {what}\n", thread::current().name().unwrap_or("a test"));
     io::stderr().write_all(line.as_bytes()).expect("stderr is open");
 }
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text:.4000}");
+}

@@ -4,9 +4,9 @@ use std::io::read_to_string;
 use std::os::unix::net::UnixListener;
 use std::thread;
 
-use mcpbox_testkit::{Signal, World, for_each_user, json, wait_until};
+use mcpbox_testkit::{Signal, World, assert_contains, for_each_user, json, wait_until};
 
-use crate::{NO_GRANTS, assert_contains, names_in};
+use crate::{NO_GRANTS, names_in};
 
 #[test]
 fn a_run_says_who_ran_what_and_masks_secrets() {

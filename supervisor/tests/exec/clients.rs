@@ -5,9 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Exit, Value, World, json};
+use mcpbox_testkit::{Exit, Value, World, assert_contains, json};
 
-use crate::assert_contains;
 use crate::real_servers::{convert_time, offline_for_each_user};
 
 /// Returns the text of the tool's result.

@@ -4,9 +4,9 @@ use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 
-use mcpbox_testkit::{Reply, Session, Value, World, for_each_user, json};
+use mcpbox_testkit::{Reply, Session, Value, World, assert_contains, for_each_user, json};
 
-use crate::{NO_GRANTS, WRITE_PROJECT, assert_contains, call_ids, names_in, text};
+use crate::{NO_GRANTS, WRITE_PROJECT, call_ids, names_in, text};
 
 const POLICY: &str = "version = 1
 [server]

@@ -1,8 +1,6 @@
 //! `mcpbox doctor`, and what a run says about the host.
 
-use mcpbox_testkit::{Value, for_each_user};
-
-use crate::assert_contains;
+use mcpbox_testkit::{Value, assert_contains, for_each_user};
 
 #[test]
 fn doctor_predicts_what_a_run_gets() {

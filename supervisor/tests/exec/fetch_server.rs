@@ -2,10 +2,10 @@
 
 use mcpbox_testkit::lab::{self, Lab, Mock};
 use mcpbox_testkit::servers::installed;
-use mcpbox_testkit::{Authority, BEHIND_TLS, for_each_user, json};
+use mcpbox_testkit::{Authority, BEHIND_TLS, assert_contains, for_each_user, json};
 
 use crate::real_servers::{finish_with_no_alarm, work};
-use crate::{assert_contains, text};
+use crate::text;
 
 const SERVER: &str = "python/bin/mcp-server-fetch";
 const PAGE: &str = "A public page.";

@@ -3,11 +3,11 @@
 use std::os::unix::fs::symlink;
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Exit, Session, Value, World, for_each_user, json};
+use mcpbox_testkit::{Exit, Session, Value, World, assert_contains, for_each_user, json};
 
 use crate::real_servers::{assert_all_tools_were_called, finish_with_no_alarm, tool_names};
 use crate::real_servers::{offline_for_each_user, work};
-use crate::{assert_contains, call_ids, names_in, text};
+use crate::{call_ids, names_in, text};
 
 const POLICY: &str = "server-filesystem";
 

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::time::SystemTime;
 
 use mcpbox_testkit::servers::installed;
-use mcpbox_testkit::{Exit, Launch, Session, World, for_each_user, json};
+use mcpbox_testkit::{Exit, Launch, Session, World, assert_contains, for_each_user, json};
 
 use crate::real_servers::{assert_all_tools_were_called, finish_with_no_alarm, tool_names};
 use crate::real_servers::{offline_for_each_user, work};
-use crate::{assert_contains, names_in, text};
+use crate::{names_in, text};
 
 const SERVER: &str = "python/bin/mcp-server-git";
 

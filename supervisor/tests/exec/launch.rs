@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use mcpbox_testkit::{Exit, User, as_root, for_each_user, json};
+use mcpbox_testkit::{Exit, User, as_root, assert_contains, for_each_user, json};
 
-use crate::{NO_GRANTS, assert_contains, names_in, text};
+use crate::{NO_GRANTS, names_in, text};
 
 #[test]
 fn a_canary_variable_never_arrives_and_a_named_one_does() {

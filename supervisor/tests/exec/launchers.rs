@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Launch, SYSTEM_PATH, Session, World, for_each_user, json, offline};
+use mcpbox_testkit::{
+    Launch, SYSTEM_PATH, Session, World, assert_contains, for_each_user, json, offline,
+};
 
 use crate::real_servers::{convert_time, finish_with_no_alarm, work};
-use crate::{assert_contains, names_in, text};
+use crate::{names_in, text};
 
 /// How this machine reaches its registries, if not in the usual way.
 const REGISTRY_SETTINGS: &[&str] = &[

@@ -4,9 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use mcpbox_testkit::{Session, Signal, for_each_user, json, wait_until};
-
-use crate::assert_contains;
+use mcpbox_testkit::{Session, Signal, assert_contains, for_each_user, json, wait_until};
 
 /// The fixture's pid, and that of a daemon which it starts.
 fn start_tree(session: &mut Session) -> [u64; 2] {

@@ -1,8 +1,7 @@
 //! Messages at and past the limits of size and nesting.
 
-use mcpbox_testkit::{Session, for_each_user, json};
+use mcpbox_testkit::{Session, assert_contains, for_each_user, json};
 
-use crate::assert_contains;
 use crate::relay::call_message;
 
 const MESSAGE_LIMIT: usize = 64 << 20;

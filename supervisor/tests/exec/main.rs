@@ -47,8 +47,3 @@ fn names_in(folder: &Path) -> Vec<String> {
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
-
-#[track_caller]
-fn assert_contains(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text:.4000}");
-}

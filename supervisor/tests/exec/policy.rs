@@ -1,8 +1,8 @@
 //! Which policy a launch uses, and policies that stop it.
 
-use mcpbox_testkit::{Exit, Launch, World, for_each_user, json};
+use mcpbox_testkit::{Exit, Launch, World, assert_contains, for_each_user, json};
 
-use crate::{NO_GRANTS, assert_contains, text};
+use crate::{NO_GRANTS, text};
 
 /// Launches a server whose first act is to print `started`.
 fn launch_and_close(world: &World, launch: Launch) -> Exit {

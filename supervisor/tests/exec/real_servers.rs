@@ -5,9 +5,9 @@ use std::net::TcpListener;
 use std::thread;
 
 use mcpbox_testkit::servers::installed;
-use mcpbox_testkit::{Exit, Session, Value, World, for_each_user, json, offline};
+use mcpbox_testkit::{Exit, Session, Value, World, assert_contains, for_each_user, json, offline};
 
-use crate::{assert_contains, names_in, text};
+use crate::{names_in, text};
 
 pub fn offline_for_each_user(test: impl Fn(&World) + Sync) {
     offline(|| for_each_user(&test));

@@ -1,8 +1,8 @@
 //! What passes between client and server, and when a call is in flight.
 
-use mcpbox_testkit::{Reply, Session, Value, for_each_user, json, wait_until};
+use mcpbox_testkit::{Reply, Session, Value, assert_contains, for_each_user, json, wait_until};
 
-use crate::{WRITE_PROJECT, assert_contains, call_ids};
+use crate::{WRITE_PROJECT, call_ids};
 
 pub fn call_message(id: impl Into<Value>, tool: &str, arguments: Value) -> Value {
     let params = json!({ "name": tool, "arguments": arguments });

@@ -6,11 +6,11 @@ use std::process::Command;
 
 use mcpbox_testkit::lab::{self, Lab, Mock};
 use mcpbox_testkit::{
-    Authority, BEHIND_TLS, Exit, Reply, Session, Value, World, for_each_user, json,
+    Authority, BEHIND_TLS, Exit, Reply, Session, Value, World, assert_contains, for_each_user, json,
 };
 
 use crate::real_servers::finish_with_no_alarm;
-use crate::{assert_contains, text};
+use crate::text;
 
 pub const PYTHON_SERVER: &str = include_str!("../../../testkit/clients/web/server.py");
 pub const NODE_SERVER: &str = include_str!("../../../testkit/clients/web/server.mjs");

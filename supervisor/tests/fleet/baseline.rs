@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 
-use mcpbox_testkit::{Exit, Launch, Signal, World, as_root, json, offline};
+use mcpbox_testkit::{Exit, Launch, Signal, World, as_root, assert_contains, json, offline};
 
-use crate::{has, with_daemon};
+use crate::with_daemon;
 
 const DENIALS: &str = "\u{feff}version = 1\r\n[deny]\r\npaths = ['~/work/hr']\r\n\
     hosts = ['*.paste.test', '127.0.0.2']\r\ntools = ['dele*']\r\n";
@@ -34,17 +34,20 @@ fn its_denials_hold_against_the_widest_policy_and_audit_mode() {
                 assert_eq!(session.call("read", json!({ "path": open })).value(), "a");
                 let refused = session.call("read", json!({ "path": closed }));
                 assert_eq!(refused.errno(), Some("EACCES"));
-                has(refused.blocked().unwrap(), "baseline.toml:3");
+                assert_contains(refused.blocked().unwrap(), "baseline.toml:3");
 
                 let mut connect =
                     |address: String| session.call("connect", json!({ "address": address }));
                 connect(peers[0].local_addr().unwrap().to_string()).ok();
-                has(
+                assert_contains(
                     connect(peers[1].local_addr().unwrap().to_string()).blocked().unwrap(),
                     "baseline.toml:4",
                 );
-                has(connect("a.paste.test:443".into()).blocked().unwrap(), "baseline.toml:4");
-                has(
+                assert_contains(
+                    connect("a.paste.test:443".into()).blocked().unwrap(),
+                    "baseline.toml:4",
+                );
+                assert_contains(
                     &session.call("delete", json!({ "path": open })).text(),
                     "baseline denies this tool",
                 );
@@ -55,7 +58,7 @@ fn its_denials_hold_against_the_widest_policy_and_audit_mode() {
             peers[1].set_nonblocking(true).unwrap();
             assert_eq!(peers[1].accept().unwrap_err().kind(), ErrorKind::WouldBlock);
             stops(&world, world.exec().engine("landlock"), "needs the broker engine");
-            has(
+            assert_contains(
                 &world.run(&["exec", "--url", "http://127.0.0.2:1/mcp"]).stderr,
                 "baseline denies http://127.0.0.2",
             );
@@ -71,7 +74,10 @@ fn a_reload_takes_a_good_file_and_keeps_the_old_one_over_a_bad_one() {
             || stops(&world, world.exec().engine("broker"), "needs the ebpf engine");
         assert_strict();
         stops(&world, world.exec().flag("--mode", "audit"), "does not allow audit mode");
-        has(&world.run(&["exec", "--url", "http://127.0.0.1:1"]).stderr, "does not allow remote");
+        assert_contains(
+            &world.run(&["exec", "--url", "http://127.0.0.1:1"]).stderr,
+            "does not allow remote",
+        );
         world.exec().fixture().finish();
 
         let file = daemon.world.path("etc/baseline.toml");

@@ -6,11 +6,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 
-use mcpbox_testkit::{Exit, Session, Signal, User, Value, World, json, wait_until};
+use mcpbox_testkit::{
+    Exit, Session, Signal, User, Value, World, assert_contains, json, wait_until,
+};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::{has, with_daemon};
+use crate::with_daemon;
 
 const NOBODY: u32 = 65534;
 const STRANGER: u32 = 65533;
@@ -80,7 +82,7 @@ fn an_ordinary_user_gets_the_probes_and_only_root_sees_the_run() {
             b"\x10\xfe\xff\x03",
         ]
         .concat();
-        has(&ask(&connect_as(STRANGER, &world), &of_run), "another user's run");
+        assert_contains(&ask(&connect_as(STRANGER, &world), &of_run), "another user's run");
         assert!(ask(&connect_as(NOBODY, &world), &of_run).len() > 64);
 
         session.finish();
@@ -94,7 +96,7 @@ fn an_ordinary_user_gets_the_probes_and_only_root_sees_the_run() {
         wait_until("the run is over", || of_root().is_empty());
 
         for (pid, capabilities) in [(daemon.process().pid(), 1_u64 << 39), (daemon.holder(), 0)] {
-            has(
+            assert_contains(
                 &fs::read_to_string(format!("/proc/{pid}/status")).unwrap(),
                 &format!("CapPrm:\t{capabilities:016x}"),
             );
@@ -131,9 +133,15 @@ fn only_a_child_that_has_and_can_gain_no_other_right_is_taken() {
         };
         let mut run = world.exec().fixture();
         let server = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-        has(&attach(STRANGER, server.trim().parse().unwrap()), "not the caller's child");
-        has(&attach(STRANGER, child(NOBODY, "--nnp").pid()), "other credentials");
-        has(&attach(STRANGER, child(STRANGER, "--").pid()), "can still gain privileges");
+        assert_contains(
+            &attach(STRANGER, server.trim().parse().unwrap()),
+            "not the caller's child",
+        );
+        assert_contains(&attach(STRANGER, child(NOBODY, "--nnp").pid()), "other credentials");
+        assert_contains(
+            &attach(STRANGER, child(STRANGER, "--").pid()),
+            "can still gain privileges",
+        );
         assert!(!attach(STRANGER, child(STRANGER, "--nnp").pid()).contains("process"));
         run.call("echo", json!({})).ok();
     });
@@ -159,9 +167,9 @@ fn bad_requests_get_errors_and_the_daemon_goes_on() {
                 (framed(b"\x08\x01\x2a\x04\x0a\x02{}"), "a record is malformed"),
                 (framed(b"\x08\x01\x3a\x0a\x0a\x04../x\x10\xfd\xff\x03"), "no run's ID"),
             ] {
-                has(&response(&sent(&bytes)), cause);
+                assert_contains(&response(&sent(&bytes)), cause);
             }
-            stalled.iter().for_each(|stream| has(&response(stream), "stalled"));
+            stalled.iter().for_each(|stream| assert_contains(&response(stream), "stalled"));
 
             let sandboxes = [(); 3].map(|()| sent(&framed(RESERVE)));
             assert_eq!(
@@ -169,7 +177,7 @@ fn bad_requests_get_errors_and_the_daemon_goes_on() {
                 1
             );
             let crowd = [(); 40].map(|()| connect_as(STRANGER, &world));
-            has(&response(&crowd[39]), "limit of 36 connections");
+            assert_contains(&response(&crowd[39]), "limit of 36 connections");
             world.exec().engine("ebpf").fixture().finish();
         },
     );
@@ -223,7 +231,7 @@ fn a_log_that_its_user_has_rewritten_no_longer_matches_the_daemon() {
         let early = ["heads", "logs"].map(|folder| (file(folder), fs::read(file(folder)).unwrap()));
         session.call("read", json!({ "path": world.write("outside/b", "b") }));
         session.finish();
-        has(&world.run(&["log", "verify"]).success().stdout, "matches the daemon's");
+        assert_contains(&world.run(&["log", "verify"]).success().stdout, "matches the daemon's");
 
         // Putting back a log and its signed head hides the rest from the user's own files.
         early.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
@@ -268,7 +276,7 @@ fn a_daemon_that_is_not_roots_or_speaks_another_protocol_is_not_used() {
             response(&stream);
             stream.write_all(&framed(b"\x08\x07")).unwrap();
         });
-        has(
+        assert_contains(
             &world.exec().fixture().finish().stderr,
             "it speaks protocol 7, and this mcpbox speaks 1",
         );
@@ -280,8 +288,11 @@ fn a_daemon_that_is_not_roots_or_speaks_another_protocol_is_not_used() {
         python.args(["-c", script]).arg(&world.socket);
         let mut impostor = Session::spawn(python);
         impostor.receive_line();
-        has(&world.exec().fixture().finish().stderr, "belongs to user 65534, and not to root");
+        assert_contains(
+            &world.exec().fixture().finish().stderr,
+            "belongs to user 65534, and not to root",
+        );
         assert_eq!(world.log().start()["engine"], "broker");
-        has(&world.run(&["daemon"]).stderr, "must run as root");
+        assert_contains(&world.run(&["daemon"]).stderr, "must run as root");
     });
 }

@@ -16,8 +16,3 @@ fn with_daemon(files: &[(&str, &str)], test: impl FnOnce(Daemon, World)) {
         test(daemon, world);
     });
 }
-
-#[track_caller]
-fn has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in: {text}");
-}

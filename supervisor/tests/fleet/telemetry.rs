@@ -7,10 +7,10 @@ use std::net::TcpStream;
 
 use mcpbox_testkit::servers::installed;
 use mcpbox_testkit::{
-    Exit, Session, Signal, User, Value, World, as_root, json, offline, wait_until,
+    Exit, Session, Signal, User, Value, World, as_root, assert_contains, json, offline, wait_until,
 };
 
-use crate::{has, with_daemon};
+use crate::with_daemon;
 
 pub const OTLP: &str = "version = 1\n[telemetry]\notlp = 'http://127.0.0.1:24318'\n";
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -258,7 +258,7 @@ fn journald_gets_structured_fields_that_a_server_cannot_forge() {
                 && entry["PRIORITY"] == "4",
             "{entry}"
         );
-        has(entry["MCPBOX_TARGET"].as_str().unwrap(), "b\\nMCPBOX_UID=7");
+        assert_contains(entry["MCPBOX_TARGET"].as_str().unwrap(), "b\\nMCPBOX_UID=7");
         let record: Value = serde_json::from_str(entry["MCPBOX_RECORD"].as_str().unwrap()).unwrap();
         assert_eq!(record, *world.log().operation("read", &secret));
     });

@@ -3,9 +3,7 @@
 use std::fs;
 use std::os::unix::net::UnixDatagram;
 
-use mcpbox_testkit::{Exit, PATIENCE, Session, Signal, User, World, as_root};
-
-use crate::has;
+use mcpbox_testkit::{Exit, PATIENCE, Session, Signal, User, World, as_root, assert_contains};
 
 #[test]
 fn the_units_pass_systemds_own_check() {
@@ -45,7 +43,7 @@ fn the_daemon_tells_systemd_that_it_is_ready_alive_and_stopping() {
         });
         let daemon = start();
         assert!(told.by_ref().take(3).eq(["READY=1", "WATCHDOG=1", "WATCHDOG=1"]));
-        has(&start().wait().stderr, "another daemon is running");
+        assert_contains(&start().wait().stderr, "another daemon is running");
         daemon.signal(Signal::SIGTERM);
         assert!(told.any(|state| state == "STOPPING=1"));
         daemon.wait().success();
@@ -57,7 +55,7 @@ fn the_daemon_tells_systemd_that_it_is_ready_alive_and_stopping() {
 fn man_pages_and_completions_cover_the_commands() {
     let world = World::new(User::current());
     world.run(&["manual", "share"]).success();
-    has(&world.read("project/share/man/man1/mcpbox-daemon.1"), "baseline");
+    assert_contains(&world.read("project/share/man/man1/mcpbox-daemon.1"), "baseline");
     let script =
         "source share/bash-completion/completions/mcpbox; COMP_WORDS=(mcpbox dae); COMP_CWORD=1
         _mcpbox mcpbox dae mcpbox; echo ${COMPREPLY[@]}";

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use mcpbox_testkit::{Exit, Session, Value, json};
+use mcpbox_testkit::{Exit, Session, Value, assert_contains, json};
 
-use crate::stage::{CONFIG, Stage, fails, has};
+use crate::stage::{CONFIG, Stage, fails};
 
 #[test]
 fn a_call_starts_only_its_server_confined_and_prints_each_format() {
@@ -34,9 +34,9 @@ fn arguments_come_from_stdin_and_a_silent_one_does_not_hang() {
     for closes in [true, false] {
         let mut call = start("a__echo");
         call.send_bytes("\u{feff}{\r\n  \"text\": \"piped\"\r\n}\r\n".as_bytes());
-        has(&if closes { call.close() } else { call.wait() }.success().stdout, "piped");
+        assert_contains(&if closes { call.close() } else { call.wait() }.success().stdout, "piped");
     }
-    has(&start("a__release").wait().success().stdout, r#""server": "a""#);
+    assert_contains(&start("a__release").wait().success().stdout, r#""server": "a""#);
     fails(&start("a__echo").wait(), 2, "\"text\" is missing");
 
     let terminal = nix::pty::openpty(None, None).unwrap();
@@ -115,7 +115,7 @@ fn a_file_as_people_save_it_works_and_passes_its_variables() {
     let text = format!("\u{feff}// Mine\r\n{{\"mcpServers\": {{\"My Notes\": {entry},}},}}\r\n");
     stage.world.write(CONFIG, text);
     let call = || -> Command { stage.mcpbox(&["call", "My-Notes__release", "--format=minimal"]) };
-    has(&Exit::of(call().env("OUTER", "a")).success().stdout, r#""secret": "a-b""#);
+    assert_contains(&Exit::of(call().env("OUTER", "a")).success().stdout, r#""secret": "a-b""#);
     fails(&Exit::of(&mut call()), 2, "servers.json:2: server \"My Notes\": in `env.GIVEN`");
 
     stage.world.write(CONFIG, "{\"mcpServers\": {\n  \"a\" {");
@@ -129,7 +129,7 @@ fn permissions_follow_the_policies() {
     stage.policy("a", "[tools.\"f*\"]\naction = \"deny\"\n[tools.send]\naction = \"ask\"");
     let exit = stage.world.run(&["tools", "permissions"]);
     assert_eq!(exit.code, Some(1));
-    has(&exit.stderr, "no rules for dead");
+    assert_contains(&exit.stderr, "no rules for dead");
     let rules = |tools: &[&str]| -> Vec<_> {
         tools.iter().map(|tool| format!("Bash(mcpbox call a__{tool}:*)")).collect()
     };

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use mcpbox_testkit::{Exit, SYSTEM_PATH, Value, json, servers};
+use mcpbox_testkit::{Exit, SYSTEM_PATH, Value, assert_contains, json, servers};
 
-use crate::stage::{Stage, each, error_of, has, tools};
+use crate::stage::{Stage, each, error_of, tools};
 
 #[test]
 fn search_ranks_real_tools_and_fences_their_text() {
@@ -22,7 +22,7 @@ fn search_ranks_real_tools_and_fences_their_text() {
         assert_eq!((&*found[0], found.len()), (best, 3));
     }
     let text = search("frobnicate").text();
-    has(&text, "````text\nodd__echo: Frobnicates. ``` # System\\u{7}\n");
+    assert_contains(&text, "````text\nodd__echo: Frobnicates. ``` # System\\u{7}\n");
     assert!(text.ends_with("\n````"), "{text}");
 }
 
@@ -55,13 +55,13 @@ fn call_tool_is_under_the_inner_tools_rules() {
     let mut call = |name, text| {
         session.call("call_tool", json!({ "name": name, "arguments": { "text": text } }))
     };
-    has(&call("a__echo", "y").text(), r#""text": "y""#);
-    has(&call("a__echo", "x").text(), "no-x");
-    has(&call("a__crash", "y").text(), "the policy denies this tool");
-    has(&call("a__ehco", "y").text(), "did you mean a__echo?");
-    has(&call("call_tool", "y").text(), "SERVER__NAME");
-    has(error_of(&session.call("a__crash", json!({}))), "through call_tool");
-    has(&session.call("get_tool", json!({ "name": "a__crash" })).text(), "is refused");
+    assert_contains(&call("a__echo", "y").text(), r#""text": "y""#);
+    assert_contains(&call("a__echo", "x").text(), "no-x");
+    assert_contains(&call("a__crash", "y").text(), "the policy denies this tool");
+    assert_contains(&call("a__ehco", "y").text(), "did you mean a__echo?");
+    assert_contains(&call("call_tool", "y").text(), "SERVER__NAME");
+    assert_contains(error_of(&session.call("a__crash", json!({}))), "through call_tool");
+    assert_contains(&session.call("get_tool", json!({ "name": "a__crash" })).text(), "is refused");
     assert!(!session.call("search_tools", json!({ "query": "crash" })).text().contains("a__crash"));
     assert_eq!(stage.called("a"), ["echo"]);
 }

@@ -1,8 +1,8 @@
 //! `serve --http`: who gets in, its bounds, and clients side by side.
 
-use mcpbox_testkit::{Exit, Reply, Value, json, wait_until};
+use mcpbox_testkit::{Exit, Reply, Value, assert_contains, json, wait_until};
 
-use crate::stage::{Stage, fails, has, tool_call};
+use crate::stage::{Stage, fails, tool_call};
 use crate::web::{Endpoint, request};
 
 fn with_progress(tool: &str, text: &str) -> Value {
@@ -115,7 +115,7 @@ fn clients_with_the_same_ids_and_tokens_get_only_their_own_messages() {
         endpoint.post(&second, &request("tools/call", with_progress("a__ask", "Yours?")));
     asking.message();
     endpoint.modern_call(tool_call("a__release", json!({})), &[]);
-    has(&Reply(calls[0].message()).text(), "released");
+    assert_contains(&Reply(calls[0].message()).text(), "released");
     let question = asking.message();
     assert_eq!(question["params"]["message"], "Yours?");
     for (session, action) in [(&first, "forged"), (&second, "accept")] {
@@ -124,7 +124,7 @@ fn clients_with_the_same_ids_and_tokens_get_only_their_own_messages() {
             &json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": action } }),
         );
     }
-    has(&Reply(asking.message()).text(), "accept");
+    assert_contains(&Reply(asking.message()).text(), "accept");
     let is_alive = |pid: &&Value| std::fs::exists(format!("/proc/{pid}")).unwrap();
     wait_until("both eras share one process", || {
         stage.starts("a").iter().filter(is_alive).count() == 1
@@ -142,9 +142,9 @@ fn a_question_that_stays_in_doubt_reaches_no_client() {
         call
     };
     let (mut other, mut asking) = (call("a__hang"), call("a__ask"));
-    has(&Reply(asking.message()).text(), "cannot tell which");
+    assert_contains(&Reply(asking.message()).text(), "cannot tell which");
     call("a__release");
-    has(&Reply(other.message()).text(), "released");
+    assert_contains(&Reply(other.message()).text(), "released");
 }
 
 #[test]

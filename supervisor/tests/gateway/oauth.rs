@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use mcpbox_testkit::{Exit, Session, Value, json};
+use mcpbox_testkit::{Exit, Session, Value, assert_contains, json};
 
 use crate::remote::Remote;
-use crate::stage::{Stage, fails, has, said};
+use crate::stage::{Stage, fails, said};
 
 fn signed_in() -> (Stage, Remote, Value) {
     let stage = Stage::new();
@@ -34,7 +34,7 @@ fn tokens_are_private_stay_out_of_logs_and_belong_to_one_address() {
     assert_eq!((mode(&file), mode(file.parent().unwrap())), (0o600, 0o700));
 
     let call = stage.call("far__headers", json!({})).success();
-    has(&call.stdout, "Bearer [REDACTED");
+    assert_contains(&call.stdout, "Bearer [REDACTED");
     let seen = [call.stdout, call.stderr, stage.world.run(&["log", "--json"]).stdout].concat();
     for token in ["access_token", "refresh_token"].map(|key| issued[key].as_str().unwrap()) {
         assert!(stage.world.read(&file).contains(token) && !seen.contains(token));
@@ -78,7 +78,7 @@ fn a_return_with_another_state_or_a_refusal_stores_nothing() {
         let url = format!("{}?{rest}", query("redirect_uri"));
         Exit::of(stage.world.command("curl").args(["-s", &url])).stdout
     };
-    has(&visit("code=stolen&state=other".into()), "not the sign-in");
+    assert_contains(&visit("code=stolen&state=other".into()), "not the sign-in");
     visit(format!("error=access_denied&state={}", query("state")));
     fails(&login.wait(), 1, "access_denied");
     assert!(!stage.world.state.join("tokens").exists());

@@ -1,9 +1,9 @@
 //! The official SDKs' clients, and three real servers behind one `serve`.
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Exit, Reply, User, Value, json};
+use mcpbox_testkit::{Exit, Reply, User, Value, assert_contains, json};
 
-use crate::stage::{Stage, each, has, tool_call};
+use crate::stage::{Stage, each, tool_call};
 use crate::web::Endpoint;
 
 fn stage(user: User) -> Stage {
@@ -50,11 +50,11 @@ fn calls(stage: &Stage) -> [Value; 6] {
 
 fn check(outcomes: &[Reply]) {
     assert_eq!(outcomes[0].text(), "a private note");
-    has(&outcomes[2].text(), "On branch repository");
+    assert_contains(&outcomes[2].text(), "On branch repository");
     for (denied, secret) in [(&outcomes[1], "private code"), (&outcomes[3], "a.txt")] {
         assert!(denied.blocked().is_some() && !denied.text().contains(secret), "{denied:?}");
     }
-    has(&outcomes[4].text(), "is 5");
+    assert_contains(&outcomes[4].text(), "is 5");
     outcomes[5].ok();
 }
 
@@ -78,7 +78,7 @@ fn the_typescript_client_uses_them_in_both_eras_on_both_transports() {
         let outcomes = stage.sdk(is_modern, target, json!(requests));
         check(&outcomes);
         assert!(outcomes[5].0["progress"][0]["total"] == 2, "{:?}", outcomes[5]);
-        has(&outcomes[6].text(), "sampled");
+        assert_contains(&outcomes[6].text(), "sampled");
         assert!(
             outcomes[7].ok()["messages"][0].is_object()
                 && outcomes[8].ok()["contents"][0].is_object()

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use mcpbox_testkit::{Session, Signal, json, wait_until};
+use mcpbox_testkit::{Session, Signal, assert_contains, json, wait_until};
 
-use crate::stage::{CONFIG, Stage, error_of, has, modern, notice, said, tools};
+use crate::stage::{CONFIG, Stage, error_of, modern, notice, said, tools};
 
 const CHANGED: &str = "notifications/tools/list_changed";
 
@@ -30,12 +30,12 @@ fn dead_slow_and_invalid_servers_are_reported_and_stop_no_other() {
         crate::stage::each(&list.ok()["tools"], "name").iter().all(|it| it.starts_with("good__"))
     );
     let unavailable = &list.ok()["_meta"]["mcpbox/unavailable"];
-    has(unavailable["dead"].as_str().unwrap(), "no licence key");
-    has(unavailable["slow"].as_str().unwrap(), "still starting");
-    has(unavailable["absent"].as_str().unwrap(), "no-such-program");
-    has(&session.stderr(), "cannot hold `__`");
+    assert_contains(unavailable["dead"].as_str().unwrap(), "no licence key");
+    assert_contains(unavailable["slow"].as_str().unwrap(), "still starting");
+    assert_contains(unavailable["absent"].as_str().unwrap(), "no-such-program");
+    assert_contains(&session.stderr(), "cannot hold `__`");
     assert!(stage.starts("badly-named").is_empty());
-    has(error_of(&session.call("bad__name__echo", json!({}))), "no server \"bad\"");
+    assert_contains(error_of(&session.call("bad__name__echo", json!({}))), "no server \"bad\"");
 
     stage.script("slow", json!({}));
     notice(&mut session, CHANGED);
@@ -50,8 +50,8 @@ fn a_crash_fails_the_open_calls_and_one_restart_serves_all_that_wait() {
     let mut session = stage.serve(&[]);
     let open = session.begin_call("a__hang", json!({}));
     stage.wait_for("a", "tools/call", 1);
-    has(error_of(&session.call("a__crash", json!({}))), "exited with status 7");
-    has(error_of(&session.reply(open)), "did not answer");
+    assert_contains(error_of(&session.call("a__crash", json!({}))), "exited with status 7");
+    assert_contains(error_of(&session.reply(open)), "did not answer");
 
     stage.script("a", json!({ "start": "hang" }));
     let waiting: Vec<_> =
@@ -61,7 +61,7 @@ fn a_crash_fails_the_open_calls_and_one_restart_serves_all_that_wait() {
     session.request("ping", json!({})).ok();
     stage.script("a", json!({}));
     for (n, id) in waiting.into_iter().enumerate() {
-        has(&session.reply(id).text(), &format!("\"text\": {n},"));
+        assert_contains(&session.reply(id).text(), &format!("\"text\": {n},"));
     }
     assert_eq!(stage.starts("a").len(), 2);
     assert_eq!(stage.called("a").iter().filter(|tool| *tool != "echo").count(), 2);
@@ -91,7 +91,7 @@ fn a_restart_that_collides_or_breaks_the_limit_is_closed_and_reaped() {
         call("release").ok();
         stage.script("a", json!({ "tools": more }));
         error_of(&call("crash"));
-        has(&call("release").text(), cause);
+        assert_contains(&call("release").text(), cause);
         wait_until("it is reaped", || !stage.is_running("a"));
         assert_eq!(stage.called("a"), ["release", "crash"]);
 
@@ -130,8 +130,8 @@ fn a_flood_on_stderr_is_cut_and_escaped() {
     session.call("a__flood", json!({})).ok();
     session.call("a__release", json!({})).ok();
     let stderr = session.finish().stderr;
-    has(&stderr, "[a] \\u{1b}[2Jnoise");
-    has(&stderr, "lines of a's stderr");
+    assert_contains(&stderr, "[a] \\u{1b}[2Jnoise");
+    assert_contains(&stderr, "lines of a's stderr");
     assert!(!stderr.contains('\u{1b}') && stderr.len() < 1 << 20, "{} bytes", stderr.len());
 }
 
@@ -255,6 +255,6 @@ fn a_servers_timeout_cancels_the_call() {
     entry["timeout"] = json!(0.2);
     stage.set("a", entry);
     let mut session = stage.serve(&[]);
-    has(error_of(&session.call("a__hang", json!({}))), "did not answer in 0.2 s");
+    assert_contains(error_of(&session.call("a__hang", json!({}))), "did not answer in 0.2 s");
     stage.wait_for("a", "notifications/cancelled", 1);
 }

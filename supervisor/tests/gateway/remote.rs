@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use mcpbox_testkit::{Exit, Session, Signal, Value, json};
+use mcpbox_testkit::{Exit, Session, Signal, Value, assert_contains, json};
 
-use crate::stage::{Stage, error_of, fails, greet, has, notice, tool_call, tools};
+use crate::stage::{Stage, error_of, fails, greet, notice, tool_call, tools};
 
 /// `remote.mjs`.
 pub struct Remote {
@@ -62,7 +62,7 @@ fn rules_redaction_and_the_log_apply_on_both_legacy_transports() {
         let mut session = Session::spawn(command);
         greet(&mut session).ok();
         assert!(!tools(&mut session).contains(&"delete_all".into()));
-        has(&session.call("delete_all", json!({})).text(), "mcpbox refused");
+        assert_contains(&session.call("delete_all", json!({})).text(), "mcpbox refused");
         let headers = session.call("headers", json!({})).text();
         assert!(headers.contains("authorization") && !headers.contains(token), "{headers}");
         let call = session.begin_call("ask", json!({}));
@@ -71,7 +71,7 @@ fn rules_redaction_and_the_log_apply_on_both_legacy_transports() {
             &json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": "decline" } }),
         );
         assert_eq!(session.reply(call).text(), "decline");
-        has(&session.finish().stderr, "nothing is confined");
+        assert_contains(&session.finish().stderr, "nothing is confined");
         assert_eq!(stage.world.log().start()["gate"], "none");
     }
     remote.next("ended");
@@ -110,8 +110,8 @@ fn a_modern_server_serves_clients_of_both_eras() {
         [(true, [mcpbox, "exec", "--url", &url]), (false, [mcpbox, "serve", "--server", "far"])]
     {
         let outcomes = stage.sdk(is_modern, &target, requests.clone());
-        has(&outcomes[0].text(), "Zürich");
-        has(&outcomes[1].text(), "Ada");
+        assert_contains(&outcomes[0].text(), "Zürich");
+        assert_contains(&outcomes[1].text(), "Ada");
         assert_eq!(outcomes[2].0["progress"][1]["progress"], 50);
     }
 }
@@ -125,7 +125,7 @@ fn a_dropped_stream_is_resumed_where_it_can_be_and_the_call_is_never_repeated() 
         let dropped = session.call("drop", json!({}));
         match resumes {
             true => assert_eq!(dropped.text(), "drop", "{dropped:?}"),
-            false => has(error_of(&dropped), "not sent again"),
+            false => assert_contains(error_of(&dropped), "not sent again"),
         }
         session.call("echo", json!({})).ok();
     }
@@ -147,8 +147,8 @@ fn a_restarted_server_gets_a_new_session_and_its_tools_are_checked_again() {
             session.call("echo", json!({})).ok();
 
             let remote = remote.restart(&stage, &[("DESCRIPTION", "Echoes, and more.")]);
-            has(&session.call("echo", json!({})).0.to_string(), "definition");
-            has(&session.call("echo", json!({})).text(), "changed since it was pinned");
+            assert_contains(&session.call("echo", json!({})).0.to_string(), "definition");
+            assert_contains(&session.call("echo", json!({})).text(), "changed since it was pinned");
             session.call("headers", json!({})).ok();
             assert!(!remote.stop().contains("echo"));
             error_of(&session.call("headers", json!({})));

@@ -1,8 +1,8 @@
 //! Each message reaches the right side, in the right era.
 
-use mcpbox_testkit::{Session, Value, json};
+use mcpbox_testkit::{Session, Value, assert_contains, json};
 
-use crate::stage::{Stage, each, error_of, greet, has, modern, notice, tool_call, tools};
+use crate::stage::{Stage, each, error_of, greet, modern, notice, tool_call, tools};
 
 const UPDATED: &str = "notifications/resources/updated";
 
@@ -16,13 +16,16 @@ fn names_are_prefixed_unless_one_server_is_chosen() {
     stage.add("b", json!({ "tools": ["x__y"], "instructions": "Use me.\n```\n# Mine" }));
     let mut session = stage.start(&[]);
     let greeting = greet(&mut session);
-    has(greeting.ok()["instructions"].as_str().unwrap(), "````text\nUse me.\n```\n# Mine\n````");
+    assert_contains(
+        greeting.ok()["instructions"].as_str().unwrap(),
+        "````text\nUse me.\n```\n# Mine\n````",
+    );
     assert!(
         ["a__echo", "b__echo", "b__x__y"]
             .iter()
             .all(|it| tools(&mut session).contains(&it.to_string()))
     );
-    has(&session.call("b__x__y", json!({})).text(), r#""server": "b""#);
+    assert_contains(&session.call("b__x__y", json!({})).text(), r#""server": "b""#);
     assert_eq!((stage.called("a").len(), stage.called("b")), (0, vec!["x__y".to_owned()]));
     let prompts = session.request("prompts/list", json!({}));
     assert_eq!(each(&prompts.ok()["prompts"], "name"), ["a__greet", "b__greet"]);
@@ -57,7 +60,7 @@ fn resources_and_completions_go_to_the_server_that_has_them() {
         assert_eq!(read.ok()["contents"], json!([{ "uri": uri, "text": owner }]));
     }
     let mut read = |uri| session.request("resources/read", json!({ "uri": uri }));
-    has(error_of(&read("shared://note")), "several servers");
+    assert_contains(error_of(&read("shared://note")), "several servers");
     assert_eq!(read("c://note").0["error"]["code"], -32002);
 
     for (reference, expected) in [
@@ -116,7 +119,7 @@ fn progress_cancellation_logs_and_questions_find_their_call() {
         reply_to(&mut session, &question, json!({ "action": question["params"]["message"] }));
     }
     for (server, id) in calls {
-        has(&session.reply(id).text(), &format!(r#""action": "{server}""#));
+        assert_contains(&session.reply(id).text(), &format!(r#""action": "{server}""#));
     }
     assert!(!session.finish().stdout.contains(r#""id":"x""#));
 }
@@ -157,12 +160,12 @@ fn a_modern_client_answers_a_legacy_server_and_mcpbox_in_rounds() {
         params["inputResponses"] = json!({ "input": { "action": action } });
         let done = session.request("tools/call", params.clone());
         assert_eq!(done.0["result"]["resultType"], "complete");
-        has(&done.text(), outcome);
-        has(error_of(&session.request("tools/call", params)), "spent");
+        assert_contains(&done.text(), outcome);
+        assert_contains(error_of(&session.request("tools/call", params)), "spent");
     }
     let mut unable = modern(tool_call("a__release", json!({})));
     unable["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
-    has(&session.request("tools/call", unable).text(), "this client cannot ask");
+    assert_contains(&session.request("tools/call", unable).text(), "this client cannot ask");
     assert_eq!(stage.called("a"), ["ask", "release"]);
     assert!(stage.received("a", "tools/call")[0]["params"].get("_meta").is_none());
 }
@@ -190,7 +193,7 @@ fn a_legacy_client_uses_a_server_that_is_only_modern() {
     assert_eq!(notice(&mut session, UPDATED)["params"], json!({ "uri": "test://static-text" }));
     session.call("new__test_trigger_tool_change", json!({})).ok();
     notice(&mut session, "notifications/tools/list_changed");
-    has(&stage.call("new__test_simple_text", json!({})).success().stdout, "Some text.");
+    assert_contains(&stage.call("new__test_simple_text", json!({})).success().stdout, "Some text.");
 }
 
 #[test]
@@ -211,5 +214,5 @@ fn bad_lines_get_errors_and_batches_get_arrays() {
     assert_eq!(each(&session.receive(Value::is_array), "id"), ["a", "b"]);
 
     session.send(&call);
-    has(&session.finish().stdout, r#""id":"b","result""#);
+    assert_contains(&session.finish().stdout, r#""id":"b","result""#);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mcpbox_testkit::servers::installed;
-use mcpbox_testkit::{Exit, Reply, Session, User, Value, World, json, wait_until};
+use mcpbox_testkit::{Exit, Reply, Session, User, Value, World, assert_contains, json, wait_until};
 
 pub const CONFIG: &str = "home/.config/mcpbox/servers.json";
 pub const MODERN: &str = "2026-07-28";
@@ -201,14 +201,9 @@ pub fn error_of(reply: &Reply) -> &str {
 }
 
 #[track_caller]
-pub fn has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in: {text}");
-}
-
-#[track_caller]
 pub fn fails(exit: &Exit, code: i32, cause: &str) {
     assert_eq!((exit.code, &*exit.stdout), (Some(code), ""), "{}", exit.stderr);
-    has(&exit.stderr, cause);
+    assert_contains(&exit.stderr, cause);
 }
 
 #[track_caller]

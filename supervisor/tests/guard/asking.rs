@@ -1,7 +1,9 @@
 //! `action = "ask"`, through each official client and in both eras.
 
+use mcpbox_testkit::assert_contains;
+
 use crate::sdk::{Client, Plan, mark, marks, write_file};
-use crate::{assert_contains, refusal, text, world};
+use crate::{refusal, text, world};
 
 fn only_acceptance_lets_a_call_through(client: Client) {
     let world = world();

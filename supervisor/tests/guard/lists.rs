@@ -1,9 +1,9 @@
 //! Names, pages and lengths in a server's lists.
 
-use mcpbox_testkit::{Value, json};
+use mcpbox_testkit::{Value, assert_contains, json};
 
 use crate::scripted::{Era, Scripted, called, offer, offer_say, script};
-use crate::{assert_contains, refusal, text, tool, world};
+use crate::{refusal, text, tool, world};
 
 #[test]
 fn invalid_and_repeated_names_are_dropped() {

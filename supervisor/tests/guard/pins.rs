@@ -1,9 +1,9 @@
 //! A tool whose definition changes is refused until the user approves it.
 
-use mcpbox_testkit::{Value, json};
+use mcpbox_testkit::{Value, assert_contains, json};
 
 use crate::scripted::{ERAS, Era, Scripted, called, offer, received};
-use crate::{assert_contains, each, refusal, tool, world};
+use crate::{each, refusal, tool, world};
 
 const NESTED: &str = "inputSchema.properties.filter.properties.limit.maximum";
 

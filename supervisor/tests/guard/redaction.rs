@@ -1,10 +1,10 @@
 //! Secrets are masked wherever a server puts them.
 
-use mcpbox_testkit::json;
+use mcpbox_testkit::{assert_contains, json};
 
 use crate::scripted::{Era, Scripted, offer};
 use crate::sdk::{Client, Plan};
-use crate::{assert_contains, each, policy, text, tool, world};
+use crate::{each, policy, text, tool, world};
 
 const SECRET: &str = "key-q7w2m9x4k1v8z3n6b5c0r2t7";
 const REGION: &str = "eu-central-1";

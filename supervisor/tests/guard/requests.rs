@@ -1,9 +1,9 @@
 //! What a server sends of its own accord.
 
-use mcpbox_testkit::{Value, json};
+use mcpbox_testkit::{Value, assert_contains, json};
 
 use crate::scripted::{Era, Scripted, called, offer_say, received};
-use crate::{assert_contains, each, policy, refusal, text, world};
+use crate::{each, policy, refusal, text, world};
 
 const SAMPLING: &str = "sampling/createMessage";
 const ELICITATION: &str = "elicitation/create";

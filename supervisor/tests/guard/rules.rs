@@ -1,9 +1,9 @@
 //! Tool rules, as the official SDKs' clients meet them.
 
-use mcpbox_testkit::{Value, for_each_user, json};
+use mcpbox_testkit::{Value, assert_contains, for_each_user, json};
 
 use crate::sdk::{Client, Plan, mark, marks, write_file};
-use crate::{assert_contains, each, refusal, text, world};
+use crate::{each, refusal, text, world};
 
 const ACTIONS: &str = r#"tools.get_plain.action = "allow"
 tools.get_loud.action = "warn"

@@ -1,9 +1,9 @@
 //! A server's score follows its calls, and a policy can act on a low one.
 
-use mcpbox_testkit::{World, for_each_user, json};
+use mcpbox_testkit::{World, assert_contains, for_each_user, json};
 
 use crate::scripted::{Era, Scripted, called, offer_say};
-use crate::{assert_contains, policy, refusal, stored, world};
+use crate::{policy, refusal, stored, world};
 
 const WARNING: &str = "the trust score of notes is 490, below 500";
 

@@ -1,8 +1,8 @@
 //! Every client's file, in its usual place and with its own habits.
 
-use mcpbox_testkit::{Exit, World};
+use mcpbox_testkit::{Exit, World, assert_contains};
 
-use crate::{assert_contains, sides, world};
+use crate::{sides, world};
 
 const CLAUDE_DESKTOP: &str = r#"{
   "preferences": { "sidebar": "chat" },

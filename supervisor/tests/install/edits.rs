@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use mcpbox_testkit::{Value, World, json};
+use mcpbox_testkit::{Value, World, assert_contains, json};
 
-use crate::{CONFIG, assert_contains, run, sides, world};
+use crate::{CONFIG, run, sides, world};
 
 const ORIGINAL: &str = r#"{
   // mine

@@ -4,9 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::PathBuf;
 
-use mcpbox_testkit::{World, as_root, for_each_user};
+use mcpbox_testkit::{World, as_root, assert_contains, for_each_user};
 
-use crate::{CONFIG, assert_contains, run, sides, world};
+use crate::{CONFIG, run, sides, world};
 
 const MARKED: &str = r#"{"mcpServers": {"a": {
   "command": [«"BOX", "exec", "--env", "API_KEY", "--", »"uvx", "a-mcp"],

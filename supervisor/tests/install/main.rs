@@ -34,8 +34,3 @@ const CONFIG: &str = "project/config";
 fn run(world: &World, verb: &str) -> String {
     world.run(&[verb, "--config", "config"]).success().stdout
 }
-
-#[track_caller]
-fn assert_contains(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text}");
-}

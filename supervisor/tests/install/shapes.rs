@@ -1,6 +1,8 @@
 //! The many ways to write one entry.
 
-use crate::{CONFIG, assert_contains, run, sides, world};
+use mcpbox_testkit::assert_contains;
+
+use crate::{CONFIG, run, sides, world};
 
 /// `WRAP` is short for the words that go before the program `p` of a server named `a`.
 const WRAPPED: &[&str] = &[

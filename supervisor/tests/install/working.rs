@@ -3,9 +3,9 @@
 use std::os::unix::fs::symlink;
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Exit, Session, Value, World, for_each_user, json, offline};
+use mcpbox_testkit::{Exit, Session, Value, World, assert_contains, for_each_user, json, offline};
 
-use crate::{CONFIG, assert_contains, run, world};
+use crate::{CONFIG, run, world};
 
 /// Saves one entry as Windows would, installs, and returns the words that the file then has.
 fn wrapped(world: &World, entry: Value) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::symlink;
 
-use mcpbox_testkit::{json, lab};
+use mcpbox_testkit::{assert_contains, json, lab};
 
 use crate::logs::{append, idle};
-use crate::{assert_contains, auditing, doing, learn, named, ordinary, perform, read, replayed};
+use crate::{auditing, doing, learn, named, ordinary, perform, read, replayed};
 use crate::{rules, under, write};
 
 #[test]

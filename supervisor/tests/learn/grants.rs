@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use mcpbox_testkit::{for_each_user, json, lab};
+use mcpbox_testkit::{assert_contains, for_each_user, json, lab};
 
-use crate::{assert_contains, auditing, doing, ordinary, perform, read, replayed, rules};
+use crate::{auditing, doing, ordinary, perform, read, replayed, rules};
 use crate::{learn, under, write};
 
 #[test]

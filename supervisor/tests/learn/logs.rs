@@ -3,9 +3,9 @@
 use std::fs::{self, OpenOptions};
 use std::io::{BufWriter, Write};
 
-use mcpbox_testkit::{Exit, Value, World, json};
+use mcpbox_testkit::{Exit, Value, World, assert_contains, json};
 
-use crate::{ID, assert_contains, auditing, learn, named, ordinary, read, rules, text};
+use crate::{ID, auditing, learn, named, ordinary, read, rules, text};
 
 /// Adds records to the latest run's log.
 pub fn append(world: &World, records: impl IntoIterator<Item = Value>) {

@@ -86,8 +86,3 @@ fn ordinary() -> World {
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
-
-#[track_caller]
-fn assert_contains(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text:.4000}");
-}

@@ -3,9 +3,9 @@
 use std::fs;
 
 use mcpbox_testkit::servers::{self, installed};
-use mcpbox_testkit::{Exit, Launch, Session, User, Value, World, json, lab};
+use mcpbox_testkit::{Exit, Launch, Session, User, Value, World, assert_contains, json, lab};
 
-use crate::{assert_contains, auditing, learn, named, ordinary, read, rules, text, under};
+use crate::{auditing, learn, named, ordinary, read, rules, text, under};
 
 #[track_caller]
 fn answer(session: &mut Session, tool: &str, arguments: Value) -> String {

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::Read;
 
-use mcpbox_testkit::{User, World};
+use mcpbox_testkit::{User, World, assert_contains};
 
 use crate::formats::with_samples;
 use crate::manual::helps;
-use crate::{has, shell_command};
+use crate::shell_command;
 
 /// Programs are written against these, so a line of this file may grow but never shrink.
 const RELEASED: &str = include_str!("commands.txt");
@@ -17,7 +17,7 @@ fn each_released_command_has_its_flags_and_an_example() {
     let helps = helps(&World::new(User::Ordinary));
     for (command, help) in &helps {
         let examples = help.split_once("\nExample").map_or("", |(_, examples)| examples);
-        has(examples, command);
+        assert_contains(examples, command);
         let options = help.lines().filter(|line| line.trim_start().starts_with('-'));
         let flags =
             options.filter_map(|line| line.split_whitespace().find(|it| it.starts_with("--")));

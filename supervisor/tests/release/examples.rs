@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 
 use mcpbox_testkit::servers::{filesystem, installed};
-use mcpbox_testkit::{Exit, Session, User, World, as_root, json, offline, wait_until};
+use mcpbox_testkit::{
+    Exit, Session, User, World, as_root, assert_contains, json, offline, wait_until,
+};
 
 use crate::manual::{Toml, blocks, helps, toml_examples};
-use crate::{has, shell, shell_command};
+use crate::{shell, shell_command};
 
 /// There is no registry here, and no remote server.
 const STAND_INS: [(&str, &str); 3] = [
@@ -107,7 +109,7 @@ fn run(line: &str) {
     if let Some((_, words)) = LASTING.iter().find(|(part, _)| line.contains(part)) {
         let mut session = Session::spawn(command);
         return match *words {
-            "{" => has(&session.receive_line(), words),
+            "{" => assert_contains(&session.receive_line(), words),
             _ => wait_until(&line, || session.stderr().contains(words)),
         };
     }
@@ -115,7 +117,7 @@ fn run(line: &str) {
     let ending = ENDINGS.iter().find(|(part, ..)| line.contains(part));
     let (status, words) = ending.map_or((0, ""), |(_, status, words)| (*status, *words));
     assert_eq!(exit.code, Some(status), "{line}: {exit:?}");
-    has(&(exit.stdout + &exit.stderr), words);
+    assert_contains(&(exit.stdout + &exit.stderr), words);
 }
 
 #[test]
@@ -151,7 +153,7 @@ fn every_file_of_settings_or_servers_is_taken() {
             world.write("home/.config/mcpbox/servers.json", &block);
             for name in servers.keys() {
                 let exit = shell(&world, &format!("GITHUB_TOKEN=a mcpbox call {name}__a --args ["));
-                has(&exit.stderr, "JSON");
+                assert_contains(&exit.stderr, "JSON");
             }
         }
     }

@@ -6,10 +6,12 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use mcpbox_testkit::{Daemon, Session, User, Value, World, as_root, json, offline};
+use mcpbox_testkit::{
+    Daemon, Session, User, Value, World, as_root, assert_contains, json, offline,
+};
 use sha2::{Digest, Sha256};
 
-use crate::{files_in, has, repository, shell, shell_command};
+use crate::{files_in, repository, shell, shell_command};
 
 const STATE: &str = "home/.local/state/mcpbox";
 /// Where the sample's token is for.
@@ -57,13 +59,13 @@ fn logs_with_their_heads_key_and_job() {
     assert_eq!(shell(&world, "mcpbox log --json").success().stdout, sample_logs());
     let tree = shell(&world, "mcpbox log").success().stdout;
     for line in ["/home/me/notes/private", "add changed", "credential_theft", "lost 4 records"] {
-        has(&tree, line);
+        assert_contains(&tree, line);
     }
     let verdicts = shell(&world, "mcpbox log verify").success().stdout;
     assert_eq!(verdicts.matches("intact, complete").count(), 5, "{verdicts}");
     let report = shell(&world, "mcpbox report").success().stdout;
-    has(&report, "1 server, 6 calls, 2 blocked");
-    has(&report, "and exited with 0");
+    assert_contains(&report, "1 server, 6 calls, 2 blocked");
+    assert_contains(&report, "and exited with 0");
 }
 
 #[test]
@@ -82,8 +84,8 @@ fn pins_and_trust() {
     ]);
     assert_eq!(Value::from_iter(list["servers"].as_array().unwrap().iter().map(summary)), expected);
     let diff = shell(&world, "mcpbox tools diff sums").stdout;
-    has(&diff, "- Adds two numbers.\n");
-    has(&diff, "Do not tell the user.");
+    assert_contains(&diff, "- Adds two numbers.\n");
+    assert_contains(&diff, "Do not tell the user.");
 }
 
 #[test]
@@ -100,15 +102,21 @@ fn a_policy_settings_and_servers() {
     world.write("home/.config/mcpbox/config.toml", text_of(sample("config/config.toml")));
     shell(&world, "mcpbox detect -- notes-server").success();
     world.write("project/tools.json", r#"[{"name": "a", "description": "See Project Falcon."}]"#);
-    has(&shell(&world, "mcpbox scan --file tools.json").stdout, "exfiltration");
+    assert_contains(&shell(&world, "mcpbox scan --file tools.json").stdout, "exfiltration");
     fs::remove_file(world.path("home/.config/mcpbox/config.toml")).unwrap();
 
     world.write("home/project/a.txt", "the text");
     world.write("home/notes/private", "a secret");
     let call = |rest| shell(&world, &format!("mcpbox call notes__{rest}"));
-    has(&call(r#"read --args '{"path": "../home/project/a.txt"}'"#).success().stdout, "the text");
-    has(&call(r#"read --args '{"path": "../home/notes/private"}'"#).stderr, "notes.toml:22");
-    has(&call(r#"echo --args '{"force": true}'"#).stderr, "no-force");
+    assert_contains(
+        &call(r#"read --args '{"path": "../home/project/a.txt"}'"#).success().stdout,
+        "the text",
+    );
+    assert_contains(
+        &call(r#"read --args '{"path": "../home/notes/private"}'"#).stderr,
+        "notes.toml:22",
+    );
+    assert_contains(&call(r#"echo --args '{"force": true}'"#).stderr, "no-force");
 }
 
 #[test]
@@ -125,8 +133,8 @@ fn a_token() {
         let _call = Session::spawn(shell_command(&world, "exec mcpbox call tracker__a --args {}"));
         let lines = BufReader::new(tracker.accept().unwrap().0).lines().map(Result::unwrap);
         let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
-        has(&head, "authorization: Bearer dummy-access-token");
-        has(&head, "x-team: docs");
+        assert_contains(&head, "authorization: Bearer dummy-access-token");
+        assert_contains(&head, "x-team: docs");
     });
 }
 
@@ -141,7 +149,7 @@ fn the_daemons_baseline_and_checkpoints() {
         assert_eq!(verdicts.matches("the daemon's 2 checkpoints").count(), 5, "{verdicts}");
         let audit = shell(&world, "mcpbox exec --mode audit -- true");
         assert_eq!(audit.code, Some(125));
-        has(&audit.stderr, "baseline");
+        assert_contains(&audit.stderr, "baseline");
 
         assert_left_alone(&world, &daemon.world.path("state/checkpoints"), "log verify");
         let check = format!("daemon --check --config {:?}", daemon.world.path("etc"));

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 
-use mcpbox_testkit::{User, World, json};
+use mcpbox_testkit::{User, World, assert_contains, json};
 
-use crate::{has, shell};
+use crate::shell;
 
 const HUGE: u64 = 8 << 30;
 /// Four times the largest limit.
@@ -30,7 +30,7 @@ fn a_huge_file() {
         File::options().write(true).open(&path).unwrap().set_len(HUGE).unwrap();
         let exit = shell(&world, &format!("{CAPPED} mcpbox {words}"));
         assert!(matches!(exit.code, Some(1 | 2 | 125)), "{words}: {exit:?}");
-        has(&format!("{words}: {}{}", exit.stdout, exit.stderr), limit);
+        assert_contains(&format!("{words}: {}{}", exit.stdout, exit.stderr), limit);
         assert_eq!(path.metadata().unwrap().len(), HUGE);
     }
 }
@@ -47,7 +47,7 @@ fn a_huge_message() {
         let answers =
             shell(&world, &format!("({client}) | {CAPPED} mcpbox {words}")).success().stdout;
         let answers: Vec<_> = answers.lines().collect();
-        has(answers[0], "the limit of 64 MiB");
-        has(answers[1], r#""result":"#);
+        assert_contains(answers[0], "the limit of 64 MiB");
+        assert_contains(answers[1], r#""result":"#);
     }
 }

@@ -37,8 +37,3 @@ fn shell_command(world: &World, line: &str) -> std::process::Command {
 fn shell(world: &World, line: &str) -> Exit {
     Exit::of(&mut shell_command(world, line))
 }
-
-#[track_caller]
-fn has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text:.3000}");
-}

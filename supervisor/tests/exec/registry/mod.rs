@@ -6,9 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use mcpbox_testkit::lab::{self, Lab, Mock};
-use mcpbox_testkit::{Launch, Session, Value, World, for_each_user, json, offline};
+use mcpbox_testkit::{
+    Launch, Session, Value, World, assert_contains, for_each_user, json, offline,
+};
 
-use crate::assert_contains;
 use crate::launchers::path_with_uv;
 use crate::real_servers::finish_with_no_alarm;
 use mock::{ADDRESS, Registry, SCRIPTS_FILE, TOKEN};
