@@ -52,6 +52,7 @@ fn one_call(bench: &Bench, workload: Workload, rounds: usize) -> Result<()> {
         ensure!(text?.contains(TEXT), "wrong answer");
         Ok(vec![time])
     })?;
+    stages.iter().try_for_each(|stage| stage.check_runs("result", rounds))?;
     println!("| Contender | Median, ms | Added, ms |\n|---|--:|--:|");
     for (stage, times) in stages.iter().zip(&samples) {
         let [median, bare] = [times, &samples[0]].map(|times| times.median() / 1e3);

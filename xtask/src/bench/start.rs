@@ -1,6 +1,6 @@
 //! Times a server from its launch to its first response.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use mcpbox_testkit::Session;
 
 use super::Bench;
@@ -34,10 +34,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
         // The first start also makes the log's key and the private folders.
         take_turns(&mut stages, 1, start)?;
         let samples = take_turns(&mut stages, rounds, start)?;
-        for stage in stages.iter().filter(|stage| stage.sandbox().is_some()) {
-            let ends = stage.world.run(&["log", "--json", "--type", "run_end"]).success().stdout;
-            ensure!(ends.lines().count() == rounds + 1, "a run has no whole log");
-        }
+        stages.iter().try_for_each(|stage| stage.check_runs("run_end", rounds + 1))?;
         let mut bases = vec![("bare", 0)];
         let bubblewrap = wrappers.iter().position(|it| *it == Wrapper::Peer(Peer::Bubblewrap));
         bases.extend(bubblewrap.map(|row| ("bubblewrap", row)));

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::process::Command;
 
+use anyhow::{Result, ensure};
 use mcpbox_testkit::{Daemon, Log, Session, User, World, json};
 
 use super::Bench;
@@ -130,6 +131,16 @@ impl Stage {
         let entry = json!({ "command": words[0], "args": words[1..], "engine": engine });
         let config = json!({ "mcpServers": { "bench": entry } });
         self.world.write("home/.config/mcpbox/servers.json", config.to_string());
+    }
+
+    /// For mcpbox: its logs verify, and hold this many records of this type.
+    pub fn check_runs(&self, kind: &str, count: usize) -> Result<()> {
+        if self.sandbox().is_some() {
+            let records = self.world.run(&["log", "--json", "--type", kind]).success().stdout;
+            ensure!(records.lines().count() == count, "a run lacks its {kind} record");
+            self.world.run(&["log", "verify"]).success();
+        }
+        Ok(())
     }
 
     /// For mcpbox, once it has run.
