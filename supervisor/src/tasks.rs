@@ -1,10 +1,12 @@
 //! Tasks that share one thread, and so need no locks.
 
+use std::cell::RefCell;
+
 use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, Shared};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::task::{JoinHandle, spawn_local};
 
 use crate::pump::{flush_stderr, stderr};
 
@@ -12,6 +14,10 @@ use crate::pump::{flush_stderr, stderr};
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        .on_thread_park(|| {
+            SLEEPER.with_borrow_mut(|it| it.iter_mut().for_each(|it| it.falls_asleep()))
+        })
+        .on_thread_unpark(|| SLEEPER.with_borrow_mut(|it| it.iter_mut().for_each(|it| it.wakes())))
         .build_local(Default::default())?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
@@ -19,11 +25,39 @@ pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
+/// No task runs between these two.
+pub trait Sleeper {
+    fn falls_asleep(&mut self);
+    fn wakes(&mut self);
+}
+
+thread_local! {
+    static SLEEPER: RefCell<Option<Box<dyn Sleeper>>> = RefCell::default();
+}
+
+/// Tells `sleeper` of each time that the thread sleeps, until the result is dropped.
+pub fn tell_of_sleep(sleeper: impl Sleeper + 'static) -> impl Sized {
+    struct Telling;
+    impl Drop for Telling {
+        fn drop(&mut self) {
+            SLEEPER.take();
+        }
+    }
+    SLEEPER.set(Some(Box::new(sleeper)));
+    Telling
+}
+
 /// A task that ends when this is dropped.
-pub struct Owned(AbortHandle);
+pub struct Owned(JoinHandle<()>);
 
 pub fn spawn_owned(task: impl Future<Output = ()> + 'static) -> Owned {
-    Owned(spawn_local(task).abort_handle())
+    Owned(spawn_local(task))
+}
+
+impl Owned {
+    pub async fn ended(mut self) {
+        let _ = (&mut self.0).await;
+    }
 }
 
 impl Drop for Owned {

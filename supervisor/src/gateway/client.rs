@@ -4,14 +4,15 @@ mod listener;
 mod log_level;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::upstream::{Hello, Question};
+use super::upstream::{Exchange, Hello, Question};
 use crate::protocol::wire::{self, Answer, Era, INVALID_REQUEST, RpcError, key};
 use crate::protocol::{Id, json};
 use crate::pump::Outlet;
@@ -29,7 +30,7 @@ pub struct Client {
     pub hello: RefCell<Option<Hello>>,
     pub log_level: Cell<Option<LogLevel>>,
     pub listener: RefCell<Option<Rc<Listener>>>,
-    running: RefCell<HashMap<Id, Running>>,
+    running: RefCell<BTreeMap<Id, Running>>,
     questions: RefCell<HashMap<u64, oneshot::Sender<Answer>>>,
     last_question: Cell<u64>,
 }
@@ -48,6 +49,8 @@ pub struct Request {
     pub era: Era,
     /// Where its response goes, and what comes before that.
     pub out: Outlet,
+    /// Set if the lane has already sent it.
+    pub sent: Cell<Option<Exchange>>,
 }
 
 impl Request {
@@ -107,20 +110,27 @@ impl Client {
         work: impl FnOnce(Rc<Request>) -> F,
     ) {
         let request = Rc::new(request);
-        let mut running = request.client.running.borrow_mut();
-        let id = Id::parse(&request.id).filter(|id| !running.contains_key(id));
-        let Some(id) = id.filter(|_| running.len() < MAX_RUNNING) else {
+        let running = &request.client.running;
+        let id = Id::parse(&request.id).filter(|id| !running.borrow().contains_key(id));
+        let Some(id) = id.filter(|_| running.borrow().len() < MAX_RUNNING) else {
             let why = format!("its id is in use, or {MAX_RUNNING} requests are open");
             let error = RpcError::refusal(INVALID_REQUEST, why);
             return request.out.send(wire::response(&request.id, &Err(error)));
         };
-        let (answer, own, own_id) = (work(request.clone()), request.clone(), id.clone());
+        let mut answer = Box::pin(work(request.clone()));
+        // With nothing to overtake, it goes to its server before its task is even set up.
+        if !request.client.is_busy()
+            && let Some(answer) = answer.as_mut().now_or_never()
+        {
+            return request.out.send(wire::response(&request.id, &answer));
+        }
+        let (own, own_id) = (request.clone(), id.clone());
         let task = spawn_owned(async move {
             own.out.send(wire::response(&own.id, &answer.await));
             own.client.running.borrow_mut().remove(&own_id);
         });
         let is_subscription = request.method == "subscriptions/listen";
-        running.insert(id, Running { _task: task, is_subscription });
+        running.borrow_mut().insert(id, Running { _task: task, is_subscription });
     }
 
     pub fn cancel(&self, raw_id: &str) {
@@ -129,6 +139,13 @@ impl Client {
 
     pub fn is_busy(&self) -> bool {
         self.running.borrow().values().any(|running| !running.is_subscription)
+    }
+
+    /// The ids of its subscriptions, if nothing else is open or waits to be written.
+    pub fn ids_while_idle(&self) -> Option<Vec<Id>> {
+        let running = self.running.borrow();
+        let is_idle = !self.is_busy() && running.len() < MAX_RUNNING && self.stream.is_empty();
+        is_idle.then(|| running.keys().cloned().collect())
     }
 
     /// It will answer nothing more.

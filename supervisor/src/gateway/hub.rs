@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::client::{Client, Listener, LogLevel};
+use super::lane::Lane;
 use super::upstream::{Hello, Question, Subscription};
 use crate::protocol::guard::Listed;
 use crate::protocol::wire;
@@ -23,6 +24,7 @@ pub struct Hub {
     pub behind: Behind,
     /// The names of mcpbox's own tools, where servers' tools keep theirs.
     pub reserved: &'static [&'static str],
+    pub lane: Option<Lane>,
     /// The legacy client on stdio, and what servers are told of it.
     sole: RefCell<Option<(Rc<Client>, Hello)>>,
     listeners: RefCell<Vec<Weak<Listener>>>,
@@ -31,9 +33,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(behind: Behind, reserved: &'static [&'static str]) -> Rc<Self> {
+    pub fn new(behind: Behind, reserved: &'static [&'static str], lane: Option<Lane>) -> Rc<Self> {
         let (sole, listeners, changed, processes) = Default::default();
-        Rc::new(Self { behind, reserved, sole, listeners, changed, processes })
+        Rc::new(Self { behind, reserved, lane, sole, listeners, changed, processes })
     }
 
     pub fn hello(&self) -> Hello {

@@ -10,6 +10,8 @@ pub mod config;
 mod fence;
 pub mod http;
 mod hub;
+mod lane;
+mod lending;
 pub mod permissions;
 mod registry;
 mod route;

@@ -19,7 +19,7 @@ pub struct Rules {
 }
 
 pub async fn rules(only: Option<&str>) -> Result<Rules> {
-    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Behind::Call, &[]));
+    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Behind::Call, &[], None));
     let mut rules = Rules::default();
     let entries = match only {
         Some(name) => vec![config.find(name)?],

@@ -6,12 +6,12 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::hub::Hub;
+use super::lane::Lane;
 use super::registry::Registry;
 use super::route::{OWN_TOOLS, Router};
 use super::{http, stdio};
 use crate::dirs::Dirs;
 use crate::relay::Behind;
-use crate::tasks::when_woken;
 
 pub struct Options {
     pub server: Option<String>,
@@ -21,8 +21,9 @@ pub struct Options {
 
 pub async fn serve(options: Options) -> Result<()> {
     let keeps_names = options.server.is_some();
-    let hub =
-        Hub::new(Behind::Serve, if options.compact && keeps_names { &OWN_TOOLS } else { &[] });
+    let reserved = if options.compact && keeps_names { &OWN_TOOLS[..] } else { &[] };
+    let lane = (options.http.is_none() && !options.compact).then(Lane::default);
+    let hub = Hub::new(Behind::Serve, reserved, lane);
     let router = Rc::new(Router {
         registry: Registry::open(Dirs::from_env()?, options.server.as_deref(), hub.clone())?,
         hub,
@@ -44,17 +45,12 @@ pub async fn serve(options: Options) -> Result<()> {
             None => stdio::serve(&router).await,
         }
     };
-    let aside = when_woken(async {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            () = reload_on_hang_up => {}
-            () = router.registry.follow() => {}
-        }
-    });
     let outcome = tokio::select! {
         outcome = clients => outcome,
-        () = aside => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        () = reload_on_hang_up => Ok(()),
+        () = router.registry.follow() => Ok(()),
     };
     router.registry.shut_down().await;
     outcome

@@ -8,38 +8,51 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::client::Client;
+use super::lane::Lane;
+use super::lending::Lender;
 use super::route::{Router, refusal_of, refusal_to};
 use crate::protocol::{Fault, Frame, scan};
-use crate::pump::{Outlet, lines, outlet};
-use crate::tasks::when_woken;
+use crate::pump::{Outlet, Reader, Writer, outlet};
+use crate::tasks::{spawn_owned, tell_of_sleep};
 
 /// How long open requests have once the client has closed its end.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
 pub async fn serve(router: &Rc<Router>) -> Result<()> {
-    let ((mut reader, writer), (out, messages)) = (lines::standard()?, outlet());
+    let reader = Reader::stdin(router.hub.lane.as_ref().map(Lane::for_client))?;
+    let (writer, (out, messages)) = (Writer::stdout()?, outlet());
+    let (client, to_client) = (Client::new(out.clone()), writer.direct());
     spawn_local(writer.write_all(messages));
-    let client = Client::new(out.clone());
+    let _lending = router.hub.lane.clone().map(|lane| {
+        let (router, client) = (router.clone(), client.clone());
+        tell_of_sleep(Lender { lane, router, client, to_client, lent: Vec::new() })
+    });
+    // A task of its own, so that a message wakes nothing else.
+    let receiving = spawn_owned(receive_all(reader, router.clone(), client.clone()));
     let reading = async {
-        while let Some(frame) = reader.next().await {
-            receive(router, &client, frame, &out);
-            out.room().await;
-        }
+        receiving.ended().await;
         let finish = async {
             while client.is_busy() {
                 client.stop_asking();
                 sleep(Duration::from_millis(5)).await;
             }
-            lines::finish(&out).await;
+            Writer::finish(&out).await;
         };
         let _ = timeout(LAST_ANSWERS, finish).await;
     };
     tokio::select! {
         () = reading => {}
-        () = when_woken(out.closed()) => {}
+        () = out.closed() => {}
     }
     client.close();
     Ok(())
+}
+
+async fn receive_all(mut reader: Reader, router: Rc<Router>, client: Rc<Client>) {
+    while let Some(frame) = reader.next().await {
+        receive(&router, &client, frame, &client.stream);
+        client.stream.room().await;
+    }
 }
 
 fn receive(router: &Rc<Router>, client: &Rc<Client>, frame: Frame<'_>, out: &Outlet) {

@@ -2,7 +2,7 @@
 
 use super::{MAX_ID_BYTES, json};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Id {
     Integer(i128),
     Text(String),

@@ -41,24 +41,44 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    /// Reads a string, and gives it with its quotes.
-    pub fn string(&mut self) -> Option<&'a str> {
+    /// Reads a string, and gives its text.
+    #[inline(always)]
+    pub fn key(&mut self) -> Option<Cow<'a, str>> {
+        self.peek();
+        let start = self.at + 1;
+        let has_escapes = self.string()?;
+        let inside = &self.text[start..self.at - 1];
+        if has_escapes { unescape(inside).map(Cow::Owned) } else { Some(Cow::Borrowed(inside)) }
+    }
+
+    /// Reads a string, and gives whether it has escapes.
+    #[inline(always)]
+    fn string(&mut self) -> Option<bool> {
         self.eat(b'"').then_some(())?;
-        let (start, bytes, mut at) = (self.at - 1, self.text.as_bytes(), self.at);
+        self.at += plain_length(&self.text.as_bytes()[self.at..]);
+        let has_escapes = self.byte() != Some(b'"');
+        if has_escapes {
+            self.escaped_rest()?;
+        }
+        self.at += 1;
+        Some(has_escapes)
+    }
+
+    /// Goes on to the closing quote.
+    fn escaped_rest(&mut self) -> Option<()> {
+        let (bytes, mut at) = (self.text.as_bytes(), self.at);
         loop {
-            at += plain_length(&bytes[at..]);
             self.at = at;
             at += match bytes[at..] {
-                [b'"', ..] => break,
+                [b'"', ..] => return Some(()),
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
                     6
                 }
                 _ => return None,
             };
+            at += plain_length(&bytes[at..]);
         }
-        self.at += 1;
-        Some(self.since(start))
     }
 
     /// Reads any value but an object or an array.
@@ -106,6 +126,7 @@ impl<'a> Cursor<'a> {
                 b'{' | b'[' => (depth, self.at) = (depth + 1, self.at + 1),
                 b'}' | b']' => (depth, self.at) = (depth.checked_sub(1)?, self.at + 1),
                 b',' | b':' => self.at += 1,
+                b'"' => drop(self.string()?),
                 _ => self.scalar()?,
             }
             if depth == 0 {
@@ -117,6 +138,7 @@ impl<'a> Cursor<'a> {
 
 /// How many bytes come before the first quote, backslash or control character. Large messages are
 /// mostly strings, so this looks at eight bytes at a time.
+#[inline(always)]
 pub fn plain_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     // The lowest high bit that this sets marks the first byte below `bound`.
@@ -172,10 +194,18 @@ fn unescape(mut rest: &str) -> Option<String> {
 }
 
 pub fn quote(text: &str) -> String {
-    if plain_length(text.as_bytes()) == text.len() {
-        return ["\"", text, "\""].concat();
+    let mut quoted = String::with_capacity(text.len() + 2);
+    push_quoted(&mut quoted, text);
+    quoted
+}
+
+pub fn push_quoted(json: &mut String, text: &str) {
+    if plain_length(text.as_bytes()) < text.len() {
+        return json.push_str(&serde_json::Value::from(text).to_string());
     }
-    serde_json::Value::from(text).to_string()
+    json.push('"');
+    json.push_str(text);
+    json.push('"');
 }
 
 /// The keys and raw values of an object; none for another value.
@@ -184,9 +214,9 @@ pub fn members(object: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     let is_object = cursor.eat(b'{');
     std::iter::from_fn(move || {
         cursor.eat(b',');
-        let name = is_object.then(|| cursor.string())??;
+        let name = is_object.then(|| cursor.key())??;
         cursor.eat(b':');
-        text(name).zip(cursor.skip())
+        Some((name, cursor.skip()?))
     })
 }
 

@@ -62,6 +62,42 @@ pub struct Message<'a> {
     pub result_type: Option<&'a str>,
 }
 
+impl<'a> Message<'a> {
+    /// Only the envelope, of a message that `scan` has already accepted.
+    pub fn envelope_of(text: &'a str) -> Self {
+        let mut message = Self { text, ..Self::default() };
+        for (key, value) in json::members(text) {
+            message.set(Place::Envelope, &key, value);
+        }
+        message
+    }
+
+    #[inline(always)]
+    fn set(&mut self, place: Place, key: &str, value: &'a str) {
+        let slot = match (place, key) {
+            (Place::Envelope, "jsonrpc") => &mut self.jsonrpc,
+            (Place::Envelope, "id") => &mut self.id,
+            (Place::Envelope, "method") => &mut self.method,
+            (Place::Envelope, "params") => &mut self.params,
+            (Place::Envelope, "result") => &mut self.result,
+            (Place::Envelope, "error") => &mut self.error,
+            (Place::Params, "name") => &mut self.name,
+            (Place::Params, "arguments") => &mut self.arguments,
+            (Place::Params, "_meta") => &mut self.meta,
+            (Place::Params | Place::Result, "task") => &mut self.task,
+            (Place::Params, "inputResponses") => &mut self.input_responses,
+            (Place::Params | Place::Result, "inputRequests") => &mut self.input_requests,
+            (Place::Result, "isError") => &mut self.is_error,
+            (Place::Result, "resultType") => &mut self.result_type,
+            _ => return,
+        };
+        // Some encoders write an absent member as null. Only an id and a result mean something so.
+        if value != "null" || matches!(key, "id" | "result") {
+            *slot = Some(value);
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Line<'a> {
     pub text: &'a str,
@@ -169,7 +205,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn member(&mut self, place: Place, folds: bool, depth: usize) -> Result<(), Fault> {
-        let key = self.cursor.string().and_then(json::text).ok_or_else(|| self.unexpected())?;
+        let key = self.cursor.key().ok_or_else(|| self.unexpected())?;
         self.expect(b':')?;
 
         let start = self.names.len();
@@ -196,28 +232,7 @@ impl<'a> Scanner<'a> {
             _ => Place::Data,
         };
         let value = self.value(inner, depth)?;
-        let message = &mut self.current;
-        let slot = match (place, &*key) {
-            (Place::Envelope, "jsonrpc") => &mut message.jsonrpc,
-            (Place::Envelope, "id") => &mut message.id,
-            (Place::Envelope, "method") => &mut message.method,
-            (Place::Envelope, "params") => &mut message.params,
-            (Place::Envelope, "result") => &mut message.result,
-            (Place::Envelope, "error") => &mut message.error,
-            (Place::Params, "name") => &mut message.name,
-            (Place::Params, "arguments") => &mut message.arguments,
-            (Place::Params, "_meta") => &mut message.meta,
-            (Place::Params | Place::Result, "task") => &mut message.task,
-            (Place::Params, "inputResponses") => &mut message.input_responses,
-            (Place::Params | Place::Result, "inputRequests") => &mut message.input_requests,
-            (Place::Result, "isError") => &mut message.is_error,
-            (Place::Result, "resultType") => &mut message.result_type,
-            _ => return Ok(()),
-        };
-        // Some encoders write an absent member as null. Only an id and a result mean something so.
-        if value != "null" || matches!(&*key, "id" | "result") {
-            *slot = Some(value);
-        }
+        self.current.set(place, &key, value);
         Ok(())
     }
 

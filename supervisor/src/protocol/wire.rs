@@ -68,7 +68,12 @@ pub enum Era {
 
 impl Era {
     pub fn of(params: &str) -> Self {
-        if meta(params, key::VERSION).is_some() { Self::Modern } else { Self::Legacy }
+        Self::by_meta(json::member(params, "_meta"))
+    }
+
+    pub fn by_meta(meta: Option<&str>) -> Self {
+        let version = meta.and_then(|meta| json::member(meta, key::VERSION));
+        if version.is_some() { Self::Modern } else { Self::Legacy }
     }
 }
 
@@ -165,12 +170,20 @@ impl<'a> Incoming<'a> {
 const METHOD_START: &str = r#"{"jsonrpc":"2.0","method":"#;
 const RESPONSE_START: &str = r#"{"jsonrpc":"2.0","id":"#;
 
+/// Leaves room for the line feed.
+#[inline(always)]
+fn line<const N: usize>(parts: [&str; N]) -> String {
+    let mut line = String::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
+    parts.iter().for_each(|part| line.push_str(part));
+    line
+}
+
 pub fn request(id: &str, method: &str, params: &str) -> String {
-    [METHOD_START, &quote(method), r#","id":"#, id, r#","params":"#, params, "}"].concat()
+    line([METHOD_START, &quote(method), r#","id":"#, id, r#","params":"#, params, "}"])
 }
 
 pub fn notice(method: &str, params: &str) -> String {
-    [METHOD_START, &quote(method), r#","params":"#, params, "}"].concat()
+    line([METHOD_START, &quote(method), r#","params":"#, params, "}"])
 }
 
 pub fn cancellation(id: &str) -> String {
@@ -179,8 +192,8 @@ pub fn cancellation(id: &str) -> String {
 
 pub fn response(id: &str, answer: &Answer) -> String {
     match answer {
-        Ok(result) => [RESPONSE_START, id, r#","result":"#, result, "}"].concat(),
-        Err(RpcError(error)) => [RESPONSE_START, id, r#","error":"#, error, "}"].concat(),
+        Ok(result) => line([RESPONSE_START, id, r#","result":"#, result, "}"]),
+        Err(RpcError(error)) => line([RESPONSE_START, id, r#","error":"#, error, "}"]),
     }
 }
 
@@ -198,7 +211,10 @@ pub fn edit(object: &str, changes: &[(&str, Option<&str>)]) -> String {
     let mut edited = String::with_capacity(object.len() + 64);
     let mut put = |key: &str, value: Option<&str>| {
         if let Some(value) = value {
-            edited.extend([if edited.is_empty() { "{" } else { "," }, &quote(key), ":", value]);
+            edited.push(if edited.is_empty() { '{' } else { ',' });
+            json::push_quoted(&mut edited, key);
+            edited.push(':');
+            edited.push_str(value);
         }
     };
     let mut left = changes.to_vec();

@@ -2,12 +2,13 @@
 //!
 //! A small message costs one wake-up, one read and one write.
 
-pub mod lines;
 mod outlet;
 mod port;
+mod reader;
 mod stderr;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::future::poll_fn;
 use std::io;
@@ -21,9 +22,11 @@ use tokio::time::{Sleep, sleep_until, timeout};
 use crate::protocol::{Framer, Observer, Outbox, Session, Side};
 pub use outlet::{Drain, Outlet, outlet};
 use port::{Port, Sink, Source};
+pub use reader::{FirstLook, Reader};
 pub use stderr::Passing;
 use stderr::Stderr;
 pub use stderr::{flush_stderr, stderr};
+pub use writer::{Direct, Writer};
 
 const READ_BYTES: usize = 64 << 10;
 /// Rounds of reading and writing before the runtime's other work gets a turn.

@@ -1,68 +1,92 @@
 //! A queue between two tasks of one thread, which knows how many bytes wait in it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 const FULL_BYTES: usize = 8 << 20;
 
-#[derive(Default)]
-struct Load {
+/// What it gives back is queued.
+type Shortcut<T> = Box<dyn Fn(T) -> Result<(), T>>;
+
+struct Queue<T> {
+    items: RefCell<VecDeque<(T, usize)>>,
     bytes: Cell<usize>,
-    has_room: Notify,
+    reader: Cell<Option<Waker>>,
+    shortcut: RefCell<Option<Shortcut<T>>>,
+    outlets: Cell<usize>,
+    is_closed: Cell<bool>,
+    /// It has room again, or has closed.
+    changed: Notify,
 }
 
-pub struct Outlet<T = String> {
-    sender: UnboundedSender<(T, usize)>,
-    load: Rc<Load>,
-}
+pub struct Outlet<T = String>(Rc<Queue<T>>);
 
-pub struct Drain<T = String> {
-    receiver: UnboundedReceiver<(T, usize)>,
-    load: Rc<Load>,
-}
+pub struct Drain<T = String>(Rc<Queue<T>>);
 
 pub fn outlet<T>() -> (Outlet<T>, Drain<T>) {
-    let ((sender, receiver), load) = (unbounded_channel(), Rc::<Load>::default());
-    (Outlet { sender, load: load.clone() }, Drain { receiver, load })
+    let (items, bytes, reader, shortcut, is_closed, changed) = Default::default();
+    let outlets = Cell::new(1);
+    let queue = Rc::new(Queue { items, bytes, reader, shortcut, outlets, is_closed, changed });
+    (Outlet(queue.clone()), Drain(queue))
 }
 
 impl<T> Clone for Outlet<T> {
     fn clone(&self) -> Self {
-        Self { sender: self.sender.clone(), load: self.load.clone() }
+        self.0.outlets.update(|count| count + 1);
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Drop for Outlet<T> {
+    fn drop(&mut self) {
+        self.0.outlets.update(|count| count - 1);
+        if self.0.outlets.get() == 0 {
+            self.0.reader.take().into_iter().for_each(Waker::wake);
+        }
     }
 }
 
 impl<T> Outlet<T> {
     /// Queues it however full the queue is. Without a reader it is dropped.
     pub fn put(&self, item: T, bytes: usize) {
-        if self.sender.send((item, bytes)).is_ok() {
-            self.load.bytes.set(self.load.bytes.get() + bytes);
+        let queue = &self.0;
+        let taken = match &*queue.shortcut.borrow() {
+            Some(shortcut) if self.is_empty() => shortcut(item),
+            _ => Err(item),
+        };
+        if let (Err(item), false) = (taken, self.is_closed()) {
+            queue.items.borrow_mut().push_back((item, bytes));
+            queue.bytes.update(|waiting| waiting + bytes);
+            queue.reader.take().into_iter().for_each(Waker::wake);
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.items.borrow().is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.load.bytes.get() >= FULL_BYTES && !self.is_closed()
+        self.0.bytes.get() >= FULL_BYTES && !self.is_closed()
     }
 
     pub fn is_closed(&self) -> bool {
-        self.sender.is_closed()
+        self.0.is_closed.get()
     }
 
     pub async fn closed(&self) {
-        self.sender.closed().await;
+        while !self.is_closed() {
+            self.0.changed.notified().await;
+        }
     }
 
     pub async fn room(&self) {
         while self.is_full() {
-            tokio::select! {
-                () = self.load.has_room.notified() => {}
-                () = self.closed() => {}
-            }
+            self.0.changed.notified().await;
         }
     }
 }
@@ -88,13 +112,31 @@ impl<T> Drain<T> {
     }
 
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<T>> {
-        let Some((item, bytes)) = std::task::ready!(self.receiver.poll_recv(context)) else {
-            return Poll::Ready(None);
+        let queue = &self.0;
+        let Some((item, bytes)) = queue.items.borrow_mut().pop_front() else {
+            if queue.outlets.get() == 0 {
+                return Poll::Ready(None);
+            }
+            queue.reader.set(Some(context.waker().clone()));
+            return Poll::Pending;
         };
-        let before = self.load.bytes.replace(self.load.bytes.get() - bytes);
-        if before >= FULL_BYTES {
-            self.load.has_room.notify_waiters();
+        if queue.bytes.replace(queue.bytes.get() - bytes) >= FULL_BYTES {
+            queue.changed.notify_waiters();
         }
         Poll::Ready(Some(item))
+    }
+
+    /// While nothing is queued, a sender tries this on its item, which saves waking the reader.
+    pub(super) fn set_shortcut(&mut self, shortcut: impl Fn(T) -> Result<(), T> + 'static) {
+        self.0.shortcut.replace(Some(Box::new(shortcut)));
+    }
+}
+
+impl<T> Drop for Drain<T> {
+    fn drop(&mut self) {
+        let queue = &self.0;
+        queue.is_closed.set(true);
+        drop((queue.reader.take(), queue.shortcut.take(), queue.items.take()));
+        queue.changed.notify_waiters();
     }
 }

@@ -18,7 +18,7 @@ use super::renewal::Renewal;
 use super::{Remote, Transport};
 use crate::protocol::wire::{self, Answer, Era, Incoming, RpcError};
 use crate::protocol::{Frame, Id, Salvage, json, scan};
-use crate::pump::{Outlet, lines, outlet};
+use crate::pump::{Outlet, Reader, Writer, outlet};
 use crate::tasks::{Owned, say, spawn_owned};
 
 /// A notification or a response holds up what follows it for this long at most.
@@ -64,8 +64,8 @@ pub struct Outgoing<'a> {
 }
 
 pub async fn run(remote: &Remote, name: &str, state: &Path) -> Result<()> {
-    let ((mut reader, writer), (out, messages)) = (lines::standard()?, outlet());
-    spawn_local(writer.write_all(messages));
+    let (mut reader, (out, messages)) = (Reader::stdin(None)?, outlet());
+    spawn_local(Writer::stdout()?.write_all(messages));
     let (http, transport) = (Http::new(remote, name, state)?, remote.transport.into());
     let (session, renewal, waiting, running) = Default::default();
     let bridge = Rc::new(Bridge { http, transport, session, renewal, out, waiting, running });
@@ -91,7 +91,7 @@ pub async fn run(remote: &Remote, name: &str, state: &Path) -> Result<()> {
     };
     let _ = timeout(LAST_ANSWERS, answered).await;
     let _ = timeout(GOODBYE, bridge.end_session()).await;
-    lines::finish(&bridge.out).await;
+    Writer::finish(&bridge.out).await;
     Ok(())
 }
 

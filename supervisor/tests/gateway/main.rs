@@ -4,6 +4,7 @@ mod call;
 mod compact;
 mod conformance;
 mod http;
+mod lane;
 mod oauth;
 mod real_servers;
 mod registry;

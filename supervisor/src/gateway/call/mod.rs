@@ -46,7 +46,7 @@ pub async fn call<T>(
     limit: Option<Duration>,
     done: impl FnOnce(Result<String, Failure>) -> T,
 ) -> T {
-    let hub = Hub::new(Behind::Call, &[]);
+    let hub = Hub::new(Behind::Call, &[], None);
     let (server, tool, own_limit) = match choose(name, &hub) {
         Ok(chosen) => chosen,
         Err(failure) => return done(Err(failure)),
@@ -100,7 +100,8 @@ async fn ask(server: &Rc<Server>, tool: &str, arguments: Arguments) -> Result<St
     let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
     let (out, method) = (outlet().0, "tools/call".into());
     let client = Client::new(out.clone());
-    let request = Request { client, id: "0".into(), method, params, era: Era::Legacy, out };
+    let (id, sent) = ("0".into(), None.into());
+    let request = Request { client, id, method, params, era: Era::Legacy, out, sent };
     judge(forward(server, &request, &request.params, &Rc::default()).await)
 }
 

@@ -40,7 +40,8 @@ pub async fn forward(
 }
 
 async fn exchange(connection: &Connection, request: &Request, params: &str) -> Answer {
-    let mut exchange = connection.open(&request.method, params, request.client.number);
+    let send = || connection.open(&request.method, params, request.client.number);
+    let mut exchange = request.sent.take().unwrap_or_else(send);
     loop {
         match next_step(&mut exchange, request).await {
             Step::Answered(answer) => return answer,

@@ -6,6 +6,7 @@ mod greeting;
 mod listening;
 mod lists;
 mod parked;
+pub mod plain;
 mod ranking;
 mod resources;
 
@@ -22,7 +23,7 @@ use crate::protocol::wire::{
     self, Answer, Era, INVALID_PARAMS, Incoming, METHOD_NOT_FOUND, MODERN_VERSION, RpcError,
     UNSUPPORTED_VERSION, key,
 };
-use crate::protocol::{Line, Message, Salvage, excerpt};
+use crate::protocol::{Line, Message, Salvage, around, excerpt};
 use crate::pump::{Outlet, outlet};
 pub use compact::OWN_TOOLS;
 pub use forward::forward;
@@ -60,11 +61,9 @@ impl Router {
     fn receive_one(self: &Rc<Self>, client: &Rc<Client>, message: &Message<'_>, out: &Outlet) {
         match Incoming::of(message) {
             Ok(Incoming::Request { id, method, params }) => {
-                let (client, era, out) = (client.clone(), Era::of(params), out.clone());
+                let (client, era, out) = (client.clone(), Era::by_meta(message.meta), out.clone());
                 let (id, method, params) = (id.into(), method.into(), params.into());
-                let (this, request) =
-                    (self.clone(), Request { client, id, method, params, era, out });
-                Client::run(request, |request| async move { this.answer(&request).await });
+                self.run(Request { client, id, method, params, era, out, sent: None.into() });
             }
             Ok(Incoming::Notice { method, params }) => match &*method {
                 "notifications/cancelled" => {
@@ -81,16 +80,19 @@ impl Router {
         }
     }
 
+    pub fn run(self: &Rc<Self>, request: Request) {
+        let this = self.clone();
+        Client::run(request, |request| async move { this.answer(&request).await });
+    }
+
     async fn answer(&self, request: &Request) -> Answer {
         if request.era == Era::Modern || request.method == "server/discover" {
             check_envelope(&request.params)?;
         }
         let result = self.dispatch(request).await?;
-        Ok(match request.era {
-            Era::Modern if json::member(&result, "resultType").is_none() => {
-                wire::edit(&result, &[("resultType", Some(r#""complete""#))])
-            }
-            _ => result,
+        Ok(match is_complete(&result, request.era) {
+            true => result,
+            false => wire::edit(&result, &[("resultType", Some(r#""complete""#))]),
         })
     }
 
@@ -135,13 +137,10 @@ impl Router {
     }
 
     /// The server of a tool or prompt, and the name that it has there.
-    fn locate<'n>(&self, name: &'n str) -> Result<(Rc<Server>, &'n str), RpcError> {
-        let (id, inner) = match &self.registry.only {
-            Some(only) => (&**only, name),
-            None => name.split_once(SEPARATOR).ok_or_else(|| {
-                invalid(format!("\"{}\" is not of the form SERVER__NAME", excerpt(name)))
-            })?,
-        };
+    fn locate<'n>(&'n self, name: &'n str) -> Result<(Rc<Server>, &'n str), RpcError> {
+        let (id, inner) = split_name(self.registry.only.as_deref(), name).ok_or_else(|| {
+            invalid(format!("\"{}\" is not of the form SERVER__NAME", excerpt(name)))
+        })?;
         let server = self.registry.get(id).or_else(|| {
             self.registry.reload();
             self.registry.get(id)
@@ -158,7 +157,7 @@ impl Router {
     fn by_name(&self, holder: &str) -> Result<(Rc<Server>, String), RpcError> {
         let name = required(holder, "name")?;
         let (server, inner) = self.locate(&name)?;
-        Ok((server, wire::edit(holder, &[("name", Some(&quote(inner)))])))
+        Ok((server, renamed(holder, inner)))
     }
 
     async fn complete(&self, request: &Request) -> Answer {
@@ -189,6 +188,24 @@ impl Router {
         self.connections().for_each(|connection| connection.log_from(level));
         Ok("{}".into())
     }
+}
+
+/// A server's ID, and the name that a tool or prompt has there.
+fn split_name<'n>(only: Option<&'n str>, name: &'n str) -> Option<(&'n str, &'n str)> {
+    only.map(|only| (only, name)).or_else(|| {
+        let at = name.as_bytes().windows(2).position(|pair| pair == SEPARATOR.as_bytes())?;
+        Some((&name[..at], &name[at + 2..]))
+    })
+}
+
+fn renamed(holder: &str, name: &str) -> String {
+    let old = json::member(holder, "name").map(|old| around(holder, old));
+    old.map_or_else(|| holder.into(), |(before, after)| [before, &quote(name), after].concat())
+}
+
+/// Whether a result has what a client of this era needs.
+fn is_complete(result: &str, era: Era) -> bool {
+    era == Era::Legacy || json::member(result, "resultType").is_some()
 }
 
 /// What every modern request must carry.

@@ -5,6 +5,9 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 use super::{Router, forward, invalid, required};
 use crate::gateway::client::Request;
@@ -79,7 +82,7 @@ fn fits(template: &str, uri: &str) -> bool {
 
 /// A result may link to a resource that is in no list.
 pub(super) fn note_links(server: &Server, result: &str) {
-    if !result.contains("\"resource") {
+    if !may_link(result) {
         return;
     }
     let mut linked = server.linked.borrow_mut();
@@ -90,6 +93,11 @@ pub(super) fn note_links(server: &Server, result: &str) {
             linked.truncate(LINKS_KEPT);
         }
     }
+}
+
+pub(super) fn may_link(result: &str) -> bool {
+    static MENTION: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"resource"));
+    MENTION.find(result.as_bytes()).is_some()
 }
 
 impl Router {

@@ -13,6 +13,7 @@ use super::lists::Cache;
 use crate::gateway::client::LogLevel;
 use crate::protocol::guard::Listed;
 use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND};
+use crate::pump::Direct;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -67,14 +68,32 @@ impl Connection {
         self.link.open(method, params, Some(client))
     }
 
+    pub fn lend(&self) -> Option<(Direct, u64)> {
+        self.link.lend()
+    }
+
+    pub fn take_back(&self, last_id: u64) {
+        self.link.take_back(last_id);
+    }
+
+    pub fn follow_last(&self, client: u64) -> Exchange {
+        self.link.follow_last(Some(client))
+    }
+
     pub fn notify(&self, method: &str, params: &str) {
         self.link.notify(method, params);
     }
 
+    /// Whether `log_from` has something to ask of it.
+    pub fn logs_less_than(&self, level: Option<LogLevel>) -> bool {
+        level.is_some_and(|level| self.log_level.get().is_none_or(|current| level < current))
+            && self.era() == Era::Legacy
+            && self.greeting.has("logging")
+    }
+
     /// Each client's own level is applied later, so a shared server's is only ever lowered.
     pub fn log_from(&self, level: LogLevel) {
-        let is_lower = self.log_level.get().is_none_or(|current| level < current);
-        if is_lower && self.era() == Era::Legacy && self.greeting.has("logging") {
+        if self.logs_less_than(Some(level)) {
             self.log_level.set(Some(level));
             let params = format!(r#"{{"level":"{}"}}"#, level.name());
             self.link.ask_and_forget("logging/setLevel", &params);

@@ -12,9 +12,8 @@ use super::process::Process;
 use super::question::{Question, Questions};
 use crate::protocol::guard::Listed;
 use crate::protocol::wire::{self, Answer, Incoming, RpcError, key};
-use crate::protocol::{Frame, json, scan};
-use crate::pump::lines::Reader;
-use crate::pump::{Drain, Outlet, outlet};
+use crate::protocol::{Frame, Message, json};
+use crate::pump::{Direct, Drain, Outlet, Reader, outlet};
 
 const MAX_OPEN: usize = 16_384;
 const CANCELLATIONS_KEPT: usize = 1024;
@@ -137,24 +136,39 @@ impl Link {
 
     pub fn open(self: &Rc<Self>, method: &str, params: &str, client: Option<u64>) -> Exchange {
         self.last_id.update(|id| id + 1);
-        let (id, (events, drain)) = (self.last_id.get(), outlet());
-        let raw_id = id.to_string();
-        // Two clients may choose the same token, so the server gets the request's id.
-        let own_token = wire::meta(params, key::PROGRESS)
-            .map(|_| wire::edit_meta(params, &[(key::PROGRESS, Some(&raw_id))]));
         let mut refusal = Some("the server has stopped, and the request was not sent");
         self.process.with_input(|input| {
             let is_behind = input.is_full() || self.open.borrow().len() >= MAX_OPEN;
             refusal = is_behind.then_some("the server is too far behind: the request was not sent");
             if !is_behind {
-                input.send(wire::request(&raw_id, method, own_token.as_deref().unwrap_or(params)));
+                let meta = json::member(params, "_meta");
+                input.send(request_line(self.last_id.get(), method, params, meta));
             }
         });
-        match refusal {
-            Some(why) => events.put(Event::Answer(Err(RpcError::failed(why))), 0),
-            None => drop(self.open.borrow_mut().insert(id, Open { client, events })),
+        let exchange = self.follow_last(client);
+        if let Some(why) = refusal {
+            self.put_answer(exchange.id, Err(RpcError::failed(why)));
         }
+        exchange
+    }
+
+    /// Awaits the answer to the request that had the last id.
+    pub(super) fn follow_last(self: &Rc<Self>, client: Option<u64>) -> Exchange {
+        let (id, (events, drain)) = (self.last_id.get(), outlet());
+        self.open.borrow_mut().insert(id, Open { client, events });
         Exchange { link: self.clone(), id, events: drain }
+    }
+
+    /// For the lane: its input and last id, if a request could be written at once.
+    pub(super) fn lend(&self) -> Option<(Direct, u64)> {
+        let mut is_ready = false;
+        self.process.with_input(|input| is_ready = input.is_empty());
+        (is_ready && self.open.borrow().len() < MAX_OPEN)
+            .then(|| (self.process.direct.clone(), self.last_id.get()))
+    }
+
+    pub(super) fn take_back(&self, last_id: u64) {
+        self.last_id.set(last_id);
     }
 
     /// A request of the gateway's own.
@@ -170,22 +184,17 @@ impl Link {
 
     async fn read(self: Rc<Self>, mut reader: Reader) {
         while let Some(frame) = reader.next().await {
-            let line = match &frame {
-                Frame::Line(line) => scan(line).ok(),
+            match &frame {
+                Frame::Line(line) => {
+                    let line = str::from_utf8(line).unwrap_or_default();
+                    // An object has no items, and a batch no envelope.
+                    json::items(line).chain([line]).for_each(|message| self.receive(message));
+                }
                 Frame::TooLong(remains) => {
                     let ids = remains.heads.iter().filter(|head| !head.has_method);
                     for id in ids.filter_map(|head| head.id.as_deref()) {
                         self.answered(id, Err(RpcError::failed("the response is too long")));
                     }
-                    None
-                }
-            };
-            for message in line.iter().flat_map(|line| &line.messages) {
-                match Incoming::of(message) {
-                    Ok(Incoming::Response { id, answer }) => self.answered(id, answer),
-                    Ok(Incoming::Notice { method, params }) => self.noticed(&method, params),
-                    Ok(Incoming::Request { id, method, params }) => self.asked(id, &method, params),
-                    Err(_) => {}
                 }
             }
         }
@@ -198,11 +207,27 @@ impl Link {
         self.request_closed.notify_waiters();
     }
 
+    /// `exec` passes on only what it has checked, so this need not check it again.
+    fn receive(self: &Rc<Self>, message: &str) {
+        match Incoming::of(&Message::envelope_of(message)) {
+            Ok(Incoming::Response { id, answer }) => self.answered(id, answer),
+            Ok(Incoming::Notice { method, params }) => self.noticed(&method, params),
+            Ok(Incoming::Request { id, method, params }) => self.asked(id, &method, params),
+            Err(_) => {}
+        }
+    }
+
     fn answered(&self, raw_id: &str, answer: Answer) {
         if answer.as_ref().is_err_and(RpcError::says_server_is_gone) {
             self.end();
         }
-        if let Some(open) = own_id(raw_id).and_then(|id| self.take(id)) {
+        if let Some(id) = own_id(raw_id) {
+            self.put_answer(id, answer);
+        }
+    }
+
+    fn put_answer(&self, id: u64, answer: Answer) {
+        if let Some(open) = self.take(id) {
             open.events.put(Event::Answer(answer), 0);
         }
     }
@@ -246,7 +271,17 @@ impl Link {
     }
 }
 
-pub(super) fn own_id(raw: &str) -> Option<u64> {
+/// `meta` is the `_meta` of the params.
+pub fn request_line(id: u64, method: &str, params: &str, meta: Option<&str>) -> String {
+    let raw_id = id.to_string();
+    // Two clients may choose the same token, so the server gets the request's id.
+    let own_token = meta
+        .and_then(|meta| json::member(meta, key::PROGRESS))
+        .map(|_| wire::edit_meta(params, &[(key::PROGRESS, Some(&raw_id))]));
+    wire::request(&raw_id, method, own_token.as_deref().unwrap_or(params))
+}
+
+pub fn own_id(raw: &str) -> Option<u64> {
     raw.trim_matches('"').parse().ok()
 }
 

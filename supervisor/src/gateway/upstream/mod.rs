@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 pub use connection::Connection;
 pub use greeting::Hello;
-pub use link::{Event, Exchange};
+pub use link::{Event, Exchange, own_id, request_line};
 pub use lists::{Item, List};
 pub use question::Question;
 pub use server::Server;

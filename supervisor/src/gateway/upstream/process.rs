@@ -17,8 +17,7 @@ use super::output::LastWords;
 use crate::gateway::TOKEN_VARIABLE;
 use crate::gateway::config::{Entry, Start};
 use crate::gateway::hub::Hub;
-use crate::pump::lines::{self, Reader};
-use crate::pump::{Drain, Outlet, outlet};
+use crate::pump::{Direct, Drain, Outlet, Reader, Writer, outlet};
 use crate::relay::Behind;
 use crate::tasks::spawn_owned;
 
@@ -29,6 +28,7 @@ const LADDER: [(Duration, Signal); 2] =
 /// Dropping it stops the process.
 pub struct Process {
     input: Cell<Option<(Outlet, oneshot::Sender<()>)>>,
+    pub direct: Direct,
     /// How it ended, once it is reaped.
     end: watch::Receiver<Option<String>>,
 }
@@ -38,14 +38,17 @@ impl Process {
         let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
         let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
         let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
-        let (reader, writer) = lines::of_child(from_child, to_child)?;
-        let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
+        let writer = Writer::to_child(to_child)?;
+        let direct = writer.direct();
+        let first_look = hub.lane.as_ref().map(|lane| lane.for_server(direct.clone()));
+        let reader = Reader::of_child(from_child, first_look)?;
         let child = command(id, entry, hub.behind)?
             .stdin(Stdio::from(stdin))
             .stdout(Stdio::from(stdout))
             .stderr(Stdio::from(stderr))
             .spawn()
             .context("cannot start it")?;
+        let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
 
         let ((input, messages), (stop, stopped)) = (outlet(), oneshot::channel());
         let (ended, end) = watch::channel(None);
@@ -55,7 +58,7 @@ impl Process {
             ended.send_replace(Some(format!("{status}{}", words.finish().await)));
             drop(running);
         });
-        Ok((Self { input: Cell::new(Some((input, stop))), end }, reader))
+        Ok((Self { input: Cell::new(Some((input, stop))), direct, end }, reader))
     }
 
     /// Gives false if the process has been stopped.
@@ -101,7 +104,7 @@ fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
 
 async fn reap(
     mut child: Child,
-    writer: lines::Writer,
+    writer: Writer,
     messages: Drain,
     stopped: oneshot::Receiver<()>,
 ) -> String {

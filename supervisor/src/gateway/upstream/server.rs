@@ -88,10 +88,12 @@ impl Server {
 
     /// Those that are up, without starting any.
     pub fn connections(&self) -> Vec<Rc<Connection>> {
-        self.slots
-            .iter()
-            .filter_map(|slot| slot.good_attempt()?.outcome.peek()?.clone().ok())
-            .collect()
+        self.slots.iter().filter_map(Slot::connection).collect()
+    }
+
+    /// What `connection` would give at once.
+    pub fn connection_if_up(&self, era: Era) -> Option<Rc<Connection>> {
+        self.serving(era).connection()
     }
 
     /// Waits until `patience` after the start began, so that one slow server delays clients once.

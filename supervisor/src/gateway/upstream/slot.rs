@@ -58,6 +58,10 @@ impl Slot {
         })
     }
 
+    pub fn connection(&self) -> Option<Rc<Connection>> {
+        self.good_attempt()?.outcome.peek()?.clone().ok()
+    }
+
     pub fn note_start(&self) {
         self.up_since.set(Some(Instant::now()));
         self.setback.take();

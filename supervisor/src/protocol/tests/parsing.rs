@@ -132,3 +132,18 @@ fn every_byte_is_classed_rightly_at_every_position() {
         assert_eq!(json::plain_length(&bytes), if stops { at } else { 19 });
     }
 }
+
+#[test]
+fn the_envelope_of_a_checked_message_is_what_the_check_found() {
+    use crate::protocol::{Message, scan};
+    for line in [
+        r#"{"jsonrpc":"2.0","id":1,"result":{"id":2,"error":"}\"]"},"error":null}"#,
+        r#" { "\u0069d" : "a\\" ,	"method":"m", "params" : { "result": [ {}, [] ] } } "#,
+        r#"{"id":null,"result":null,"other":{"method":"m"}}"#,
+    ] {
+        let checked = scan(line.as_bytes()).unwrap().messages.remove(0);
+        let [checked, envelope] = [checked, Message::envelope_of(line)]
+            .map(|it| [it.jsonrpc, it.id, it.method, it.params, it.result, it.error]);
+        assert!(envelope == checked && envelope[1].is_some(), "{line}: {envelope:?}");
+    }
+}
