@@ -163,6 +163,25 @@ fn each_file_operation_is_recorded_with_its_resolved_path_and_outcome() {
 }
 
 #[test]
+fn a_path_that_goes_on_past_a_readable_file_is_recorded_as_failed() {
+    for_each_user(|world| {
+        let file = world.write("project/a.txt", "text");
+        let mut session =
+            world.exec().policy("version = 1\n[server]\nread = ['project']").fixture();
+        session.call("read", json!({ "path": file })).ok();
+        assert_eq!(
+            session.call("read", json!({ "path": file.join("x") })).errno(),
+            Some("ENOTDIR")
+        );
+        session.finish();
+        let log = world.log();
+        assert_eq!(log.operation("read", &file)["verdict"], "allowed");
+        let record = log.operation("read", file.join("x"));
+        assert_eq!((&record["verdict"], &record["errno"]), (&json!("failed"), &json!("ENOTDIR")));
+    });
+}
+
+#[test]
 fn programs_and_sockets_are_recorded() {
     for_each_user(|world| {
         let program = world.program("tools/helper", std::fs::read(&world.fixture).unwrap());

@@ -134,8 +134,9 @@ impl Trap<'_> {
         let as_folder = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        (is_plain && openat2(AT_FDCWD, path, as_folder).err() == Some(Errno::ENOTDIR))
-            .then_some(path)
+        let is_no_folder = || openat2(AT_FDCWD, path, as_folder).err() == Some(Errno::ENOTDIR);
+        // A path that goes on past a file gives that error too.
+        (is_plain && is_no_folder() && path.exists()).then_some(path)
     }
 
     fn create(&self, found: &Found, entry: &Entry, flags: OFlag, mode: u64) -> Answer {
