@@ -116,7 +116,8 @@ pub struct FileRules {
 
 #[derive(Debug, Default)]
 struct Node {
-    children: BTreeMap<OsString, Node>,
+    /// Boxed, since a map takes room for eleven and most have one.
+    children: BTreeMap<OsString, Box<Node>>,
     marks: Vec<Mark>,
     /// The firmest denial of anything further down.
     holds: Option<Denial>,
@@ -159,7 +160,7 @@ impl FileRules {
 
     /// The denials of `right` that lie strictly beneath `path`.
     pub fn denials_beneath(&self, path: &Path, right: Rights) -> Vec<(PathBuf, &Denial)> {
-        let node = names(path).try_fold(&self.root, |node, name| node.children.get(name));
+        let node = names(path).try_fold(&self.root, |node, name| node.child(name));
         let mut marks = Vec::new();
         if let Some(node) = node.filter(|node| node.holds.is_some()) {
             node.collect(&mut path.to_owned(), &mut marks);
@@ -231,7 +232,7 @@ impl FileRules {
             if code.runs_code(name) && right == Rights::WRITE && standing.private.is_none() {
                 standing.guard = Some((depth, Denial::RunsCode));
             }
-            node = node.and_then(|node| node.children.get(name));
+            node = node.and_then(|node| node.child(name));
             if let Some(node) = node {
                 standing.apply(node, access, depth, last);
             }
@@ -297,6 +298,10 @@ impl Effect {
 }
 
 impl Node {
+    fn child(&self, name: &OsStr) -> Option<&Self> {
+        self.children.get(name).map(Box::as_ref)
+    }
+
     fn collect<'a>(&'a self, path: &mut PathBuf, marks: &mut Vec<(PathBuf, &'a Mark)>) {
         marks.extend(self.marks.iter().map(|mark| (path.clone(), mark)));
         for (name, child) in &self.children {

@@ -1,7 +1,8 @@
 //! Resolves paths that may not exist yet.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
@@ -39,13 +40,35 @@ pub fn resolve_for(
 
 /// Resolves many paths as of one moment, and so asks about each name only once.
 #[derive(Default)]
-pub struct Snapshot(HashMap<OsString, Link>);
+pub struct Snapshot {
+    links: HashMap<OsString, Link>,
+    targets: HashMap<OsString, Option<PathBuf>>,
+}
 
 impl Snapshot {
-    pub fn resolve(&mut self, path: &Path, follow_last: bool) -> Option<PathBuf> {
-        walk(Path::new("/"), path, follow_last, |name| match self.0.get(name.as_os_str()) {
+    pub fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
+        if let Some(known) = self.targets.get(path.as_os_str()) {
+            return known.clone();
+        }
+        let target = self.walk(path, true);
+        self.targets.insert(path.into(), target.clone());
+        target
+    }
+
+    /// Does not follow a symlink in the last place.
+    pub fn resolve_folder_of(&mut self, path: &Path) -> Option<PathBuf> {
+        self.walk(path, false)
+    }
+
+    pub fn take_in(&mut self, other: Self) {
+        self.links.extend(other.links);
+        self.targets.extend(other.targets);
+    }
+
+    fn walk(&mut self, path: &Path, follow_last: bool) -> Option<PathBuf> {
+        walk(Path::new("/"), path, follow_last, |name| match self.links.get(name.as_os_str()) {
             Some(known) => known.clone(),
-            None => self.0.entry(name.into()).or_insert(read_link(None, name)).clone(),
+            None => self.links.entry(name.into()).or_insert(read_link(None, name)).clone(),
         })
     }
 }
@@ -73,12 +96,12 @@ fn walk(
         return None;
     }
     let mut resolved = base.to_owned();
-    let mut pending = steps(path);
+    let mut pending: Vec<_> = steps(path).map(Cow::Borrowed).collect();
     let mut links = 0;
     // Past a missing name there is nothing to ask.
     let mut on_disk = true;
     while let Some(step) = pending.pop() {
-        if step == ".." {
+        if *step == *".." {
             on_disk.then(|| resolved.pop())?;
             continue;
         }
@@ -94,7 +117,7 @@ fn walk(
             Ok(target) => {
                 links += 1;
                 resolved.pop();
-                pending.extend(steps(&target));
+                pending.extend(steps(&target).map(|step| Cow::Owned(step.to_owned())));
             }
             Err(ErrorKind::InvalidInput) => {}
             Err(ErrorKind::InvalidFilename) => return None,
@@ -127,9 +150,8 @@ pub fn proc_entry(path: &Path) -> Option<(u32, &Path)> {
 }
 
 /// The components still to walk, the next one last. Pushing `/` onto a path restarts it.
-fn steps(path: &Path) -> Vec<OsString> {
-    let components = path.components().rev().filter(|step| *step != Component::CurDir);
-    components.map(|step| step.as_os_str().to_owned()).collect()
+fn steps(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.components().rev().filter(|step| *step != Component::CurDir).map(Component::as_os_str)
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
+pub use formats::prepare;
 use given::Given;
 pub use stream::{Piece, Stream};
 pub use variables::secret_values;

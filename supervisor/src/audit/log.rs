@@ -145,6 +145,11 @@ impl Log {
         message.unwrap_or_else(|| "the log's writer stopped".into())
     }
 
+    /// Takes no more records, and begins what `finish` waits for.
+    pub fn close(&self) {
+        self.queue.close();
+    }
+
     /// Writes what is left and syncs it. Also returns a failure that `failed` has not yet told.
     pub fn finish(mut self) -> Result<()> {
         self.stop_writer()?;
@@ -156,7 +161,7 @@ impl Log {
     }
 
     fn stop_writer(&mut self) -> Result<()> {
-        self.queue.close();
+        self.close();
         let Some(writer) = self.writer.take() else { return Ok(()) };
         writer.join().map_err(|_| anyhow!("the log's writer stopped"))?
     }

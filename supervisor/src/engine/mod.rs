@@ -23,6 +23,7 @@ pub use kernel_gate::tried_gate;
 pub use plan::Plan;
 use probes::Probes;
 pub use session::Session;
+use trial::ListenerTrial;
 
 /// `--engine`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -51,9 +52,25 @@ pub struct Engine {
     pub missing: Option<String>,
 }
 
+/// A choice whose first trial runs while the rest of a run is set up.
+pub struct Candidate {
+    choice: Choice,
+    listener: Option<Result<ListenerTrial>>,
+}
+
+impl From<Choice> for Candidate {
+    fn from(choice: Choice) -> Self {
+        let needs_listener = !matches!(choice, Choice::Landlock | Choice::None);
+        Self { choice, listener: needs_listener.then(ListenerTrial::begin) }
+    }
+}
+
 impl Engine {
     /// Picks by trying. A choice other than `auto` that does not work is an error.
-    pub fn select(choice: Choice, daemon: Option<&Daemon>) -> Result<Self> {
+    pub fn select(
+        Candidate { choice, listener }: Candidate,
+        daemon: Option<&Daemon>,
+    ) -> Result<Self> {
         let mut engine = Self {
             landlock_abi: None,
             probes: None,
@@ -67,10 +84,8 @@ impl Engine {
         let abi = landlock::kernel_abi()
             .map_err(|cause| anyhow!("cannot confine the server without Landlock: {cause}"))?;
         engine.landlock_abi = Some(abi);
-        if choice == Choice::Landlock {
-            return Ok(engine);
-        }
-        let (mut lacks, listener) = (Vec::new(), trial::listener());
+        let Some(listener) = listener else { return Ok(engine) };
+        let (mut lacks, listener) = (Vec::new(), listener.and_then(ListenerTrial::finish));
         // The daemon's gate cannot be declined, and works only beside the broker.
         let daemon = daemon.filter(|it| listener.is_ok() || it.welcome.no_gate.is_some());
         if choice != Choice::Broker {

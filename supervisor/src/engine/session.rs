@@ -66,7 +66,9 @@ impl Session {
             enforced = Some(rules);
         }
         let account = launch.account.cloned();
-        let mut held = launch.start()?;
+        let starting = launch.start()?;
+        let standby = plan.duties.map(|_| broker::Standby::new(account)).transpose()?;
+        let mut held = starting.confined()?;
         let leader = held.tree.leader();
 
         let wants_gate = engine.kernel_gate.is_ok();
@@ -80,14 +82,16 @@ impl Session {
         let live = Arc::new(Live::new(plan.grants, gated.as_ref().map(Gated::mirror)));
         let reports = Arc::new(Reports::new(activity.nudge.clone()));
         let mut egress = None;
-        if let (Some(listener), Some(landlock)) = (held.listener.take(), enforced) {
+        if let (Some(listener), Some(standby), Some(landlock)) =
+            (held.listener.take(), standby, enforced)
+        {
             let (live, reports, probes_record) = (live.clone(), reports.clone(), watch.is_some());
             let queue = reports.clone();
             let report = move |seen| queue.push(Report { seen, syscall: None });
             let egress = egress.insert(Egress::new(live.clone(), proxies.clone(), report)).clone();
-            broker::start(
+            standby.start(
                 listener,
-                Sandbox { live, egress, landlock, leader, account, reports, probes_record },
+                Sandbox { live, egress, landlock, leader, reports, probes_record },
             )?;
         }
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mcpbox_ebpf::{Kind, Probes};
@@ -42,31 +45,50 @@ pub fn seccomp() -> Result<()> {
     })
 }
 
-/// Traps one syscall of a thread of our own, and answers it.
 pub fn listener() -> Result<()> {
-    let own = std::fs::read_link("/proc/self").context("/proc is not mounted")?;
-    ensure!(
-        own.as_os_str() == &*std::process::id().to_string(),
-        "/proc is another pid namespace's"
-    );
-    let filter = Filter::trapping(vec![call(libc::SYS_getppid)])?;
-    let (send, installed) = std::sync::mpsc::channel();
-    let caller = std::thread::Builder::new().spawn(move || {
-        let listener = set_no_new_privs().and_then(|()| filter.install());
-        let _ = send.send(listener);
-        getppid().as_raw()
-    })?;
-    let listener = installed.recv()?.map_err(|errno| match errno {
-        Errno::EBUSY => {
-            anyhow!("another program holds the one seccomp listener that a process can have")
-        }
-        Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
-        errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
-    })?;
-    broker::answer_once(listener.context("no listener")?, TRIAL_ANSWER.into())
-        .context("this host refuses the broker's calls (a container's or AppArmor's profile?)")?;
-    ensure!(caller.join().ok() == Some(TRIAL_ANSWER), "a trapped syscall did not get its answer");
-    Ok(())
+    ListenerTrial::begin()?.finish()
+}
+
+/// Traps one syscall of a thread of our own, and answers it.
+pub struct ListenerTrial {
+    caller: JoinHandle<i32>,
+    installed: Receiver<nix::Result<Option<OwnedFd>>>,
+}
+
+impl ListenerTrial {
+    pub fn begin() -> Result<Self> {
+        let own = std::fs::read_link("/proc/self").context("/proc is not mounted")?;
+        ensure!(
+            own.as_os_str() == &*std::process::id().to_string(),
+            "/proc is another pid namespace's"
+        );
+        let filter = Filter::trapping(vec![call(libc::SYS_getppid)])?;
+        let (send, installed) = channel();
+        let caller = std::thread::Builder::new().spawn(move || {
+            let listener = set_no_new_privs().and_then(|()| filter.install());
+            let _ = send.send(listener);
+            getppid().as_raw()
+        })?;
+        Ok(Self { caller, installed })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let listener = self.installed.recv()?.map_err(|errno| match errno {
+            Errno::EBUSY => {
+                anyhow!("another program holds the one seccomp listener that a process can have")
+            }
+            Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
+            errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
+        })?;
+        broker::answer_once(listener.context("no listener")?, TRIAL_ANSWER.into()).context(
+            "this host refuses the broker's calls (a container's or AppArmor's profile?)",
+        )?;
+        ensure!(
+            self.caller.join().ok() == Some(TRIAL_ANSWER),
+            "a trapped syscall did not get its answer"
+        );
+        Ok(())
+    }
 }
 
 pub fn recorder() -> Result<()> {
@@ -82,7 +104,7 @@ pub fn recorder() -> Result<()> {
         account: None,
         layers: None,
     };
-    let held = launch.start()?;
+    let held = launch.start()?.confined()?;
     let leader = held.tree.leader();
     let mut watch = probes.watch(leader.as_raw() as u32)?;
     let _tree = held.release()?;

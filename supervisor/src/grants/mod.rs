@@ -71,15 +71,15 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Without a gate, every grant is held for life.
-    pub fn new(context: Context<'_>, gated: bool) -> Self {
+    /// Without a gate, every grant is held for life. `disk` may know some paths already.
+    pub fn new(context: Context<'_>, gated: bool, mut disk: Snapshot) -> Self {
         let mode = context.policy.mode.as_ref().map_or(Mode::Enforce, |mode| mode.value);
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
         let timed = Timed { cwd, home: context.dirs.home.clone(), ..Timed::default() };
         let files = FileRules::default();
         let network = network::lifelong(context);
         let mut grants = Self { files, network, timed, mode, gaps: Vec::new(), notes: Vec::new() };
-        let disk = &mut Snapshot::default();
+        let disk = &mut disk;
         grants.add_built_in_denials(context, disk);
         grants.add_runtime(context, disk);
         for section in &context.policy.sections {
@@ -120,9 +120,9 @@ impl Grants {
     /// Denies where `path` leads, and also each name on the way there, so that no symlink among
     /// them can be replaced.
     fn deny(&mut self, disk: &mut Snapshot, path: &Path, denial: Denial, rights: Rights) {
-        let target = disk.resolve(path, true);
+        let target = disk.resolve(path);
         if target.as_deref() != Some(path) {
-            let link = disk.resolve(path, false);
+            let link = disk.resolve_folder_of(path);
             for spelling in link.iter().chain(&target) {
                 self.files.add(spelling, Effect::Deny(denial.clone()), rights);
             }
@@ -141,7 +141,7 @@ impl Grants {
             (&runtime.quiet, Effect::Quiet, Rights::ALL),
         ];
         for (list, effect, rights) in lists {
-            for path in list.iter().filter_map(|path| disk.resolve(path, true)) {
+            for path in list.iter().filter_map(|path| disk.resolve(path)) {
                 let secret = self.denial(&path, Access::Read) == Some(Denial::Secrets);
                 if secret && role == Role::Installer && effect == Effect::Runtime {
                     let registry = Effect::Grant { rule: "registry".into(), named: true };

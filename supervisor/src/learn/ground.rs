@@ -84,7 +84,7 @@ impl Ground {
             role: Role::Server,
             registries: &[],
         };
-        Ok(Judge { grants: Grants::new(context, true) })
+        Ok(Judge { grants: Grants::new(context, true, Default::default()) })
     }
 
     /// Why an empty policy denies this, if it does.

@@ -168,7 +168,8 @@ impl Installer<'_, '_> {
         }
         // The policy's gaps were settled, and reported, with the server's own plan.
         let context = run.setup.context(runtime, private, Role::Installer);
-        let plan = Plan::new(&run.engine, Context { registries: &registries, ..context }, true)?;
+        let context = Context { registries: &registries, ..context };
+        let plan = Plan::new(&run.engine, context, true, Default::default())?;
         let launch = Launch {
             program: &runtime.program,
             argv: &runtime.argv,

@@ -4,6 +4,7 @@ mod advice;
 pub mod explain;
 mod export;
 mod given;
+mod head_start;
 mod install;
 mod journal;
 mod serve;
@@ -27,6 +28,7 @@ use crate::engine::{Choice, Engine, Plan};
 use crate::grants::{Role, environment};
 use crate::inspect::trust::Trust;
 use crate::inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
+use crate::paths::Snapshot;
 use crate::pump::stderr;
 use crate::redact::{Redactor, secret_values};
 use crate::sandbox::private::{PrivateFolders, state_folder};
@@ -34,6 +36,7 @@ use crate::sandbox::runtime::{self, Runtime};
 use crate::sandbox::tree::Exit;
 use crate::settings::Settings;
 use advice::Advice;
+use head_start::HeadStart;
 use journal::Journal;
 use setup::{Request, Setup};
 use signals::Signals;
@@ -75,29 +78,24 @@ struct Run {
 
 /// Runs a server to its end, and returns the status to exit with.
 pub fn exec(options: Options) -> i32 {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(supervise(options));
-        runtime.shutdown_background();
-        outcome
-    });
-    let status = outcome.unwrap_or_else(|error| {
+    crate::tasks::run(supervise(options)).unwrap_or_else(|error| {
         say(&format!("{error:#}"));
+        stderr().flush();
         failure_status(&error)
-    });
-    stderr().flush();
-    status
+    })
 }
 
 async fn supervise(options: Options) -> Result<i32> {
+    let candidate = options.engine.into();
     let mut setup = Setup::new(options.request)?;
     let attendance = setup.job.as_ref().map(|job| job.attend(&setup.identity.id)).transpose()?;
     let settings = Settings::load(&setup.dirs)?;
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
-    let engine = Engine::select(options.engine, setup.daemon.as_ref());
+    let engine = Engine::select(candidate, setup.daemon.as_ref());
     setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(|problem| say(problem));
     let engine = engine?;
+    let head_start = HeadStart::begin(setup.homes.clone());
     crate::baseline::admit(&setup.policy.policy, engine.rank(), setup.identity.address.as_deref())?;
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
     let proxies = Proxies::configured(&setup.invocation.env, &settings.network);
@@ -120,7 +118,7 @@ async fn supervise(options: Options) -> Result<i32> {
     // The policy is judged before anything is installed, so that a bad one costs no download.
     let installing = install::needed(&run)?;
     let runtime = if installing { Runtime::default() } else { run.discover()? };
-    let plan = run.plan(&runtime)?;
+    let plan = run.plan(&runtime, head_start.snapshot(&runtime))?;
     let mut warnings = run.warnings(&runtime, &plan);
     warnings.extend(low_trust);
     warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
@@ -164,15 +162,8 @@ async fn supervise(options: Options) -> Result<i32> {
             return Ok(Exit::Signal(signal as i32));
         }
         let runtime = run.discover()?;
-        serve::serve(
-            &run,
-            &runtime,
-            run.plan(&runtime)?,
-            &mut journal,
-            &mut inspector,
-            &mut signals,
-        )
-        .await
+        let plan = run.plan(&runtime, Snapshot::default())?;
+        serve::serve(&run, &runtime, plan, &mut journal, &mut inspector, &mut signals).await
     }
     .await;
 
@@ -190,6 +181,9 @@ async fn supervise(options: Options) -> Result<i32> {
         say(&format!("operations were blocked: see `mcpbox log --run {}`", log.run_id()));
     }
     log.record(SystemTime::now(), Event::RunEnd(end));
+    // The temporary folder goes while the log is synced.
+    log.close();
+    drop(run.folders);
     let finished = log.finish();
     if let Err(error) = trust.finish() {
         say(&format!("{error:#}"));
@@ -223,9 +217,9 @@ impl Run {
         Ok(runtime::discover(invocation, &self.folders.paths)?)
     }
 
-    fn plan(&self, runtime: &Runtime) -> Result<Plan> {
+    fn plan(&self, runtime: &Runtime, disk: Snapshot) -> Result<Plan> {
         let context = self.setup.context(runtime, &self.folders.paths, Role::Server);
-        Plan::new(&self.engine, context, self.best_effort)
+        Plan::new(&self.engine, context, self.best_effort, disk)
     }
 
     fn warnings(&self, runtime: &Runtime, plan: &Plan) -> Vec<String> {

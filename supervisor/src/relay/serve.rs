@@ -16,7 +16,7 @@ use super::journal::Journal;
 use super::signals::Signals;
 use super::watcher::Watcher;
 use crate::engine::{Plan, Session};
-use crate::inspect::{Inspector, scan};
+use crate::inspect::Inspector;
 use crate::paths;
 use crate::protocol;
 use crate::pump::{Event, Pump};
@@ -86,8 +86,6 @@ pub async fn serve<'log>(
     };
     let (session, mut tree, exec_error) = Session::start(&run.engine, plan, &run.proxies, launch)?;
     let errors = inspector.pass_on_stderr(errors)?;
-    // The server is still loading, so this time is free.
-    scan::prepare();
     let log = journal.log;
     let mut watcher = Watcher::new(session, journal, Some(inspector));
     let conversation = match run.setup.policy.policy.concurrency.as_ref().map(|key| key.value) {

@@ -37,7 +37,7 @@ pub struct Setup {
     pub daemon: Option<Daemon>,
     /// Why a daemon that seems to be there is not used.
     pub daemon_problem: Option<String>,
-    homes: Vec<PathBuf>,
+    pub(super) homes: Vec<PathBuf>,
 }
 
 impl Setup {

@@ -38,6 +38,12 @@ pub struct Launch<'a> {
     pub layers: Option<(Ruleset, Filter)>,
 }
 
+/// A new process that is confining itself, which takes it about a millisecond.
+pub struct Starting {
+    tree: Tree,
+    control: OwnedFd,
+}
+
 /// A confined process that has not run its program yet, so that the engine can attach first.
 pub struct Held {
     pub tree: Tree,
@@ -57,7 +63,7 @@ static DESCRIPTOR_LIMITS: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| {
 });
 
 impl Launch<'_> {
-    pub fn start(self) -> Result<Held> {
+    pub fn start(self) -> Result<Starting> {
         let program = c_string(self.program.as_os_str())?;
         let argv = self.argv.iter().map(|word| c_string(word)).collect::<Result<Vec<_>>>()?;
         let variables = self.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
@@ -84,10 +90,17 @@ impl Launch<'_> {
         };
 
         let tree = Tree::adopt(child).context("cannot tie the server's life to mcpbox's")?;
+        Ok(Starting { tree, control })
+    }
+}
+
+impl Starting {
+    pub fn confined(self) -> Result<Held> {
+        let Self { tree, control } = self;
         match receive(&control)? {
             (message, listener) if message == [READY] => Ok(Held { tree, listener, control }),
             (message, _) => {
-                let _ = nix::sys::wait::waitpid(child, None);
+                let _ = nix::sys::wait::waitpid(tree.leader(), None);
                 let cause = message.get(1..).map_or("it died".into(), String::from_utf8_lossy);
                 bail!("cannot confine the server: {cause}")
             }

@@ -77,7 +77,6 @@ impl Filter {
 
 /// i386, x32 and unreviewed syscalls get ENOSYS, as on a kernel without them.
 fn native_calls_only() -> BpfProgram {
-    let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
     let refuse = || instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0);
     vec![
         load(std::mem::offset_of!(libc::seccomp_data, arch)),
@@ -96,11 +95,12 @@ fn native_calls_only() -> BpfProgram {
 fn append(program: &mut BpfProgram, rules: Vec<Rule>, action: u32) -> Result<()> {
     let mut by_syscall: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let always: Vec<_> = rules.iter().filter_map(Rule::unconditional).collect();
-    for rule in rules {
-        let alternatives = by_syscall.entry(rule.syscall).or_default();
-        if !always.contains(&rule.syscall) {
-            alternatives.push(rule.compile()?);
-        }
+    append_numbers(program, &always, action);
+    for rule in rules.into_iter().filter(|rule| !always.contains(&rule.syscall)) {
+        by_syscall.entry(rule.syscall).or_default().push(rule.compile()?);
+    }
+    if by_syscall.is_empty() {
+        return Ok(());
     }
     let (miss, hit) = (SeccompAction::Allow, SeccompAction::Trap);
     let filter = SeccompFilter::new(by_syscall, miss, hit, TargetArch::x86_64)?;
@@ -114,6 +114,23 @@ fn append(program: &mut BpfProgram, rules: Vec<Rule>, action: u32) -> Result<()>
         }
     }));
     Ok(())
+}
+
+/// One instruction for each syscall, where seccompiler takes five. Every start pays for the length.
+fn append_numbers(program: &mut BpfProgram, syscalls: &[i64], action: u32) {
+    for reachable in syscalls.chunks(u8::MAX.into()) {
+        program.push(load(std::mem::offset_of!(libc::seccomp_data, nr)));
+        let to_action = (1..=reachable.len() as u8).rev();
+        for (&syscall, jump) in reachable.iter().zip(to_action) {
+            program.push(instruction(BPF_JMP | BPF_JEQ, syscall as u32, jump, 0));
+        }
+        program
+            .extend([instruction(BPF_JMP | BPF_JA, 1, 0, 0), instruction(BPF_RET, action, 0, 0)]);
+    }
+}
+
+fn load(offset: usize) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0)
 }
 
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {

@@ -50,7 +50,6 @@ pub struct Sandbox {
     pub egress: Arc<Egress>,
     pub landlock: Enforced,
     pub leader: Pid,
-    pub account: Option<Account>,
     pub reports: Arc<Reports>,
     /// Set when the probes see how a continued syscall ends, and so record it.
     pub probes_record: bool,
@@ -71,11 +70,23 @@ struct Trap<'a> {
     caller: Caller<'a>,
 }
 
-/// Answers the sandbox's trapped syscalls on threads of its own, until its last process is gone.
-pub fn start(listener: OwnedFd, sandbox: Sandbox) -> Result<()> {
-    let (listener, descriptors) = (Listener::new(listener), OwnDescriptors::open()?);
-    let (folders, sockets) = Default::default();
-    pool::start(Broker { sandbox, listener, descriptors, folders, sockets })
+/// A broker's threads, started while its sandbox is still being made.
+pub struct Standby {
+    descriptors: OwnDescriptors,
+    threads: pool::Threads,
+}
+
+impl Standby {
+    pub fn new(account: Option<Account>) -> Result<Self> {
+        Ok(Self { descriptors: OwnDescriptors::open()?, threads: pool::Threads::start(account)? })
+    }
+
+    /// Answers the sandbox's trapped syscalls until its last process is gone.
+    pub fn start(self, listener: OwnedFd, sandbox: Sandbox) -> Result<()> {
+        let (listener, descriptors) = (Listener::new(listener), self.descriptors);
+        let (folders, sockets) = Default::default();
+        self.threads.serve(Broker { sandbox, listener, descriptors, folders, sockets })
+    }
 }
 
 /// Answers one syscall with `value`, using each call of the kernel's that the broker depends on.

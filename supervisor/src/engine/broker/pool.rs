@@ -1,6 +1,6 @@
 //! The broker's threads. One is enough until an operation is slow; then another takes over.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::{Broker, Trap, syscalls};
-use crate::sandbox::account::drop_privileges;
+use crate::sandbox::account::{Account, drop_privileges};
 
 /// How long every worker may be busy with one operation before another worker starts.
 const PATIENCE: Duration = Duration::from_millis(5);
@@ -21,8 +21,9 @@ const PATIENCE: Duration = Duration::from_millis(5);
 const MAX_WORKERS: usize = 512;
 const STACK_SIZE: usize = 256 << 10;
 
+#[derive(Default)]
 struct Pool {
-    broker: Broker,
+    broker: OnceLock<Option<Broker>>,
     state: Mutex<State>,
     all_busy: Condvar,
 }
@@ -36,28 +37,48 @@ struct State {
     closed: bool,
 }
 
-pub fn start(broker: Broker) -> Result<()> {
-    let pool = Arc::new(Pool { broker, state: Mutex::default(), all_busy: Condvar::new() });
-    let (report, started) = mpsc::channel();
-    thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
-        let ready =
-            become_like_server(&pool.broker).and_then(|()| Ok(pool.hire(&mut pool.state.lock())?));
-        let failed = ready.is_err();
-        if report.send(ready).is_ok() && !failed {
-            pool.oversee();
-        }
-    })?;
-    started.recv()?.context("cannot start the broker")
+/// They wait for a broker, and end if this is dropped without one.
+pub struct Threads {
+    pool: Arc<Pool>,
+    started: mpsc::Receiver<Result<()>>,
+}
+
+impl Threads {
+    pub fn start(account: Option<Account>) -> Result<Self> {
+        let (pool, (report, started)) = (Arc::<Pool>::default(), mpsc::channel());
+        let this = Self { pool: pool.clone(), started };
+        thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
+            let ready = become_like_server(account.as_ref())
+                .and_then(|()| Ok(pool.hire(&mut pool.state.lock())?));
+            let failed = ready.is_err();
+            if report.send(ready).is_ok() && !failed {
+                pool.oversee();
+            }
+        })?;
+        Ok(this)
+    }
+
+    pub fn serve(self, broker: Broker) -> Result<()> {
+        self.started.recv()?.context("cannot start the broker")?;
+        let _ = self.pool.broker.set(Some(broker));
+        Ok(())
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let _ = self.pool.broker.set(None);
+    }
 }
 
 /// Credentials are per thread, and every worker inherits this one's.
-fn become_like_server(broker: &Broker) -> Result<()> {
+fn become_like_server(account: Option<&Account>) -> Result<()> {
     SigSet::all().thread_block()?;
     // The caller's umask is applied by hand. Where a container refuses this, mcpbox's applies too.
     if unshare(CloneFlags::CLONE_FS).is_ok() {
         umask(Mode::empty());
     }
-    drop_privileges(broker.sandbox.account.as_ref())
+    drop_privileges(account)
 }
 
 impl Pool {
@@ -88,8 +109,9 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>) {
-        let broker = &self.broker;
-        while let Some(notification) = broker.listener.receive() {
+        while let Some(broker) = self.broker.wait()
+            && let Some(notification) = broker.listener.receive()
+        {
             self.change(|state| {
                 state.busy += 1;
                 state.received += 1;
