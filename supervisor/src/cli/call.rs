@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::terminal::note;
-use crate::gateway::call::{self, Failure, Kind, plain_text};
+use crate::gateway::call::{Call, Failure, Kind, plain_text};
 use crate::pump::stderr;
 use crate::text::{printable, printable_json};
 
@@ -70,9 +70,14 @@ pub fn run(args: Args) -> ExitCode {
             |()| ExitCode::SUCCESS,
         )
     };
-    let call =
-        async { Ok(call::call(&args.name, args.args.as_deref(), args.timeout, report).await) };
-    crate::tasks::run(call).unwrap_or_else(|error| {
+    let call = Call::begin(&args.name, args.args.as_deref(), args.timeout, super::run_exec);
+    let finish = async {
+        Ok(match call {
+            Ok(call) => call.finish(report).await,
+            Err(failure) => report(Err(failure)),
+        })
+    };
+    crate::tasks::run(finish).unwrap_or_else(|error| {
         note(&format!("{error:#}"));
         ExitCode::from(Kind::Server as u8)
     })

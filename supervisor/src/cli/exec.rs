@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use mcpbox_policy::Mode;
 
@@ -89,14 +88,15 @@ enum ModeName {
     Audit,
 }
 
-pub fn run(args: Args) -> ExitCode {
+/// Gives the status to exit with.
+pub fn run(args: Args) -> i32 {
     let remote =
         args.url.as_deref().map(|url| Remote::from_flags(url, args.transport, &args.header));
     let remote = match remote.transpose() {
         Ok(remote) => remote,
         Err(error) => {
             note(&format!("{error:#}"));
-            return ExitCode::from(relay::OWN_FAILURE as u8);
+            return relay::OWN_FAILURE;
         }
     };
     let engine = if remote.is_some() { Choice::None } else { args.engine };
@@ -106,7 +106,7 @@ pub fn run(args: Args) -> ExitCode {
         ModeName::Audit => Mode::Audit,
     });
     let flags = Flags { read, write, exec, connect, env, mode };
-    let status = relay::exec(Options {
+    relay::exec(Options {
         request: Request { command, remote, name, policy, flags, user },
         engine,
         best_effort: args.best_effort,
@@ -116,6 +116,5 @@ pub fn run(args: Args) -> ExitCode {
         behind: args.behind,
         argv0: args.argv0,
         events_socket: args.events_socket,
-    });
-    ExitCode::from(status as u8)
+    })
 }

@@ -21,6 +21,7 @@ mod status;
 mod terminal;
 mod tools;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -107,7 +108,7 @@ pub fn run() -> ExitCode {
         Err(error) => error.exit(),
     };
     let outcome = match cli.command {
-        Command::Exec(args) => return exec::run(*args),
+        Command::Exec(args) => return ExitCode::from(exec::run(*args) as u8),
         Command::Install(args) => install::install(args),
         Command::Uninstall(args) => install::uninstall(args),
         Command::Call(args) => return call::run(args),
@@ -132,6 +133,17 @@ pub fn run() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "mcpbox: {error:#}");
         ExitCode::from(2)
     })
+}
+
+/// `mcpbox exec`, for a process that was forked to be it.
+fn run_exec(words: Vec<OsString>) -> i32 {
+    match Cli::try_parse_from(words) {
+        Ok(Cli { command: Command::Exec(args) }) => exec::run(*args),
+        other => {
+            let _ = other.err().map(|error| error.print());
+            crate::relay::OWN_FAILURE
+        }
+    }
 }
 
 /// Prints to stdout. A reader that has gone away is no error.

@@ -140,6 +140,8 @@ impl Process {
     }
 
     fn is_supervisor(&self) -> bool {
-        matches!(&self.words[..], [program, verb, ..] if target::is_mcpbox(program) && verb == "exec")
+        let [program, verb, ..] = &self.words[..] else { return false };
+        // The `exec` of a `call` is a fork of it, with the same words.
+        target::is_mcpbox(program) && (verb == "exec" || verb == "call")
     }
 }

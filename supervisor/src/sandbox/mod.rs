@@ -9,3 +9,4 @@ pub mod runtime;
 pub mod seccomp;
 pub mod trace;
 pub mod tree;
+pub mod twin;

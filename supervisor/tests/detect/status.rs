@@ -1,6 +1,6 @@
 use std::fs;
 
-use mcpbox_testkit::{Session, User, Value, World, json, servers, wait_until};
+use mcpbox_testkit::{Exit, Session, User, Value, World, json, servers, wait_until};
 
 fn status(world: &World, flags: &[&str]) -> Value {
     let exit = world.run(&[&["status", "--json"], flags].concat()).success();
@@ -31,6 +31,16 @@ fn each_server_outside_mcpbox_is_listed_once() {
     let world = World::new(User::Ordinary);
     let (server, project) = (servers::filesystem(), world.project.to_str().unwrap());
     let _wrapped = world.exec().server(&[server.to_str().unwrap(), project]);
+    // This server waits to read a named pipe, so that its `call` stays.
+    Exit::of(world.command("mkfifo").arg("pipe")).success();
+    let servers = json!({ "mcpServers": { "fs": { "command": server, "args": [project] } } });
+    world.write("home/.config/mcpbox/servers.json", servers.to_string());
+    let mut call = world.command(&world.mcpbox);
+    call.args(["call", "fs__read_text_file", "--args", r#"{"path": "pipe"}"#]);
+    let _called = Session::spawn(call);
+    wait_until("the call is made", || {
+        status(&world, &[])["runs"].as_array().unwrap().iter().any(|run| run["calls"] == 1)
+    });
     // npx finds the package installed there, and starts a shell, which starts node.
     let line = format!(
         "cd {:?} && npx --offline --no mcp-server-filesystem {project}; true",

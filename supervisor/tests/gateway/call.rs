@@ -138,3 +138,41 @@ fn permissions_follow_the_policies() {
     assert_eq!(serde_json::from_str::<Value>(&exit.stdout).unwrap(), expected);
     stage.world.run(&["tools", "permissions", "--server", "a"]).success();
 }
+
+/// In a guarded job `exec` is loaded anew, and elsewhere it is a fork.
+#[test]
+fn a_server_gets_its_folder_and_variables_and_not_the_token_also_in_a_job() {
+    let stage = Stage::new();
+    let folder = stage.world.mkdir("project/inner");
+    let mut entry = stage.entry("a", json!({}));
+    (entry["cwd"], entry["env"]) = (json!(folder), json!({ "GIVEN": "x=y" }));
+    stage.set("a", entry.clone());
+    stage.policy("a", "[server]\nenv = [\"MCPBOX_TOKEN\", \"KEPT\"]");
+    let call = ["call", "a__release", "--args={}", "--format=minimal"];
+    let in_job = [&["guard", "--", stage.world.mcpbox.to_str().unwrap()], &call[..]].concat();
+    for words in [&call[..], &in_job] {
+        let exit = stage.world.run(words);
+        assert_contains(&exit.success().stdout, r#""secret": "x=y""#);
+    }
+    let starts = stage.records(&["--type", "run_start"]);
+    assert_eq!(starts.iter().map(|it| it["job"].is_string()).collect::<Vec<_>>(), [false, true]);
+    assert!(starts.iter().all(|it| it["cwd"] == json!(folder)), "{starts:?}");
+
+    let mut hang = stage.mcpbox(&["call", "a__hang", "--args={}"]);
+    hang.env("MCPBOX_TOKEN", "t").env("KEPT", "k");
+    let held = Session::spawn(hang);
+    stage.wait_for("a", "tools/call", 3);
+    let variables =
+        std::fs::read_to_string(format!("/proc/{}/environ", stage.starts("a")[2])).unwrap();
+    assert!(variables.contains("KEPT=k") && !variables.contains("MCPBOX_TOKEN"), "{variables}");
+    held.signal(mcpbox_testkit::Signal::SIGKILL);
+    mcpbox_testkit::wait_until("the server ends with its caller", || !stage.is_running("a"));
+
+    entry["env"]["GIVEN"] = "a\0b".into();
+    stage.set("a", entry);
+    let exit = stage.world.run(&call);
+    assert!(
+        matches!(exit.code, Some(2 | 4)) && exit.stderr.to_lowercase().contains("nul"),
+        "{exit:?}"
+    );
+}

@@ -12,13 +12,14 @@ use super::client::{Client, Request};
 use super::config::{Config, Entry};
 use super::hub::Hub;
 use super::route::forward;
-use super::upstream::{List, Server};
+use super::upstream::{Child, Launched, List, Server};
 use crate::dirs::Dirs;
 use crate::inspect::is_tool_name;
 use crate::protocol::wire::{self, Answer, Era, REFUSED, key};
 use crate::protocol::{excerpt, json};
 use crate::pump::outlet;
 use crate::relay::Behind;
+use crate::sandbox::twin;
 use arguments::Arguments;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,53 +40,64 @@ fn usage(why: impl std::fmt::Display) -> Failure {
     Failure(Kind::Usage, format!("mcpbox: {why:#}"))
 }
 
-/// Gives `done` the raw result as soon as it is known, and returns once the server is reaped.
-pub async fn call<T>(
-    name: &str,
-    args: Option<&str>,
-    limit: Option<Duration>,
-    done: impl FnOnce(Result<String, Failure>) -> T,
-) -> T {
-    let hub = Hub::new(Behind::Call, &[], None);
-    let (server, tool, own_limit) = match choose(name, &hub) {
-        Ok(chosen) => chosen,
-        Err(failure) => return done(Err(failure)),
-    };
-    let limit = limit.or(own_limit).unwrap_or(DEFAULT_TIMEOUT);
-    let outcome = match Arguments::read(args, limit) {
-        Ok(arguments) => timeout(limit, ask(&server, tool, arguments)).await.unwrap_or_else(|_| {
+pub struct Call<'n> {
+    id: String,
+    entry: Entry,
+    tool: &'n str,
+    arguments: Arguments,
+    limit: Duration,
+    launched: Option<Launched>,
+}
+
+impl<'n> Call<'n> {
+    /// Starts the server's run through `main`, and so comes before any runtime.
+    pub fn begin(
+        name: &'n str,
+        args: Option<&str>,
+        limit: Option<Duration>,
+        main: twin::Main,
+    ) -> Result<Self, Failure> {
+        let (id, mut entry, tool) = choose(name)?;
+        let limit = limit.or(entry.timeout.take()).unwrap_or(DEFAULT_TIMEOUT);
+        let arguments = Arguments::read(args, limit).map_err(usage)?;
+        // A failure is met again, and reported, when the server is asked for.
+        let launched = Child::launch(&id, &entry, Behind::Call, Some(main)).ok();
+        Ok(Self { id, entry, tool, arguments, limit, launched })
+    }
+
+    /// Gives `done` the raw result as soon as it is known, and returns once the server is reaped.
+    pub async fn finish<T>(self, done: impl FnOnce(Result<String, Failure>) -> T) -> T {
+        let Self { id, entry, tool, arguments, limit, launched } = self;
+        let hub = Hub::new(Behind::Call, &[], None);
+        let server = Server::new(id, entry, hub.clone());
+        server.launched.set(launched);
+        let outcome = timeout(limit, ask(&server, tool, arguments)).await.unwrap_or_else(|_| {
             let (id, seconds) = (&server.id, limit.as_secs_f64());
             let why =
                 format!("mcpbox: {id} timed out after {seconds} s: --timeout gives it longer");
             Err(Failure(Kind::Server, why))
-        }),
-        Err(error) => Err(usage(error)),
-    };
-    server.remove("the call is over");
-    // Lets the server's input close before the result is printed.
-    tokio::task::yield_now().await;
-    let status = done(outcome);
-    hub.all_reaped().await;
-    status
+        });
+        server.remove("the call is over");
+        // Lets the server's input close before the result is printed.
+        tokio::task::yield_now().await;
+        let status = done(outcome);
+        hub.all_reaped().await;
+        status
+    }
 }
 
-/// Also gives the entry's time-out, which a flag may replace.
-fn choose<'n>(
-    name: &'n str,
-    hub: &Rc<Hub>,
-) -> Result<(Rc<Server>, &'n str, Option<Duration>), Failure> {
+/// The server's ID and entry, and the tool.
+fn choose(name: &str) -> Result<(String, Entry, &str), Failure> {
     let parts = name.split_once(SEPARATOR).filter(|(_, tool)| is_tool_name(tool));
     let (server, tool) = parts
         .ok_or_else(|| usage(format!("\"{}\" is not of the form SERVER__TOOL", excerpt(name))))?;
     let config = Dirs::from_env().and_then(|dirs| Config::load(&dirs)).map_err(usage)?;
     let (id, entry) = config.find(server).map_err(usage)?;
-    let limit = entry.timeout;
     // A second spelling would get round a client's deny rule.
     if id != server {
         return Err(usage(format!("that server's ID is {id}: call {id}{SEPARATOR}{tool}")));
     }
-    let entry = Entry { timeout: None, ..entry.clone() };
-    Ok((Server::new(id, entry, hub.clone()), tool, limit))
+    Ok((id, entry.clone(), tool))
 }
 
 async fn ask(server: &Rc<Server>, tool: &str, arguments: Arguments) -> Result<String, Failure> {

@@ -3,6 +3,7 @@
 //! A `Server` keeps a `Connection` going. That is a `Link`, the conversation with one `Process`,
 //! which has been greeted and whose lists are cached.
 
+mod child;
 mod connection;
 mod greeting;
 mod link;
@@ -16,6 +17,7 @@ mod subscription;
 
 use std::rc::Rc;
 
+pub use child::{Child, Launched};
 pub use connection::Connection;
 pub use greeting::Hello;
 pub use link::{Event, Exchange, own_id, request_line};

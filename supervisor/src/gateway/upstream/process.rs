@@ -1,21 +1,16 @@
 //! The `mcpbox exec` that runs one server.
 
 use std::cell::Cell;
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use nix::fcntl::OFlag;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, pipe2};
-use tokio::process::{Child, Command};
+use anyhow::Result;
+use nix::sys::signal::Signal;
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use super::child::{Child, Launched};
 use super::output::LastWords;
-use crate::gateway::TOKEN_VARIABLE;
-use crate::gateway::config::{Entry, Start};
 use crate::gateway::hub::Hub;
 use crate::pump::{Direct, Drain, Outlet, Reader, Writer, outlet};
 use crate::relay::Behind;
@@ -34,20 +29,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn(id: &str, entry: &Entry, hub: &Hub) -> Result<(Self, Reader)> {
-        let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
-        let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
-        let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
+    pub fn follow(id: &str, launched: Launched, hub: &Hub) -> Result<(Self, Reader)> {
+        let (child, [to_child, from_child, errors]) = launched;
         let writer = Writer::to_child(to_child)?;
         let direct = writer.direct();
         let first_look = hub.lane.as_ref().map(|lane| lane.for_server(direct.clone()));
         let reader = Reader::of_child(from_child, first_look)?;
-        let child = command(id, entry, hub.behind)?
-            .stdin(Stdio::from(stdin))
-            .stdout(Stdio::from(stdout))
-            .stderr(Stdio::from(stderr))
-            .spawn()
-            .context("cannot start it")?;
         let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
 
         let ((input, messages), (stop, stopped)) = (outlet(), oneshot::channel());
@@ -81,27 +68,6 @@ impl Process {
     }
 }
 
-fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
-    let mut command = Command::new(crate::dirs::own_program());
-    let behind = if behind == Behind::Call { "--behind=call" } else { "--behind=serve" };
-    command.args(["exec", "--name", id, behind]).args(&entry.flags);
-    command.env_remove(TOKEN_VARIABLE).env_remove("NOTIFY_SOCKET");
-    match &entry.start {
-        Start::Remote(remote) => remote.add_to_exec(command.as_std_mut()),
-        Start::Local { command: words, env, cwd } => {
-            for (name, value) in env {
-                command.env(name, value).args(["--env", name]);
-            }
-            if let Some(cwd) = cwd {
-                ensure!(cwd.is_dir(), "its `cwd`, {}, is not a folder", cwd.display());
-                command.current_dir(cwd);
-            }
-            command.arg("--").args(words);
-        }
-    }
-    Ok(command)
-}
-
 async fn reap(
     mut child: Child,
     writer: Writer,
@@ -110,21 +76,16 @@ async fn reap(
 ) -> String {
     let mut writing = Some(spawn_owned(writer.write_all(messages)));
     tokio::select! {
-        _ = child.wait() => {}
+        _ = child.reaped() => {}
         _ = stopped => {}
     }
     for (wait, signal) in LADDER {
-        if timeout(wait, child.wait()).await.is_ok() {
+        if timeout(wait, child.reaped()).await.is_ok() {
             break;
         }
         // This closes the pipe even if the server has stopped reading it.
         writing.take();
-        if let Some(pid) = child.id() {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-        }
+        child.signal(signal);
     }
-    match child.wait().await.map(|status| status.code()) {
-        Ok(Some(code)) => format!("it exited with status {code}"),
-        _ => "it was killed".into(),
-    }
+    child.reaped().await.into()
 }

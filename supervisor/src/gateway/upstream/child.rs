@@ -1,0 +1,103 @@
+//! Starts the `mcpbox exec` of one server, and waits for its end.
+
+use std::os::fd::OwnedFd;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::OFlag;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, pipe2};
+use rustix::process::{PidfdFlags, pidfd_open};
+use tokio::net::unix::pipe::Receiver;
+
+use crate::gateway::TOKEN_VARIABLE;
+use crate::gateway::config::{Entry, Start};
+use crate::relay::Behind;
+use crate::sandbox::twin;
+
+/// Where a container refuses `pidfd_open`.
+const POLLING: Duration = Duration::from_millis(50);
+
+pub struct Child {
+    pid: Pid,
+    /// How it ended, once it is reaped.
+    end: Option<String>,
+}
+
+/// With our ends of its stdin, stdout and stderr.
+pub type Launched = (Child, [OwnedFd; 3]);
+
+impl Child {
+    /// `main` may be given only before there is a runtime.
+    pub fn launch(
+        id: &str,
+        entry: &Entry,
+        behind: Behind,
+        main: Option<twin::Main>,
+    ) -> Result<Launched> {
+        let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
+        let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
+        let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
+        let (stdio, own) = ([stdin, stdout, stderr], [to_child, from_child, errors]);
+        let mut command = command(id, entry, behind)?;
+        let pid = match main.and_then(|main| twin::start(&command, main, &stdio, &own)) {
+            Some(pid) => pid,
+            None => {
+                let [stdin, stdout, stderr] = stdio;
+                let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
+                Pid::from_raw(child.context("cannot start it")?.id().cast_signed())
+            }
+        };
+        Ok((Self { pid, end: None }, own))
+    }
+
+    /// Says how it ended. Cancel-safe.
+    pub async fn reaped(&mut self) -> &str {
+        let pid = rustix::process::Pid::from_raw(self.pid.as_raw()).filter(|_| self.end.is_none());
+        let pidfd = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        let mut exit = pidfd.and_then(|pidfd| Receiver::from_owned_fd_unchecked(pidfd).ok());
+        while self.end.is_none() {
+            match waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) {
+                // A traced process is ours to reap only a moment after its exit.
+                Ok(WaitStatus::StillAlive) => match exit.take() {
+                    Some(exit) => drop(exit.readable().await),
+                    None => tokio::time::sleep(POLLING).await,
+                },
+                Ok(WaitStatus::Exited(_, code)) => {
+                    self.end = Some(format!("it exited with status {code}"))
+                }
+                _ => self.end = Some("it was killed".into()),
+            }
+        }
+        self.end.as_deref().unwrap_or_default()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if self.end.is_none() {
+            let _ = kill(self.pid, signal);
+        }
+    }
+}
+
+fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
+    let mut command = Command::new(crate::dirs::own_program());
+    let behind = if behind == Behind::Call { "--behind=call" } else { "--behind=serve" };
+    command.args(["exec", "--name", id, behind]).args(&entry.flags);
+    command.env_remove(TOKEN_VARIABLE).env_remove("NOTIFY_SOCKET");
+    match &entry.start {
+        Start::Remote(remote) => remote.add_to_exec(&mut command),
+        Start::Local { command: words, env, cwd } => {
+            for (name, value) in env {
+                command.env(name, value).args(["--env", name]);
+            }
+            if let Some(cwd) = cwd {
+                ensure!(cwd.is_dir(), "its `cwd`, {}, is not a folder", cwd.display());
+                command.current_dir(cwd);
+            }
+            command.arg("--").args(words);
+        }
+    }
+    Ok(command)
+}
