@@ -8,6 +8,7 @@ mod head;
 pub mod jobs;
 mod key;
 mod log;
+mod progress;
 mod queue;
 pub mod reader;
 pub mod record;

@@ -7,6 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::progress::Progress;
 use super::record::CallRef;
 use super::{MAX_LINE, VERSION, store};
 
@@ -55,6 +56,7 @@ pub struct Reader {
     pub position: Position,
     /// Whether the run was still going before anything was read.
     pub live: bool,
+    progress: Option<Progress>,
 }
 
 impl Reader {
@@ -63,7 +65,13 @@ impl Reader {
         let live = store::is_live(&file);
         file.seek(SeekFrom::Start(position.offset))?;
         let file = BufReader::with_capacity(64 << 10, file);
-        Ok(Self { file, line: Vec::new(), position, live })
+        Ok(Self { file, line: Vec::new(), position, live, progress: None })
+    }
+
+    /// For a reader that prints nothing until it ends.
+    pub fn showing_progress(self, doing: &'static str) -> Self {
+        let size = self.file.get_ref().metadata().map_or(0, |file| file.len());
+        Self { progress: Progress::on_terminal(doing, size), ..self }
     }
 
     /// `position` stays before a torn line, so that a later reader gets it whole.
@@ -81,6 +89,7 @@ impl Reader {
         };
         self.position.offset += len as u64;
         self.position.line += 1;
+        self.progress.iter_mut().for_each(|progress| progress.reach(self.position.offset));
         Ok(Some(line))
     }
 }

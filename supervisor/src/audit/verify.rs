@@ -110,7 +110,7 @@ impl<'a> Verifier<'a> {
             Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
                 return tampered("a symbolic link has taken the log's place");
             }
-            log => log?,
+            log => log?.showing_progress("checking"),
         };
         for _ in 1..HEAD_ATTEMPTS {
             if log.live && matches!(head, Err(HeadError::Invalid | HeadError::Empty)) {

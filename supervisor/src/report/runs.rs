@@ -92,7 +92,7 @@ impl<'a> Runs<'a> {
     ) -> io::Result<Vec<Flaw>> {
         let unreadable = |error| vec![Flaw::Incomplete(format!("cannot be read: {error}"))];
         let mut log = match Reader::open(&self.store.log(run), Position::default()) {
-            Ok(log) => log,
+            Ok(log) => log.showing_progress("reading"),
             Err(error) => return Ok(unreadable(error)),
         };
         let (mut damaged, mut newer) = (Lines::default(), Lines::default());
