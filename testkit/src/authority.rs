@@ -35,17 +35,23 @@ impl Authority {
     /// result is dropped.
     #[must_use]
     pub fn front(&self, name: &str, address: &str) -> Session {
+        let [key, certificate] = self.certify(name);
+        let script = self.world.write("front.mjs", include_str!("../clients/web/tls_front.mjs"));
+        let mut node = self.world.command("node");
+        node.arg(script).args([key, certificate]).args([address, &BEHIND_TLS.to_string()]);
+        let mut front = Session::spawn(node);
+        assert_eq!(front.receive_line().trim(), "ready");
+        front
+    }
+
+    /// The files of a new key, and of its certificate for `name`.
+    pub fn certify(&self, name: &str) -> [PathBuf; 2] {
         let (key, certificate) = (format!("{name}.key"), format!("{name}.pem"));
         self.openssl(&format!(
             "{NEW_CERTIFICATE} -keyout {key} -out {certificate} -subj /CN={name} -CA ca.pem \
              -CAkey ca.key -addext subjectAltName=DNS:{name} -addext basicConstraints=CA:FALSE"
         ));
-        let script = self.world.write("front.mjs", include_str!("../clients/web/tls_front.mjs"));
-        let mut node = self.world.command("node");
-        node.arg(script).args([&key, &certificate, address, &BEHIND_TLS.to_string()]);
-        let mut front = Session::spawn(node);
-        assert_eq!(front.receive_line().trim(), "ready");
-        front
+        [key, certificate].map(|file| self.world.project.join(file))
     }
 
     fn openssl(&self, line: &str) {

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use mcpbox_testkit::{Exit, Session, Signal, Value, assert_contains, json};
+use mcpbox_testkit::{Authority, Exit, Session, Signal, Value, assert_contains, json};
 
 use crate::stage::{Stage, error_of, fails, greet, notice, tool_call, tools};
 
@@ -167,6 +167,7 @@ fn nothing_is_sent_to_another_origin_or_without_an_endpoint() {
         ("/elsewhere", "http", "redirects to another origin"),
         ("/foreign-sse", "sse", "`endpoint` is on another origin"),
         ("/mute-sse", "sse", "without an `endpoint` event"),
+        ("/silent-sse", "sse", "no `endpoint` event in 30 s"),
         ("/sse", "http", "HTTP 404"),
     ] {
         stage.set(
@@ -190,4 +191,24 @@ fn a_rule_that_needs_a_sandbox_stops_a_remote_run() {
         125,
         "UNSET is not set",
     );
+}
+
+#[test]
+fn https_needs_a_trusted_certificate_for_that_name() {
+    let (stage, authority) = (Stage::new(), Authority::create());
+    let call = |name: &str, is_trusted: bool| {
+        let [key, certificate] =
+            authority.certify(name).map(|it| std::fs::read_to_string(it).unwrap());
+        let remote = Remote::start(&stage, &["0"], &[("KEY", &key), ("CERTIFICATE", &certificate)]);
+        stage.set("far", json!({ "url": remote.url("/mcp") }));
+        let mut call = stage.mcpbox(&["call", "far__echo"]);
+        call.envs(is_trusted.then_some(("SSL_CERT_FILE", &authority.pem)));
+        (Exit::of(&mut call), remote.stop().contains("called"))
+    };
+    let (exit, was_called) = call("localhost", true);
+    assert!(was_called && exit.code == Some(0), "{exit:?}");
+    for (exit, was_called) in [call("localhost", false), call("other.test", true)] {
+        fails(&exit, 4, "certificate");
+        assert!(!was_called);
+    }
 }

@@ -2,10 +2,12 @@
 // A remote server of the legacy era on the official SDK: Streamable HTTP at /mcp and HTTP+SSE at
 // /sse. It prints its origin, and then a JSON line for each call and each token that it issues.
 // DESCRIPTION is that of `echo`. With TOKEN it wants that bearer token, and with `oauth` its own.
-// /elsewhere and /foreign-sse point to OTHER_ORIGIN, and /mute-sse ends without an endpoint.
+// With KEY and CERTIFICATE it speaks HTTPS as localhost. /elsewhere and /foreign-sse point to
+// OTHER_ORIGIN. /mute-sse ends without an endpoint, and /silent-sse stays open without one.
 
 import { randomUUID } from "node:crypto";
 import { createServer } from "node:http";
+import { createServer as createSecureServer } from "node:https";
 import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { URL } from "node:url";
@@ -21,11 +23,11 @@ import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/
 
 /** @typedef {(request: any, response: any, next: () => void) => unknown} Route */
 
-const { DESCRIPTION = "Echoes.", TOKEN, OTHER_ORIGIN } = process.env;
+const { DESCRIPTION = "Echoes.", TOKEN, OTHER_ORIGIN, KEY, CERTIFICATE } = process.env;
 const app = createMcpExpressApp();
-const listener = createServer(app);
+const listener = KEY ? createSecureServer({ key: KEY, cert: CERTIFICATE }, app) : createServer(app);
 await new Promise((resolve) => listener.listen(Number(process.argv[2]), "127.0.0.1", () => resolve(0)));
-const origin = `http://127.0.0.1:${/** @type {any} */ (listener.address()).port}`;
+const origin = `${KEY ? "https://localhost" : "http://127.0.0.1"}:${/** @type {any} */ (listener.address()).port}`;
 
 /** @param {object} event */
 const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
@@ -129,6 +131,7 @@ const routes = {
   "/elsewhere": (_, response) => response.redirect(307, `${OTHER_ORIGIN}/mcp`),
   "/foreign-sse": events(`event: endpoint\ndata: ${OTHER_ORIGIN}/mcp\n\n`),
   "/mute-sse": events(": nothing\n\n"),
+  "/silent-sse": (_, response) => response.type("text/event-stream").write(": nothing\n\n"),
   "/sse": async (request, response, next) => {
     if (request.method !== "GET") return next();
     const session = new SSEServerTransport("/messages", response);
