@@ -67,7 +67,8 @@ impl Running {
 
     /// Makes calls one after another. Only writing the request and reading the response are timed.
     pub fn time(&mut self, calls: usize) -> Result<Vec<f64>> {
-        let prefix = if let Wrapper::Serve(_) = self.stage.wrapper { PREFIX } else { "" };
+        let is_served = matches!(self.stage.wrapper, Wrapper::Serve(_) | Wrapper::ServeOffLane(_));
+        let prefix = if is_served { PREFIX } else { "" };
         let (tool, arguments) = self.workload.call(&self.stage.world);
         let params = json!({ "name": format!("{prefix}{tool}"), "arguments": arguments });
         let call = |_| {

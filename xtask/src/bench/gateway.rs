@@ -19,10 +19,12 @@ pub fn measure(bench: &Bench) -> Result<()> {
     for workload in [Workload::Echo, Workload::Filesystem] {
         let pairs =
             Sandbox::available().into_iter().map(|it| [Wrapper::Exec(it), Wrapper::Serve(it)]);
-        let rows = calls::race(bench, workload, &pairs.flatten().collect::<Vec<_>>())?;
+        let off_lane = [Wrapper::Exec, Wrapper::ServeOffLane].map(|it| it(Sandbox::Broker));
+        let wrappers: Vec<_> = pairs.chain([off_lane]).flatten().collect();
+        let rows = calls::race(bench, workload, &wrappers)?;
         println!("| Contender | `exec`, µs | `serve`, µs | × `exec` | Spread |");
         println!("|---|--:|--:|--:|--:|");
-        for [(name, exec), (_, serve)] in rows.as_chunks().0 {
+        for [(_, exec), (name, serve)] in rows.as_chunks().0 {
             let ((low, high), ratio) = (serve.spread_against(exec), serve.median() / exec.median());
             let [exec, serve] = [exec, serve].map(|samples| figure(samples.median()));
             println!("| {name} | {exec} | {serve} | {ratio:.2} | {low:.2} to {high:.2} |");

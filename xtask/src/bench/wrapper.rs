@@ -26,6 +26,8 @@ pub enum Wrapper {
     ExecForLife(Sandbox),
     /// `mcpbox serve`, in front of the same `exec`.
     Serve(Sandbox),
+    /// The same with a `timeout`, which keeps its calls out of the lane.
+    ServeOffLane(Sandbox),
 }
 
 /// One way to run mcpbox.
@@ -88,7 +90,10 @@ impl Stage {
 
     pub fn sandbox(&self) -> Option<Sandbox> {
         match self.wrapper {
-            Wrapper::Exec(it) | Wrapper::ExecForLife(it) | Wrapper::Serve(it) => Some(it),
+            Wrapper::Exec(it)
+            | Wrapper::ExecForLife(it)
+            | Wrapper::Serve(it)
+            | Wrapper::ServeOffLane(it) => Some(it),
             _ => None,
         }
     }
@@ -110,7 +115,7 @@ impl Stage {
             Wrapper::ExecForLife(it) => {
                 world.exec().engine(it.engine()).policy(FOR_LIFE).command(server)
             }
-            Wrapper::Serve(_) => {
+            Wrapper::Serve(_) | Wrapper::ServeOffLane(_) => {
                 self.configure(server);
                 behind(&world.mcpbox.clone().into(), &["serve".into()])
             }
@@ -128,7 +133,10 @@ impl Stage {
     pub fn configure(&self, server: &[OsString]) {
         let words: Vec<_> = server.iter().map(|word| word.to_string_lossy()).collect();
         let engine = self.sandbox().map(Sandbox::engine);
-        let entry = json!({ "command": words[0], "args": words[1..], "engine": engine });
+        let mut entry = json!({ "command": words[0], "args": words[1..], "engine": engine });
+        if let Wrapper::ServeOffLane(_) = self.wrapper {
+            entry["timeout"] = 60.into();
+        }
         let config = json!({ "mcpServers": { "bench": entry } });
         self.world.write("home/.config/mcpbox/servers.json", config.to_string());
     }
@@ -152,6 +160,7 @@ impl Stage {
             Wrapper::Peer(peer) => peer.name().into(),
             Wrapper::Exec(it) | Wrapper::Serve(it) => it.name(&self.world.log()),
             Wrapper::ExecForLife(it) => it.name(&self.world.log()) + ", granted for life",
+            Wrapper::ServeOffLane(it) => it.name(&self.world.log()) + ", outside the lane",
         }
     }
 }
