@@ -1,6 +1,7 @@
 """Usage: conda_install.py FOLDER PACKAGE. Installs from conda-forge, without conda."""
 
 import asyncio
+import os
 import sys
 
 import rattler  # type: ignore[import-not-found]
@@ -13,3 +14,5 @@ async def install(folder: str, package: str) -> None:
 
 
 asyncio.run(install(*sys.argv[1:]))
+# rattler's threads can outlive the install, and abort an interpreter that is shutting down.
+os._exit(0)
