@@ -142,8 +142,10 @@ fn metadata_changes() {
         for number in by_folder {
             sys!(number, d, c"f");
         }
+        // A kernel that lacks the syscall leaves its text unread, and the probe cannot page it in.
+        let empty = CString::default();
         for (number, index) in flagged {
-            for (fd, name, flag) in [(d, c"f", AT_SYMLINK_NOFOLLOW), (f, c"", AT_EMPTY_PATH)] {
+            for (fd, name, flag) in [(d, c"f", AT_SYMLINK_NOFOLLOW), (f, &*empty, AT_EMPTY_PATH)] {
                 let flag_at = |at| if at == index { flag } else { 0 };
                 sys!(number, fd, name, flag_at(2), flag_at(3), flag_at(4));
             }
