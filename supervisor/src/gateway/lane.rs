@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::route::plain;
-use super::upstream::{own_id, request_line};
+use super::upstream::{own_id, push_own_request};
 use crate::protocol::wire::{self, Era};
 use crate::protocol::{Id, Message, scan};
 use crate::pump::{Direct, FirstLook};
@@ -25,7 +25,7 @@ pub struct Loan {
     /// With `--server`, its ID.
     pub only: Option<String>,
     pub routes: Vec<Route>,
-    pub call: Option<Call>,
+    pub call: Call,
 }
 
 /// A server's process that is ready for calls of this era.
@@ -36,12 +36,15 @@ pub struct Route {
     pub last_id: u64,
 }
 
-/// It has been sent, under its route's `last_id`.
+/// Its strings serve one call after another: memory that one thread takes and another frees is slow.
+#[derive(Default)]
 pub struct Call {
-    pub route: usize,
+    /// Set while it is open. It was sent under that route's `last_id`.
+    pub route: Option<usize>,
     /// As the client wrote them.
     pub id: String,
     pub params: String,
+    line: String,
 }
 
 impl Lane {
@@ -70,7 +73,7 @@ impl Lane {
 
 impl Loan {
     fn send(&mut self, line: &[u8]) -> Option<()> {
-        self.call.is_none().then_some(())?;
+        self.call.route.is_none().then_some(())?;
         let line = scan(line).ok().filter(|line| !line.is_batch)?;
         let message = line.messages.first()?;
         let call = plain::call(message, self.only.as_deref())?;
@@ -79,23 +82,27 @@ impl Loan {
         }
         let is_its_route = |route: &Route| route.era == call.era && route.server == call.server;
         let index = self.routes.iter().position(is_its_route)?;
-        let route = &mut self.routes[index];
-        let request =
-            request_line(route.last_id + 1, plain::METHOD, &call.for_server, message.meta);
-        route.input.write(request).ok()?;
+        let (route, request) = (&mut self.routes[index], &mut self.call.line);
+        request.clear();
+        push_own_request(request, route.last_id + 1, plain::METHOD, &call.for_server, message.meta);
+        route.input.write(request)?;
         route.last_id += 1;
-        self.call = Some(Call { route: index, id: call.id.into(), params: call.params.into() });
+        self.call.route = Some(index);
+        call.id.clone_into(&mut self.call.id);
+        call.params.clone_into(&mut self.call.params);
         Some(())
     }
 
     fn answer(&mut self, from: &Direct, line: &[u8]) -> Option<()> {
-        let call = self.call.as_ref()?;
-        let route = self.routes.get(call.route).filter(|route| route.input == *from)?;
+        let call = &mut self.call;
+        let route = self.routes.get(call.route?).filter(|route| route.input == *from)?;
         let message = Message::envelope_of(str::from_utf8(line).ok()?);
         let (_, result) = plain::result(&message, route.era)
             .filter(|(id, _)| own_id(id) == Some(route.last_id))?;
-        self.client.write(wire::response(&call.id, &Ok(result))).ok()?;
-        self.call = None;
+        call.line.clear();
+        call.line.extend(wire::result_parts(&call.id, result));
+        self.client.write(&mut call.line)?;
+        call.route = None;
         Some(())
     }
 }

@@ -39,14 +39,15 @@ impl Sleeper for Lender {
             }
         }
         let (client, only) = (to_client.clone(), router.registry.only.clone());
-        lane.lend(Loan { client, ids_in_use, only, routes, call: None });
+        lane.lend(Loan { client, ids_in_use, only, routes, call: Call::default() });
     }
 
     fn wakes(&mut self) {
         let Some(Loan { routes, mut call, .. }) = self.lane.take_back() else { return };
         for (index, (route, connection)) in routes.iter().zip(self.lent.drain(..)).enumerate() {
             connection.take_back(route.last_id);
-            if let Some(Call { id, params, .. }) = call.take_if(|call| call.route == index) {
+            if call.route == Some(index) {
+                let Call { id, params, .. } = std::mem::take(&mut call);
                 let (client, out) = (self.client.clone(), self.client.stream.clone());
                 let sent = Some(connection.follow_last(client.number)).into();
                 let (method, era) = (plain::METHOD.into(), route.era);

@@ -179,7 +179,21 @@ fn line<const N: usize>(parts: [&str; N]) -> String {
 }
 
 pub fn request(id: &str, method: &str, params: &str) -> String {
-    line([METHOD_START, &quote(method), r#","id":"#, id, r#","params":"#, params, "}"])
+    let mut line = String::new();
+    push_request(&mut line, id, method, &[params]);
+    line
+}
+
+/// `params` may come in pieces.
+#[inline]
+pub fn push_request(line: &mut String, id: &str, method: &str, params: &[&str]) {
+    let length: usize = [id, method].iter().chain(params).map(|part| part.len()).sum();
+    line.reserve(length + 64);
+    line.push_str(METHOD_START);
+    json::push_quoted(line, method);
+    line.extend([r#","id":"#, id, r#","params":"#]);
+    line.extend(params.iter().copied());
+    line.push('}');
 }
 
 pub fn notice(method: &str, params: &str) -> String {
@@ -192,9 +206,13 @@ pub fn cancellation(id: &str) -> String {
 
 pub fn response(id: &str, answer: &Answer) -> String {
     match answer {
-        Ok(result) => line([RESPONSE_START, id, r#","result":"#, result, "}"]),
+        Ok(result) => line(result_parts(id, result)),
         Err(RpcError(error)) => line([RESPONSE_START, id, r#","error":"#, error, "}"]),
     }
+}
+
+pub fn result_parts<'a>(id: &'a str, result: &'a str) -> [&'a str; 5] {
+    [RESPONSE_START, id, r#","result":"#, result, "}"]
 }
 
 /// For a message that was built here, or a batch of responses.

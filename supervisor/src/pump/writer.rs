@@ -46,7 +46,7 @@ impl Writer {
     /// Ends when the outlets are gone and all is written, or when the reader has gone.
     pub async fn write_all(self, mut messages: Drain) {
         let direct = self.direct();
-        messages.set_shortcut(move |message| direct.write(message));
+        messages.set_shortcut(move |mut message| direct.write(&mut message).ok_or(message));
         poll_fn(|context| {
             let State { sink, unwritten, task } = &mut *self.0.lock();
             *task = Some(context.waker().clone());
@@ -72,21 +72,23 @@ impl Writer {
 }
 
 impl Direct {
-    /// Never blocks: the writer's task finishes the line. Gives it back if another is unfinished.
-    pub fn write(&self, mut message: String) -> Result<(), String> {
-        let Some(state) = self.0.upgrade() else { return Err(message) };
+    /// Never blocks: the writer's task finishes the line. Empties `message`, or leaves it
+    /// and gives `None` if another is unfinished.
+    pub fn write(&self, message: &mut String) -> Option<()> {
+        let state = self.0.upgrade()?;
         let State { sink, unwritten, task } = &mut *state.lock();
         if message.is_empty() || !unwritten.is_empty() {
-            return Err(message);
+            return None;
         }
         message.push('\n');
         let written = sink.write_now(message.as_bytes());
         if written < message.len() {
-            unwritten.push(message.into_bytes().into());
+            unwritten.push(std::mem::take(message).into_bytes().into());
             unwritten.advance(written);
             task.iter().for_each(Waker::wake_by_ref);
         }
-        Ok(())
+        message.clear();
+        Some(())
     }
 }
 
@@ -102,8 +104,9 @@ async fn a_line_that_does_not_fit_is_finished_before_any_other() {
     let (mut far_end, pipe) = io::pipe().unwrap();
     let (writer, (out, messages)) = (Writer::to_child(pipe.into()).unwrap(), super::outlet());
     let (direct, long) = (writer.direct(), "é".repeat(200_000));
-    assert_eq!(direct.write(long.clone()), Ok(()));
-    assert_eq!(direct.write("too soon".into()), Err("too soon".into()));
+    let write = |mut message: String| (direct.write(&mut message), message);
+    assert_eq!(write(long.clone()), (Some(()), String::new()));
+    assert_eq!(write("too soon".into()), (None, "too soon".into()));
 
     let reading = std::thread::spawn(move || io::read_to_string(&mut far_end).unwrap());
     let send = async {
@@ -113,5 +116,5 @@ async fn a_line_that_does_not_fit_is_finished_before_any_other() {
     };
     tokio::join!(writer.write_all(messages), send);
     assert!(reading.join().unwrap() == format!("{long}\nsecond\n{long}\nlast\n"));
-    assert_eq!(direct.write("too late".into()), Err("too late".into()));
+    assert_eq!(write("too late".into()), (None, "too late".into()));
 }

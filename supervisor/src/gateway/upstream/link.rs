@@ -141,8 +141,9 @@ impl Link {
             let is_behind = input.is_full() || self.open.borrow().len() >= MAX_OPEN;
             refusal = is_behind.then_some("the server is too far behind: the request was not sent");
             if !is_behind {
-                let meta = json::member(params, "_meta");
-                input.send(request_line(self.last_id.get(), method, params, meta));
+                let (mut line, meta) = (String::new(), json::member(params, "_meta"));
+                push_own_request(&mut line, self.last_id.get(), method, &[params], meta);
+                input.send(line);
             }
         });
         let exchange = self.follow_last(client);
@@ -271,14 +272,23 @@ impl Link {
     }
 }
 
-/// `meta` is the `_meta` of the params.
-pub fn request_line(id: u64, method: &str, params: &str, meta: Option<&str>) -> String {
-    let raw_id = id.to_string();
+/// `params` may come in pieces, and `meta` is their `_meta`.
+#[inline]
+pub fn push_own_request(
+    line: &mut String,
+    id: u64,
+    method: &str,
+    params: &[&str],
+    meta: Option<&str>,
+) {
+    let mut digits = itoa::Buffer::new();
+    let id = digits.format(id);
+    if meta.and_then(|meta| json::member(meta, key::PROGRESS)).is_none() {
+        return wire::push_request(line, id, method, params);
+    }
     // Two clients may choose the same token, so the server gets the request's id.
-    let own_token = meta
-        .and_then(|meta| json::member(meta, key::PROGRESS))
-        .map(|_| wire::edit_meta(params, &[(key::PROGRESS, Some(&raw_id))]));
-    wire::request(&raw_id, method, own_token.as_deref().unwrap_or(params))
+    let params = wire::edit_meta(&params.concat(), &[(key::PROGRESS, Some(id))]);
+    wire::push_request(line, id, method, &[&params]);
 }
 
 pub fn own_id(raw: &str) -> Option<u64> {
