@@ -19,8 +19,9 @@ pub fn measure(bench: &Bench) -> Result<()> {
     for workload in [Workload::Echo, Workload::Filesystem] {
         let pairs =
             Sandbox::available().into_iter().map(|it| [Wrapper::Exec(it), Wrapper::Serve(it)]);
-        let off_lane = [Wrapper::Exec, Wrapper::ServeOffLane].map(|it| it(Sandbox::Broker));
-        let wrappers: Vec<_> = pairs.chain([off_lane]).flatten().collect();
+        let others = [Wrapper::ServeOffLane, Wrapper::RelayedExec]
+            .map(|other| [Wrapper::Exec, other].map(|it| it(Sandbox::Broker)));
+        let wrappers: Vec<_> = pairs.chain(others).flatten().collect();
         let rows = calls::race(bench, workload, &wrappers)?;
         println!("| Contender | `exec`, µs | `serve`, µs | × `exec` | Spread |");
         println!("|---|--:|--:|--:|--:|");

@@ -28,6 +28,8 @@ pub enum Wrapper {
     Serve(Sandbox),
     /// The same with a `timeout`, which keeps its calls out of the lane.
     ServeOffLane(Sandbox),
+    /// The byte relay in place of `serve`: the floor for a gateway that is a process of its own.
+    RelayedExec(Sandbox),
 }
 
 /// One way to run mcpbox.
@@ -93,7 +95,8 @@ impl Stage {
             Wrapper::Exec(it)
             | Wrapper::ExecForLife(it)
             | Wrapper::Serve(it)
-            | Wrapper::ServeOffLane(it) => Some(it),
+            | Wrapper::ServeOffLane(it)
+            | Wrapper::RelayedExec(it) => Some(it),
             _ => None,
         }
     }
@@ -105,10 +108,16 @@ impl Stage {
             command.args(words);
             command
         };
+        let relayed = |words: &[OsString]| {
+            behind(&world.fixture.clone().into(), &[&["--relay".into()], words].concat())
+        };
         match self.wrapper {
             Wrapper::None | Wrapper::Control => behind(&server[0], &server[1..]),
-            Wrapper::Relay => {
-                behind(&world.fixture.clone().into(), &[&["--relay".into()], server].concat())
+            Wrapper::Relay => relayed(server),
+            Wrapper::RelayedExec(it) => {
+                let exec = world.exec().engine(it.engine()).command(server);
+                let words = [exec.get_program()].into_iter().chain(exec.get_args());
+                relayed(&Vec::from_iter(words.map(Into::into)))
             }
             Wrapper::Peer(peer) => peer.command(world, server),
             Wrapper::Exec(it) => world.exec().engine(it.engine()).command(server),
@@ -161,6 +170,7 @@ impl Stage {
             Wrapper::Exec(it) | Wrapper::Serve(it) => it.name(&self.world.log()),
             Wrapper::ExecForLife(it) => it.name(&self.world.log()) + ", granted for life",
             Wrapper::ServeOffLane(it) => it.name(&self.world.log()) + ", outside the lane",
+            Wrapper::RelayedExec(it) => it.name(&self.world.log()) + ", a byte relay for serve",
         }
     }
 }
