@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use mcpbox_policy::files::Access;
+use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
 
 use crate::audit::record::Op;
-use crate::grants::live::Judgement;
+use crate::grants::live::{Judgement, Live};
 
 #[derive(Clone, Debug)]
 pub struct Observation {
@@ -46,6 +47,12 @@ impl Observation {
             truncated: false,
             likely_port: None,
         }
+    }
+
+    /// `name` is such as `ptrace` or `unshare(CLONE_NEWUSER)`, and `errno` is what the server got.
+    pub fn refused_syscall(pid: u32, name: &str, errno: Errno, live: &Live) -> Self {
+        let judgement = live.place(Decision::Denied(Denial::Quiet), None);
+        Self::new(pid, Op::Syscall, name.into(), Ending::Failed(errno), judgement)
     }
 }
 

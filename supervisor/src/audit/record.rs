@@ -254,6 +254,8 @@ pub enum Op {
     Connect,
     Send,
     Listen,
+    /// One that seccomp refuses to every server.
+    Syscall,
 }
 
 impl std::fmt::Display for Op {

@@ -77,9 +77,7 @@ impl Need {
             Op::Exec => Key::Exec,
             Op::Resolve | Op::Connect | Op::Send => Key::Connect,
             Op::Listen => Key::Listen,
-            Op::Write | Op::Create | Op::Delete | Op::Rename | Op::Link | Op::Metadata => {
-                Key::Write
-            }
+            _ => Key::Write,
         }
     }
 
