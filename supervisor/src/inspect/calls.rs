@@ -179,10 +179,10 @@ pub(super) fn ruling(verdict: Verdict, rule: &str, reason: &str) -> Ruling {
 
 fn weight(verdict: Verdict) -> u8 {
     match verdict {
-        Verdict::Allowed | Verdict::Failed => 0,
         Verdict::Warned => 1,
         Verdict::Audited => 2,
         Verdict::Blocked => 3,
+        _ => 0,
     }
 }
 
