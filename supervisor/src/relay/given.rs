@@ -26,6 +26,7 @@ impl Run {
             path_args: identity.path_args.iter().map(text).collect(),
             env: passed.filter(|name| !fixed.contains_key(name)).collect(),
             set_env: fixed.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            ..Given::default()
         }
     }
 }
