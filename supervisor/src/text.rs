@@ -1,6 +1,9 @@
 //! Makes a server's text safe to show.
 
 use std::borrow::Cow;
+use std::char::REPLACEMENT_CHARACTER;
+use std::ffi::OsStr;
+use std::fmt::Write;
 
 /// Escapes every character that could move the cursor, hide text or change its direction.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -16,6 +19,26 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(escaped)
+}
+
+/// A name as text that no other name has. A byte that is not UTF-8 becomes U+FFFD and its two hex
+/// digits, and so does each byte of a real U+FFFD that could be taken for one.
+pub fn lossless(name: &OsStr) -> String {
+    let is_digits = |text: &[u8]| text.iter().all(u8::is_ascii_hexdigit);
+    let mut text = String::with_capacity(name.len());
+    for chunk in name.as_encoded_bytes().utf8_chunks() {
+        let mut parts = chunk.valid().split(REPLACEMENT_CHARACTER);
+        text.extend(parts.next());
+        for part in parts {
+            let is_ambiguous = part.as_bytes().get(..2).is_some_and(is_digits);
+            text += if is_ambiguous { "\u{fffd}EF\u{fffd}BF\u{fffd}BD" } else { "\u{fffd}" };
+            text += part;
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "{REPLACEMENT_CHARACTER}{byte:02X}");
+        }
+    }
+    text
 }
 
 /// At most `bytes` of the text, and a mark if there was more.
@@ -44,4 +67,21 @@ fn is_unsafe(character: char) -> bool {
         || matches!(character,
             '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
             | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+#[test]
+fn different_names_stay_different() {
+    use std::os::unix::ffi::OsStrExt;
+    let text = |name: &[u8]| lossless(OsStr::from_bytes(name));
+    assert_eq!(text(b"caf\xe9.txt"), "caf\u{fffd}E9.txt");
+    assert_eq!(text("café \u{fffd}.txt".as_bytes()), "café \u{fffd}.txt");
+
+    let pieces: [&[u8]; 7] = [b"\xe9", b"\xef", b"\xbf", "\u{fffd}".as_bytes(), b"E", b"9", b"EF"];
+    let mut names = std::collections::BTreeSet::from([Vec::new()]);
+    for _ in 0..5 {
+        let longer = names.iter().flat_map(|name| pieces.map(|piece| [name, piece].concat()));
+        names.extend(longer.collect::<Vec<_>>());
+    }
+    let texts: std::collections::BTreeSet<_> = names.iter().map(|name| text(name)).collect();
+    assert_eq!(texts.len(), names.len());
 }

@@ -66,6 +66,8 @@ pub struct RunStart {
 pub struct Given {
     /// Tells apart the programs that share an ID.
     pub server_key: String,
+    /// Its ecosystem and package, such as `npm:@acme/notes`, or the path of its script or program.
+    pub source: Option<String>,
     pub package: Option<String>,
     /// What `${package}` stands for. Unknown in a run that begins by installing it.
     pub package_dir: Option<String>,
@@ -73,7 +75,9 @@ pub struct Given {
     pub path_args: Vec<String>,
     /// The names of the variables that the policy passes on.
     pub env: Vec<String>,
-    /// `NAME=value` for those that it sets. The log masks secret-looking values.
+    /// The names of those that mcpbox was given and did not pass on.
+    pub withheld_env: Vec<String>,
+    /// `NAME=value` for those that the policy sets. The log masks secret-looking values.
     pub set_env: Vec<String>,
 }
 

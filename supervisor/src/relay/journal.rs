@@ -15,6 +15,7 @@ use crate::audit::record::{
 use crate::grants::live::{self, Judgement};
 use crate::observation::{Ending, Observation};
 use crate::protocol::Call;
+use crate::text::lossless;
 
 /// Distinct operations that wait to be folded. Past this they are written as they are.
 const MAX_PENDING: usize = 4096;
@@ -198,8 +199,8 @@ impl<'a> Journal<'a> {
         let (calls, attribution) = attribute(&seen.judgement);
         Operation {
             op: seen.op,
-            target: seen.target.to_string_lossy().into_owned(),
-            to: seen.to.as_ref().map(|to| to.to_string_lossy().into_owned()),
+            target: lossless(&seen.target),
+            to: seen.to.as_deref().map(lossless),
             verdict,
             rule: (verdict != Verdict::Failed).then(|| seen.judgement.decision.rule().to_owned()),
             errno,
