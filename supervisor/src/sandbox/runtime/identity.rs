@@ -15,7 +15,7 @@ use super::{Invocation, code, files, path_args, python, target};
 
 const MAX_ID: usize = 80;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     /// Safe as a file name, and never contains `__`.
     pub id: String,
@@ -32,6 +32,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// As much as a run's first record tells.
+    pub fn recorded(id: &str, key: String, package: Option<String>, args: Vec<PathBuf>) -> Self {
+        Self { id: id.into(), key, package, path_args: args, ..Self::default() }
+    }
+
     pub fn of_remote(address: &str, name: Option<&str>) -> Result<Self> {
         let id = name.map_or_else(|| Ok(format!("mcp-{}", digest(&[address], 8))), id_named)?;
         Ok(Self {
