@@ -11,7 +11,7 @@ mod environment;
 mod files;
 mod gitconfig;
 mod identity;
-mod launcher;
+pub mod launcher;
 mod lookup;
 mod native;
 pub mod obstacle;

@@ -27,7 +27,9 @@ const SETTINGS: &str = "
     /etc/lsb-release /etc/debian_version /etc/alpine-release /etc/redhat-release
     /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d /etc/ld.so.preload
     /etc/ld-musl-x86_64.path /etc/gitconfig /etc/gitattributes /etc/mime.types /etc/magic
-    /etc/fonts /var/cache/fontconfig /etc/terminfo /etc/inputrc";
+    /etc/fonts /var/cache/fontconfig /etc/terminfo /etc/inputrc /etc/xattr.conf
+    /etc/bash.bashrc /etc/profile /etc/profile.d /etc/shells /usr/local/etc/gitconfig
+    /usr/local/etc/gitattributes";
 
 /// Facts about the machine that runtimes size themselves by. None tells of another process.
 const KERNEL: &str = "
@@ -38,11 +40,12 @@ const KERNEL: &str = "
     /proc/sys/net/core/somaxconn /sys/devices/system/cpu /sys/devices/system/node
     /sys/kernel/mm/transparent_hugepage /dev/random /dev/urandom";
 
-const DEVICES: &str = "/dev/null /dev/zero /dev/full";
+/// `/dev/tty` is only ever a terminal that the server made: it starts with none.
+const DEVICES: &str = "/dev/null /dev/zero /dev/full /dev/tty /dev/ptmx";
 
 const QUIET: &str = "
     /sys/fs/cgroup /sys/fs/selinux /sys/kernel/mm/hugepages /sys/devices/virtual/dmi
-    /proc/net /proc/mounts /dev/tty /etc/machine-id /etc/selinux /run/systemd/userdb
+    /proc/net /proc/mounts /etc/machine-id /etc/selinux /run/systemd/userdb
     /run/nscd /var/run/nscd /var/lib/sss";
 
 /// Where the programs that build a package live.
