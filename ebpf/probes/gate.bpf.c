@@ -10,7 +10,10 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 // One path that an operation needs.
 struct need {
     u64 dentry, vfsmount;
-    u32 access, sibling;
+    u32 access;
+    u32 is_new;  // Nothing had this name before the operation.
+    u64 inode;   // What the operation leaves under this name, if that exists already.
+    u64 claimed; // Set by the verdict: what is left there becomes the tree's own.
 };
 
 // A hook has the last word only if no program before it has refused.
@@ -85,14 +88,16 @@ __noinline int refusal(struct check *c, struct tree *tree, struct need *need)
         return EACCES;
     struct vfsmount *vfsmount = (void *)need->vfsmount;
 
-    c->private = 0;
+    c->private = c->claimed = 0;
     // Pipes, sockets and memfds.
     if (BPF_CORE_READ(vfsmount, mnt_flags) & MNT_INTERNAL)
         return need->access == EXEC ? EACCES : 0;
     c->object = need->dentry;
     c->object_mount = mount_of(need->vfsmount);
     c->steps = 0;
-    int verdict = decide(c, tree, need->access, need->sibling);
+    c->is_new = need->is_new;
+    int verdict = decide(c, tree, need->access);
+    need->claimed = c->claimed;
     if (!is_spent(c) && verdict < (tree->flags & TREE_AUDIT ? FORBIDDEN : NO_GRANT))
         return 0;
     report(c);
@@ -121,6 +126,10 @@ static __always_inline int judge(struct member *member, struct need *first, stru
     }
     barrier();
     c->busy = 0;
+    if (!error && first->claimed && first->inode)
+        note_made(member, (void *)first->inode);
+    if (!error && second && second->claimed)
+        note_made(member, (void *)second->inode);
     // The tree's memory may have gone to another tree meanwhile.
     return READ_ONCE(tree->generation) == member->generation ? -error : -EACCES;
 }
@@ -143,6 +152,39 @@ static __always_inline int judge_entry(u64 *ctx, struct member *member, u32 acce
     struct need need = entry(argument(ctx, 0), argument(ctx, 1), access);
 
     return judge(member, &need, NULL);
+}
+
+// For a new folder or node. Its inode does not exist yet, so `instantiate` notes it.
+static __always_inline int judge_new(u64 *ctx, struct member *member, u32 access, bool is_noted)
+{
+    struct need need = entry(argument(ctx, 0), argument(ctx, 1), access);
+
+    need.is_new = true;
+    int error = judge(member, &need, NULL);
+    if (!error && need.claimed && is_noted)
+        member->making = need.dentry;
+    return error;
+}
+
+SEC("fentry/security_d_instantiate")
+int instantiate(u64 *ctx)
+{
+    struct member *member = bpf_task_storage_get(&members, current, NULL, 0);
+
+    if (member && member->making == (u64)argument(ctx, 0))
+        note_made(member, argument(ctx, 1));
+    return 0;
+}
+
+// The syscall is over, and its dentry may come to hold another program's file.
+SEC("fentry/mnt_drop_write")
+int drop_write(u64 *ctx)
+{
+    struct member *member = bpf_task_storage_get(&members, current, NULL, 0);
+
+    if (member)
+        member->making = 0;
+    return 0;
 }
 
 // For the hooks that get no mount. The syscall has just asked to write to one, and a dentry that
@@ -181,12 +223,16 @@ int want_write_file(u64 *ctx)
     return note_mount(BPF_CORE_READ(file, f_path.mnt));
 }
 
-// What the new name of this object needs.
-static __always_inline u32 arrival_of(struct dentry *dentry)
+// Makes `need` that of the name at which the object of `source` arrives.
+static __always_inline void receive(struct need *need, u64 source)
 {
-    u16 type = BPF_CORE_READ(dentry, d_inode, i_mode) & S_IFMT;
+    struct inode *inode = BPF_CORE_READ((struct dentry *)source, d_inode);
+    struct dentry *name = (void *)need->dentry;
+    u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
 
-    return type == S_IFDIR || type == S_IFLNK ? PLACE : MOVE;
+    need->access = type == S_IFDIR || type == S_IFLNK ? PLACE : MOVE;
+    need->is_new = !BPF_CORE_READ(name, d_inode);
+    need->inode = (u64)inode;
 }
 
 // A task that cannot be marked is not born.
@@ -208,10 +254,12 @@ HOOK(file_open)
 
     if (flags & OPEN_TO_EXEC)
         need.access = EXEC;
-    else if (BPF_CORE_READ(file, f_mode) & FMODE_CREATED)
-        need.sibling = JUST_MADE;
+    else if (BPF_CORE_READ(file, f_mode) & FMODE_CREATED || flags & OPEN_UNNAMED)
+        need.is_new = true;
     else if (!(flags & (O_ACCMODE | O_TRUNC)))
         need.access = file_type(file) == S_IFDIR ? LIST : READ;
+    if (need.is_new)
+        need.inode = (u64)BPF_CORE_READ(file, f_inode);
     return judge(member, &need, NULL);
 }
 
@@ -219,15 +267,12 @@ HOOK(file_open)
 // file_open can tell that a file is new.
 HOOK(path_mknod)
 {
-    struct need need = entry(argument(ctx, 0), argument(ctx, 1), WRITE);
     u32 number = syscall_number();
 
-    if (number == NR_OPEN || number == NR_CREAT || number == NR_OPENAT || number == NR_OPENAT2)
-        need.sibling = TO_BE_MADE;
-    return judge(member, &need, NULL);
+    return judge_new(ctx, member, WRITE, number == NR_MKNOD || number == NR_MKNODAT);
 }
 
-HOOK(path_mkdir) { return judge_entry(ctx, member, MAKE_FOLDER); }
+HOOK(path_mkdir) { return judge_new(ctx, member, MAKE_FOLDER, true); }
 HOOK(path_symlink) { return judge_entry(ctx, member, PLACE); }
 HOOK(path_unlink) { return judge_entry(ctx, member, REMOVE); }
 HOOK(path_rmdir) { return judge_entry(ctx, member, REMOVE); }
@@ -236,19 +281,21 @@ HOOK(path_rmdir) { return judge_entry(ctx, member, REMOVE); }
 HOOK(path_link)
 {
     struct need from = entry(argument(ctx, 1), argument(ctx, 0), MOVE);
-    struct need to = entry(argument(ctx, 1), argument(ctx, 2), arrival_of((void *)from.dentry));
+    struct need to = entry(argument(ctx, 1), argument(ctx, 2), MOVE);
 
+    receive(&to, from.dentry);
     return judge(member, &from, &to);
 }
 
 HOOK(path_rename)
 {
     struct need from = entry(argument(ctx, 0), argument(ctx, 1), MOVE);
-    struct need to = entry(argument(ctx, 2), argument(ctx, 3), arrival_of((void *)from.dentry));
+    struct need to = entry(argument(ctx, 2), argument(ctx, 3), MOVE);
 
+    receive(&to, from.dentry);
     // PLACE is refused wherever MOVE is.
     if ((u64)argument(ctx, 4) & RENAME_EXCHANGE)
-        from.access = arrival_of((void *)to.dentry);
+        receive(&from, to.dentry);
     return judge(member, &from, &to);
 }
 

@@ -20,6 +20,7 @@ enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
     BPF_MAP_TYPE_RINGBUF = 27,
     BPF_MAP_TYPE_TASK_STORAGE = 29,
@@ -43,6 +44,7 @@ enum {
 #define O_TRUNC 01000
 #define O_PATH 010000000
 #define OPEN_TO_EXEC 040 // __FMODE_EXEC
+#define OPEN_UNNAMED 020000000 // __O_TMPFILE
 #define RENAME_EXCHANGE 2
 #define ATTR_SIZE 0x08
 #define ATTR_ATIME 0x10
@@ -71,7 +73,9 @@ enum {
 #define NR_OPEN 2
 #define NR_FTRUNCATE 77
 #define NR_CREAT 85
+#define NR_MKNOD 133
 #define NR_OPENAT 257
+#define NR_MKNODAT 259
 #define NR_OPENAT2 437
 
 // These layouts are ABI, so they need no relocation.
@@ -112,8 +116,8 @@ struct vfsmount { struct dentry *mnt_root; int mnt_flags; };
 struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
 struct mnt_namespace { struct mount *root; };
 struct path { struct vfsmount *mnt; struct dentry *dentry; };
-struct super_block { unsigned long s_magic; };
-struct inode { u16 i_mode; struct super_block *i_sb; };
+struct super_block { unsigned long s_magic; u32 s_dev; };
+struct inode { u16 i_mode; struct super_block *i_sb; unsigned long i_ino; u32 i_generation; };
 struct proc_inode { struct pid *pid; struct inode vfs_inode; };
 struct iattr { unsigned int ia_valid; };
 struct file {

@@ -1,10 +1,9 @@
 //! Makes the maps that one tree has for itself, and finds the shared ones.
-#![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::{ptr, thread};
+use std::thread;
 
-use libbpf_rs::libbpf_sys::{bpf_map_create_opts, bpf_map_delete_elem, bpf_map_get_next_key};
+use libbpf_rs::libbpf_sys::bpf_map_create_opts;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, Object};
 
 use crate::error::Cause;
@@ -45,24 +44,4 @@ pub fn copies<const N: usize>(maps: [BorrowedFd<'_>; N]) -> Result<[OwnedFd; N],
     let copies = maps.iter().map(BorrowedFd::try_clone_to_owned);
     let copies = copies.collect::<Result<Vec<_>, _>>().map_err(Cause::Memory)?;
     copies.try_into().map_err(|_| Cause::Full)
-}
-
-/// For a hash map whose keys have `WORDS` words, known only by its descriptor.
-pub fn delete_keys<const WORDS: usize>(
-    map: BorrowedFd<'_>,
-    is_stale: impl Fn(&[u64; WORDS]) -> bool,
-) {
-    let (mut keys, mut next) = (Vec::<[u64; WORDS]>::new(), [0; WORDS]);
-    loop {
-        let last = keys.last().map_or(ptr::null(), |key| key.as_ptr().cast());
-        // SAFETY: both buffers have the size of this map's keys.
-        if unsafe { bpf_map_get_next_key(map.as_raw_fd(), last, next.as_mut_ptr().cast()) } != 0 {
-            break;
-        }
-        keys.push(next);
-    }
-    for key in keys.iter().filter(|key| is_stale(key)) {
-        // SAFETY: the buffer has the size of this map's keys.
-        unsafe { bpf_map_delete_elem(map.as_raw_fd(), key.as_ptr().cast()) };
-    }
 }

@@ -28,7 +28,11 @@ pub enum Denial {
     Rule(Arc<str>),
     /// A symlink or folder here would redirect a grant at the next launch.
     Anchor,
+    /// A link in the private home. A file in its place would hide the user's own.
+    HomeLink,
     RunsCode,
+    /// A secret that runtimes look for, whether or not they need it.
+    SecretProbe,
     Secrets,
     /// An entry of the host's baseline, by where it was written.
     Baseline(Arc<str>),
@@ -79,6 +83,11 @@ impl Denial {
         *self >= Self::Anchor
     }
 
+    /// Whether it is a harmless probe's, and so raises no alarm.
+    pub fn is_quiet(&self) -> bool {
+        matches!(self, Self::Quiet | Self::SecretProbe)
+    }
+
     pub fn rule(&self) -> &str {
         match self {
             Self::Quiet | Self::NoGrant => "no-grant",
@@ -86,7 +95,8 @@ impl Denial {
             Self::Rule(rule) | Self::Baseline(rule) => rule,
             Self::Anchor => "grant-root",
             Self::RunsCode => "runs-code",
-            Self::Secrets => "secrets",
+            Self::HomeLink => "home-link",
+            Self::SecretProbe | Self::Secrets => "secrets",
             Self::Mcpbox => "mcpbox",
         }
     }
@@ -99,7 +109,11 @@ impl Denial {
             Self::Rule(_) => "the policy denies it",
             Self::Anchor => "a symlink or a moved folder there would redirect a grant",
             Self::RunsCode => "programs outside the sandbox run what is written there",
-            Self::Secrets => "it holds secrets",
+            Self::HomeLink => {
+                "it is a link to your own home, which can be written through but not replaced; \
+                 `env = [\"HOME\"]` gives the server the real path"
+            }
+            Self::SecretProbe | Self::Secrets => "it holds secrets",
             Self::Baseline(_) => "this host's baseline denies it",
             Self::Mcpbox => "it belongs to mcpbox",
         }

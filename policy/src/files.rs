@@ -5,6 +5,7 @@
 
 mod built_in;
 mod lease;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use built_in::{CODE_NAMES, CODE_PAIRS, GIT_CODE_NAMES, protected_paths};
 pub use lease::{Lease, LeaseKind};
+pub use target::{Target, TargetKind, is_named_after};
 
 use crate::{Decision, Denial};
 
@@ -206,6 +208,9 @@ impl FileRules {
             }
             leased.get_or_insert(&lease.rule);
             calls.extend(call.filter(|call| calls.last() != Some(call)));
+        }
+        if guard == Some(Denial::Secrets) && standing.quiet {
+            guard = Some(Denial::SecretProbe);
         }
         if let Some(denial) = standing.firm.max(guard) {
             return Decision::Denied(denial);

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Applies the grants that come and go, and gives the verdict on one path.
 #pragma once
+#include "made.h"
 #include "rules.h"
 
-// How far an open has come with making a file.
-enum sibling { NOT_NEW, TO_BE_MADE, JUST_MADE };
+// MADE: the path is, or lies beneath, a name that the tree may make and has made, or is making.
+// AT_NAME: it is that name.
+enum { COVERED = 1 << 0, LIFTED = 1 << 1, MADE = 1 << 2, AT_NAME = 1 << 3 };
 
-enum { COVERED = 1 << 0, LIFTED = 1 << 1, BESIDE_TARGET = 1 << 2 };
-
-static __always_inline u8 name_byte(struct check *c, u64 index)
+static __always_inline u8 text_byte(struct check *c, u64 index)
 {
-    return ((u8 *)c->temporary.name)[below(index, NAME_MAX + 1)];
+    return ((u8 *)c->text)[below(index, TEXT_WORDS * 8)];
 }
 
 static long compare_byte(u32 index, struct both *both)
@@ -18,57 +18,46 @@ static long compare_byte(u32 index, struct both *both)
     struct check *c = both->c;
     u8 theirs = word(both->tree, c->theirs + index / 8) >> index % 8 * 8;
 
-    c->differs = theirs ^ name_byte(c, c->ours + index);
+    c->differs = theirs ^ text_byte(c, c->ours + index);
     return c->differs || is_spent(c) ? STOP : NEXT;
 }
 
-// Whether the last name, from `skip` on, is the `len` bytes at `target` and then a separator.
-__noinline int follows_target(struct check *c, struct tree *tree, u64 target, u64 len, u64 skip)
+// Whether the path, from its byte `at` on, has the `len` bytes at `target` and then a separator.
+__noinline int follows_target(struct check *c, struct tree *tree, u64 target, u64 len, u64 at)
 {
     struct both both = {c, tree};
 
-    if (!c || !tree || skip + len > NAME_MAX)
+    if (!c || !tree)
         return false;
-    u8 next = name_byte(c, skip + len);
+    u8 next = text_byte(c, at + len);
     if (next != '.' && next != '-' && next != '_' && next != '~')
         return false;
     c->theirs = target;
-    c->ours = skip;
+    c->ours = at;
     c->differs = 1;
     bpf_loop(len, compare_byte, &both, 0);
     return !c->differs;
 }
 
-// The path is in the same folder as the target, whose name is at `name`.
-__noinline int apply_target(struct tree *tree, u64 name, u64 len)
+// For the three kinds of lease over new names. The path begins with the words of `span`.
+__noinline int apply_target(struct check *c, struct tree *tree, u64 span, u64 terms)
 {
-    // Linux 6.1 takes no map key from memory that was passed as an argument.
-    struct check *c = own_check();
+    if (!c || !tree)
+        return 0;
+    u8 kind = terms, len = terms >> 16;
+    u64 names_beneath = c->depth - (terms >> 32);
+    u64 target = (u32)span + (span >> 32), at = (c->start + (span >> 32)) * 8;
 
-    if (!c || !tree || c->access == EXEC || c->access == PLACE || c->access == MAKE_FOLDER)
+    // A symlink here could mislead other programs, and a moved folder is not new.
+    if (c->access == EXEC || (c->access == PLACE && !names_beneath))
         return 0;
-    if (!follows_target(c, tree, name, len, 0) &&
-        !(name_byte(c, 0) == '.' && follows_target(c, tree, name, len, 1)))
+    if (kind == LEASE_TARGET && !follows_target(c, tree, target, len, at) &&
+        !(text_byte(c, at) == '.' && follows_target(c, tree, target, len, at + 1)))
         return 0;
-    c->temporary.target = name;
-    void *made = map_of(&temporaries, &c->member);
-    if (!made)
-        return 0;
-    if (bpf_map_lookup_elem(made, &c->temporary)) {
-        c->pending |= COVERED;
-        return 0;
-    }
-    if (!c->room || c->pending & BESIDE_TARGET)
-        return 0;
-    if (c->sibling == JUST_MADE) {
-        struct holder *holder = &tree->holders[below(c->temporary.holder, MAX_HOLDERS)];
-        u8 present = true;
-
-        __sync_fetch_and_add(&holder->temporaries, 1);
-        if (bpf_map_update_elem(made, &c->temporary, &present, BPF_ANY))
-            return 0;
-    }
-    c->pending |= BESIDE_TARGET;
+    struct dentry *name = (void *)c->names[below(names_beneath, MAX_STEPS)].dentry;
+    if (kind == LEASE_MADE || (c->is_new && !names_beneath) ||
+        is_made(&c->member, BPF_CORE_READ(name, d_inode)))
+        c->pending |= names_beneath ? MADE : MADE | AT_NAME;
     return 0;
 }
 
@@ -78,23 +67,23 @@ static long apply_lease(u32 index, struct both *both)
     u64 lease = c->leases + (u64)index * LEASE_WORDS;
     u64 path = word(both->tree, lease + LEASE_PATH), terms = word(both->tree, lease + LEASE_TERMS);
     u64 depth = (terms >> 32) + 1;
-    u8 kind = terms, rights = terms >> 8, name_len = terms >> 16;
+    u8 kind = terms, rights = terms >> 8;
 
     if (is_spent(c))
         return STOP;
     // A wide lease must not claim the base's files, nor reach into a private folder.
     if (depth < c->private || depth < c->base)
         return NEXT;
-    if (kind != LEASE_TARGET && !(rights & c->right))
+    if (depth > c->depth + 1 || (kind < LEASE_TARGET && !(rights & c->right)))
         return NEXT;
-    if (kind >= LEASE_PARENT && depth != c->depth + 1)
+    if (kind == LEASE_PARENT && depth != c->depth + 1)
         return NEXT;
     if (kind == LEASE_PARENT && c->access != MAKE_FOLDER && c->access != LIST)
         return NEXT;
     if (!has_words(c, both->tree, path, c->start))
         return NEXT;
-    if (kind == LEASE_TARGET)
-        apply_target(both->tree, (u32)path + (path >> 32), name_len);
+    if (kind >= LEASE_TARGET)
+        apply_target(c, both->tree, path, terms);
     else
         c->pending |= kind == LEASE_NAMED && depth >= c->guard ? COVERED | LIFTED : COVERED;
     return NEXT;
@@ -109,40 +98,31 @@ static long apply_holder(u32 index, struct both *both)
 
     if (is_spent(c))
         return STOP;
-    c->temporary.stamp = READ_ONCE(holder->stamp);
-    if (!c->temporary.stamp)
+    c->stamp = READ_ONCE(holder->stamp);
+    if (!c->stamp)
         return NEXT;
     u64 leases = READ_ONCE(holder->leases);
-    c->temporary.holder = index;
     c->leases = (u32)leases;
-    c->room = c->sibling != NOT_NEW && READ_ONCE(holder->temporaries) < MAX_TEMPORARIES;
     c->pending = 0;
     bpf_loop(leases >> 32, apply_lease, both, 0);
-    if (READ_ONCE(holder->stamp) == c->temporary.stamp)
+    if (READ_ONCE(holder->stamp) == c->stamp)
         c->leased |= c->pending;
     return NEXT;
 }
 
-__noinline int apply_leases(struct check *c, struct tree *tree, u64 sibling)
+__noinline int apply_leases(struct check *c, struct tree *tree)
 {
     struct both both = {c, tree};
 
     if (!c || !tree)
         return 0;
-    u64 words = below(c->names[0].words, 2 * NAME_WORDS);
-    if (words > NAME_WORDS)
-        return 0;
-    __builtin_memset(c->temporary.name, 0, sizeof(c->temporary.name));
-    bpf_probe_read_kernel(c->temporary.name, words * 8,
-                          &c->text[below(TEXT_WORDS - words, TEXT_WORDS)]);
-    c->sibling = sibling;
     c->leased = 0;
     bpf_loop(READ_ONCE(tree->holders_used), apply_holder, &both, 0);
     return c->leased;
 }
 
 // The verdict on the object in `c`. Afterwards `private` says whether it is in a private folder.
-static __always_inline int decide(struct check *c, struct tree *tree, u64 access, u64 sibling)
+static __always_inline int decide(struct check *c, struct tree *tree, u64 access)
 {
     if (!find_path(c))
         return FORBIDDEN;
@@ -155,12 +135,13 @@ static __always_inline int decide(struct check *c, struct tree *tree, u64 access
     if (c->granted && !c->guard)
         return c->denial;
 
-    int leased = apply_leases(c, tree, NOT_NEW);
+    int leased = apply_leases(c, tree);
     if (c->guard && !(leased & LIFTED))
         return FORBIDDEN;
     if (c->denial || leased & COVERED)
         return c->denial;
-    if (sibling != NOT_NEW && !c->quiet && apply_leases(c, tree, sibling) & BESIDE_TARGET)
-        return ALLOWED;
-    return NO_GRANT;
+    if (c->quiet || !(leased & MADE))
+        return NO_GRANT;
+    c->claimed = leased & AT_NAME;
+    return ALLOWED;
 }

@@ -34,13 +34,15 @@ struct check {
     u64 children, name_words, found;
 
     // The rules that bear on the path. Depths here count from 1, so that 0 means none.
-    u64 access, right, sibling;
+    u64 access, right;
     u64 node, at, state;
     u64 granted, base, private, guard, quiet, denial;
 
     // What leases add: those of the holder being read, and those of the holders before it.
-    u64 leases, room, pending, leased;
-    struct temporary temporary;
+    u64 stamp, leases, pending, leased;
+
+    // Whether the last name is about to be made, and whether it then becomes the tree's own.
+    u64 is_new, claimed;
 };
 
 struct {

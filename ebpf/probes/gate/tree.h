@@ -5,8 +5,6 @@
 
 #define TREE_WORDS (1 << 18)
 #define MAX_HOLDERS 1024
-#define MAX_TEMPORARIES 256
-#define NAME_WORDS 32
 
 enum { TREE_AUDIT = 1 << 0, TREE_NO_CONNECT = 1 << 1 };
 enum { RIGHT_READ = 1 << 0, RIGHT_LIST = 1 << 1, RIGHT_WRITE = 1 << 2, RIGHT_EXEC = 1 << 3 };
@@ -48,14 +46,13 @@ enum {
 
 // A lease is a span for its path, then a word with one byte each for its kind, its rights and
 // the length of a target's name, and its depth in the upper half. A target's span leaves out its
-// own name, which follows.
+// own name, which follows. A shared folder's depth is that of its entries.
 enum { LEASE_PATH, LEASE_TERMS, LEASE_WORDS };
-enum { LEASE_TREE, LEASE_NAMED, LEASE_PARENT, LEASE_TARGET };
+enum { LEASE_TREE, LEASE_NAMED, LEASE_PARENT, LEASE_TARGET, LEASE_SHARED, LEASE_MADE };
 
 struct holder {
     u64 stamp; // Never used twice. 0 while the rest, or the words that it points to, may change.
     u64 leases;
-    u64 temporaries; // Counted by the gate.
 };
 
 struct tree {
@@ -92,6 +89,7 @@ struct member {
     u64 tree, generation;
     u64 root_mount, root_dentry;
     u64 write_mount, write_syscall; // The last mount that the task asked to change, and in what.
+    u64 making; // The dentry of a new name, while the task is making its object.
 };
 
 struct {
@@ -101,19 +99,18 @@ struct {
     __type(value, struct member);
 } members SEC(".maps");
 
-// A file that was made beside a target.
-struct temporary {
-    u64 stamp;
-    u64 holder;
-    u64 target;
-    u64 name[NAME_WORDS];
+// An object that a tree made. An inode's number is soon reused, but not with the same generation.
+struct identity {
+    u64 generation; // The tree's, since its maps may have served another.
+    u64 number;
+    u32 device, inode_generation;
 };
 
-FOR_EACH_TREE(temporaries,
-    __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(max_entries, 8192);
-    __uint(key_size, sizeof(struct temporary));
+// Nothing tells when an object is gone for good, so the one that was used longest ago makes room.
+FOR_EACH_TREE(made,
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 16384);
+    __uint(key_size, sizeof(struct identity));
     __uint(value_size, sizeof(u8));
 );
 

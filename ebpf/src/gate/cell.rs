@@ -4,11 +4,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libbpf_rs::libbpf_sys::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use libbpf_rs::libbpf_sys::BPF_F_MMAPABLE;
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, MapType};
 
 use super::Attached;
-use super::layout::{GENERATION, MAX_TEMPORARIES, REFUSALS_BYTES, TEMPORARY_WORDS, TREE_SIZE};
+use super::layout::{GENERATION, IDENTITY_WORDS, MAX_MADE, REFUSALS_BYTES, TREE_SIZE};
 use crate::error::{Cause, Error};
 use crate::mapping::{Mapping, PAGE};
 use crate::maps;
@@ -30,14 +30,9 @@ impl Cell {
     pub(super) fn new(gate: Arc<Attached>) -> Result<Self, Error> {
         let index = gate.free_cells.lock().pop().ok_or(Cause::Full)?;
         let place = Place { gate, index };
-        let key_size = TEMPORARY_WORDS * 8;
         let maps = [
             maps::create(MapType::Array, [4, TREE_SIZE * 8, 1], BPF_F_MMAPABLE)?,
-            maps::create(
-                MapType::Hash,
-                [key_size, 1, MAX_TEMPORARIES as usize],
-                BPF_F_NO_PREALLOC,
-            )?,
+            maps::create(MapType::LruHash, [IDENTITY_WORDS * 8, 1, MAX_MADE], 0)?,
             maps::create(MapType::RingBuf, [0, 0, REFUSALS_BYTES], 0)?,
         ];
         maps::install(index, place.gate.tables.iter().zip(&maps))?;
@@ -55,7 +50,7 @@ impl Cell {
         let Place { gate, index } = &self.place;
         let generation = gate.generations.fetch_add(1, SeqCst);
         // `struct member`.
-        let member = [u64::from(*index), generation, 0, 0, 0, 0].map(u64::to_ne_bytes).concat();
+        let member = [u64::from(*index), generation, 0, 0, 0, 0, 0].map(u64::to_ne_bytes).concat();
         match gate.members.update(&pidfd.as_raw_fd().to_ne_bytes(), &member, MapFlags::NO_EXIST) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Cause::Confined.into()),
             outcome => Ok(outcome.map(|()| generation).map_err(Cause::Map)?),

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 use parking_lot::Mutex;
 
 use super::layout::{
-    self, FLAGS, GENERATION, HOLDER_SIZE, HOLDERS, HOLDERS_USED, LEASES, MAX_HOLDERS,
-    REFUSALS_BYTES, STAMP, TEMPORARIES, TEMPORARY_WORDS, TREE_SIZE, WORDS,
+    self, FLAGS, GENERATION, HOLDER_SIZE, HOLDERS, HOLDERS_USED, LEASES, REFUSALS_BYTES, STAMP,
+    TREE_SIZE, WORDS,
 };
 use super::refusals::Refusals;
 use super::space::Space;
@@ -16,13 +16,11 @@ use super::{Cell, Lease, Rules};
 use crate::error::{Cause, Error};
 use crate::event::Event;
 use crate::mapping::Mapping;
-use crate::maps;
 use crate::ring::Ring;
 
 /// One tree of processes. Once this is dropped, the gate refuses them everything.
 pub struct Confined {
     memory: Mapping,
-    temporaries: OwnedFd,
     refusals: Mutex<Refusals>,
     generation: u64,
     /// None is given out twice, and none is 0.
@@ -48,11 +46,10 @@ impl Confined {
         rules: &Rules,
     ) -> Result<Self, Error> {
         let words = layout::rules(rules).ok_or(Cause::TooManyRules)?;
-        let [memory, temporaries, refusals] = maps;
+        let [memory, _made, refusals] = maps;
         let refusals = Ring::new(refusals, REFUSALS_BYTES).map_err(Cause::Memory)?;
         let this = Self {
             memory: Mapping::writable(memory.as_fd(), 0, TREE_SIZE * 8).map_err(Cause::Memory)?,
-            temporaries,
             refusals: Mutex::new(Refusals::new(refusals)),
             generation,
             stamps: AtomicU64::new(generation << 32),
@@ -61,7 +58,6 @@ impl Confined {
         };
         // The maps may have served an earlier tree of the same user's.
         this.write(HOLDERS_USED, &[0; WORDS - HOLDERS_USED]);
-        this.forget_temporaries();
         this.write(WORDS, &words);
         this.write(FLAGS, &[layout::flags(rules)]);
         this.write(GENERATION, &[generation]);
@@ -82,19 +78,17 @@ impl Confined {
         let Some(index) = holder else { return Hold { holder, left_out: leases.len() } };
         self.write(WORDS + gap.start, &words);
         self.write(field(index, LEASES), &[layout::span(gap.start, count)]);
-        self.write(field(index, TEMPORARIES), &[0]);
         // Last, so that the gate reads nothing that is half written.
         self.write(field(index, STAMP), &[self.stamps.fetch_add(1, SeqCst)]);
         self.words()[HOLDERS_USED].store(space.holders_used() as u64, SeqCst);
         Hold { holder, left_out: leases.len() - count }
     }
 
-    /// Ends a hold of this tree's. Makes no syscall, unless temporary files were made under it,
-    /// and then none that waits.
+    /// Ends a hold of this tree's. Makes no syscall.
     pub fn release(&self, hold: Hold) {
         let Some(index) = hold.holder else { return };
         let mut space = self.space.lock();
-        self.end(index);
+        self.words()[field(index, STAMP)].store(0, SeqCst);
         space.give_back(index);
         self.write(HOLDERS_USED, &[space.holders_used() as u64]);
     }
@@ -103,21 +97,6 @@ impl Confined {
     /// text. Pass each of the tree's events, in order. Makes no syscall.
     pub fn correct(&self, event: &mut Event) {
         self.refusals.lock().correct(self.generation, event);
-    }
-
-    fn end(&self, holder: usize) {
-        let was_held = self.words()[field(holder, STAMP)].swap(0, SeqCst) != 0;
-        if was_held && self.words()[field(holder, TEMPORARIES)].load(SeqCst) != 0 {
-            self.forget_temporaries();
-        }
-    }
-
-    /// Frees the entries of holders that have ended. Their stamps already keep them from matching.
-    fn forget_temporaries(&self) {
-        maps::delete_keys::<TEMPORARY_WORDS>(self.temporaries.as_fd(), |[stamp, holder, ..]| {
-            let current = self.words()[field(*holder as usize % MAX_HOLDERS, STAMP)].load(SeqCst);
-            current != *stamp
-        });
     }
 
     fn words(&self) -> &[AtomicU64] {

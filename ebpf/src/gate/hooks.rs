@@ -14,6 +14,8 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR")
 const HOOKS: &[(&str, &[usize])] = &[
     ("mnt_want_write", &[1]),
     ("mnt_want_write_file", &[1]),
+    ("mnt_drop_write", &[1]),
+    ("security_d_instantiate", &[2]),
     ("security_task_alloc", &[2]),
     ("security_file_open", &[1]),
     ("security_path_mknod", &[4]),

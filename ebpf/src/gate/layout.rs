@@ -19,12 +19,11 @@ pub const TREE_SIZE: usize = WORDS + TREE_WORDS;
 // `struct holder`.
 pub const STAMP: usize = 0;
 pub const LEASES: usize = 1;
-pub const TEMPORARIES: usize = 2;
-pub const HOLDER_SIZE: usize = 3;
+pub const HOLDER_SIZE: usize = 2;
 
-/// `struct temporary`, which begins with the stamp and the holder.
-pub const TEMPORARY_WORDS: usize = 35;
-pub const MAX_TEMPORARIES: u32 = 8192;
+/// `struct identity`.
+pub const IDENTITY_WORDS: usize = 3;
+pub const MAX_MADE: usize = 16384;
 pub const REFUSALS_BYTES: usize = 256 << 10;
 
 const NODE_WORDS: usize = 3;
@@ -83,6 +82,7 @@ pub fn leases(leases: &[Lease], start: usize) -> Vec<u64> {
         let first = words.len();
         names(lease.path).for_each(|name| push_name(&mut words, name));
         let mut count = words.len() - first;
+        let mut depth = names(lease.path).count();
         let terms = match lease.kind {
             LeaseKind::Tree(rights) => [0, rights, 0, 0],
             LeaseKind::Named(rights) => [1, rights, 0, 0],
@@ -93,9 +93,14 @@ pub fn leases(leases: &[Lease], start: usize) -> Vec<u64> {
                 // A length of 0 matches nothing.
                 [3, 0, name.and_then(|name| name.len().try_into().ok()).unwrap_or(0), 0]
             }
+            LeaseKind::Shared => {
+                depth += 1;
+                [4, 0, 0, 0]
+            }
+            LeaseKind::Made => [5, 0, 0, 0],
         };
         words[at] = span(start + first, count);
-        words[at + 1] = span(u32::from_le_bytes(terms) as usize, names(lease.path).count());
+        words[at + 1] = span(u32::from_le_bytes(terms) as usize, depth);
     }
     words
 }

@@ -30,7 +30,7 @@ pub struct Gate(Arc<Attached>);
 struct Attached {
     links: Vec<Link>,
     members: MapHandle,
-    /// The maps of each tree's memory, temporary files and refusals.
+    /// The maps of each tree's memory, the objects that it made, and its refusals.
     tables: [MapHandle; 3],
     free_cells: Mutex<Vec<u32>>,
     /// None is given out twice, and none is 0.
@@ -45,7 +45,7 @@ impl Gate {
         Ok(Self(Arc::new(Attached {
             links,
             members: table("members")?,
-            tables: [table("trees")?, table("temporaries")?, table("refusals")?],
+            tables: [table("trees")?, table("made")?, table("refusals")?],
             free_cells: Mutex::new((0..trees.into()).collect()),
             generations: AtomicU64::new(1),
         })))
@@ -56,7 +56,7 @@ impl Gate {
         self.0.links.iter().map(Link::as_fd)
     }
 
-    /// Takes 2.3 MiB, and milliseconds while the kernel waits for running programs.
+    /// Takes 3.8 MiB, and milliseconds while the kernel waits for running programs.
     pub fn reserve(&self) -> Result<Cell, Error> {
         Cell::new(Arc::clone(&self.0))
     }

@@ -46,7 +46,7 @@ pub enum Effect {
     Deny,
     /// A denial that nothing lifts.
     Forbid,
-    /// No temporary file may be made here.
+    /// No `Target`, `Shared` or `Made` lease applies here.
     Quiet,
     /// Like `Quiet`, for this path alone.
     QuietHere,
@@ -82,7 +82,12 @@ pub enum LeaseKind {
     Named(u8),
     /// Only making this folder, with `WRITE`, or listing it, with `LIST`.
     Parent(u8),
-    /// Making a temporary file beside the path, and then using it. Its name is an optional dot, the
-    /// path's last name, one of `.-_~`, and anything.
+    /// Making a new name beside the path, and using whatever the tree has made under such a name,
+    /// with all beneath it. The name is an optional dot, the path's last name, one of `.-_~`, and
+    /// anything.
     Target,
+    /// The same for any name in this folder.
+    Shared,
+    /// Using the path as if the tree had made it.
+    Made,
 }

@@ -221,19 +221,29 @@ fn gate_holds_the_leases_that_fit_and_counts_the_rest() {
 }
 
 #[test]
-fn gate_limits_temporary_files_and_forgets_them_with_their_holder() {
+fn gate_knows_what_a_tree_made_by_its_object() {
     with_gate(|gate, dir| {
-        let target = dir.join("target");
-        let make = |n| File::create(dir.join(format!("target.{n}"))).map(drop);
-        let operations: [Operation; _] =
-            [&|| (0..256).try_for_each(make), &|| make(256), &|| read(&dir.join("target.0"))];
+        let [target, made, folder] = ["a", "a.bak", "a.d"].map(|name| dir.join(name));
+        let operations: [Operation; _] = [
+            &|| File::create_new(&made).map(drop),
+            &|| std::fs::create_dir(&folder),
+            &|| read(&made),
+            &|| File::create(folder.join("file")).map(drop),
+        ];
         let (child, confined) = Child::confined(gate, &Rules::default(), &operations);
+        let uses = || [child.run(2), child.run(3)];
         let leases = [Lease { path: &target, kind: LeaseKind::Target }];
         let hold = confined.hold(&leases);
-        assert_eq!(child.run_each(), [0, EACCES, 0]);
-        assert!(!dir.join("target.256").exists());
+        assert_eq!(child.run_each(), [0; 4]);
         confined.release(hold);
+        assert_eq!(uses(), [EACCES; 2]);
         let _hold = confined.hold(&leases);
-        assert_eq!(child.run_each(), [EACCES, 0, EACCES]);
+        assert_eq!(uses(), [0; 2]);
+
+        std::fs::remove_file(&made).and_then(|()| File::create(&made)).unwrap();
+        std::fs::remove_dir_all(&folder).and_then(|()| std::fs::create_dir(&folder)).unwrap();
+        assert_eq!(uses(), [EACCES; 2]);
+        let _inherited = confined.hold(&[Lease { path: &made, kind: LeaseKind::Made }]);
+        assert_eq!(uses(), [0, EACCES]);
     });
 }

@@ -1,6 +1,5 @@
 //! A grant that is held for a while.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,8 +21,6 @@ pub enum LeaseKind {
     Named,
     /// Only making or listing this folder: a parent of a missing file that an argument names.
     Parent,
-    /// Only this file, which the call has made beside its target.
-    Temporary,
 }
 
 impl Lease {
@@ -34,28 +31,11 @@ impl Lease {
                     && self.rights.includes(access.right())
                     && path == self.path
             }
-            LeaseKind::Temporary => {
-                let as_a_file =
-                    !matches!(access, Access::Exec | Access::MakeFolder | Access::Place);
-                as_a_file && path == self.path
-            }
             _ => self.rights.includes(access.right()) && path.starts_with(&self.path),
         }
     }
 
-    /// Whether `path` is a sibling named after this lease's file, as `a.txt.3f9c.tmp` and
-    /// `.a.txt.tmp` are after `a.txt`.
     pub fn names_temporary(&self, path: &Path) -> bool {
-        let (Some(target), Some(name)) = (self.path.file_name(), path.file_name()) else {
-            return false;
-        };
-        let follows_target = |name: &[u8]| {
-            name.strip_prefix(target.as_bytes())
-                .and_then(<[u8]>::first)
-                .is_some_and(|separator| b".-_~".contains(separator))
-        };
-        let name = name.as_bytes();
-        path.parent() == self.path.parent()
-            && (follows_target(name) || name.strip_prefix(b".").is_some_and(follows_target))
+        super::is_named_after(path, &self.path)
     }
 }

@@ -139,14 +139,28 @@ fn a_wide_lease_does_not_reach_into_a_private_folder() {
 }
 
 #[test]
-fn temporary_siblings_are_named_after_their_target() {
-    let lease = lease("/w/a.txt", Rights::EDIT, LeaseKind::Tree);
+fn new_names_beside_a_file_are_named_after_it() {
+    let target = Target { path: "/w/a.txt".into(), kind: TargetKind::File, rule: "rule".into() };
     for name in ["/w/a.txt.3f9c.tmp", "/w/.a.txt.tmp", "/w/a.txt~", "/w/a.txt-journal"] {
-        assert!(lease.names_temporary(Path::new(name)), "{name}");
+        let name = Path::new(name);
+        assert_eq!(target.entry(name), Some(name));
+        assert_eq!(target.entry(&name.join("b/c")), Some(name));
     }
     for name in ["/w/b.txt", "/w/a.txt", "/w/a.txt2", "/w/xa.txt.tmp", "/w/d/a.txt.tmp"] {
-        assert!(!lease.names_temporary(Path::new(name)), "{name}");
+        assert_eq!(target.entry(Path::new(name)), None, "{name}");
     }
+}
+
+#[test]
+fn making_a_name_lifts_no_denial_and_runs_nothing() {
+    let target = Target { path: "/t".into(), kind: TargetKind::Shared, rule: "rule".into() };
+    let mut rules = FileRules::default();
+    rules.add(Path::new("/t/trusted"), Effect::Quiet, Rights::ALL);
+    let opens = |path, access| rules.made_entry(&target, Path::new(path), access).is_some();
+    assert!(opens("/t/new", Access::Write) && opens("/t/new/link", Access::Place));
+    assert!(!opens("/t", Access::List) && !opens("/t/trusted", Access::MakeFolder));
+    assert!(!opens("/t/new", Access::Place) && !opens("/t/new", Access::Exec));
+    assert!(!opens("/t/new/.git/config", Access::Write));
 }
 
 #[test]

@@ -37,15 +37,12 @@ impl Ceiling {
     }
 
     /// With the broker, Landlock holds only what is safe whatever a syscall's memory is changed to.
-    /// The second value says whether that includes all reading, so that reads need no trap.
-    pub fn under_broker(grants: &Grants) -> (Self, bool) {
+    pub fn under_broker(grants: &Grants) -> Self {
         let (files, mut ceiling) = (&grants.files, Self::default());
-        let mut holds_all_reads = grants.mode == Mode::Enforce;
         for (path, effect, right) in granted(files) {
             let by_policy = matches!(effect, Effect::Grant { .. });
             if right == Rights::EXEC || *effect == Effect::Runtime {
-                // A program that the policy adds is another process, with another /proc/self.
-                holds_all_reads &= !ceiling.carve(files, &path, right, Mode::Enforce) && !by_policy;
+                ceiling.carve(files, &path, right, Mode::Enforce);
                 continue;
             }
             // Any folder of the user's may come to hold a .git/config.
@@ -56,13 +53,10 @@ impl Ceiling {
             // A rule on a file would be lost when the file is replaced.
             if whole && path.is_dir() && *effect != Effect::RuntimeHere {
                 ceiling.carve(files, &path, right, Mode::Enforce);
-            } else {
-                holds_all_reads = false;
             }
         }
         // The broker cannot run a program for the server, so Landlock holds every one.
         for template in grants.timed.templates() {
-            holds_all_reads = false;
             for place in template.places.iter().filter(|_| template.rights == Rights::EXEC) {
                 ceiling.carve(files, &place.path, Rights::EXEC, Mode::Enforce);
             }
@@ -78,7 +72,7 @@ impl Ceiling {
         if audit {
             ceiling.carve(files, Path::new("/"), Rights::EXEC, Mode::Audit);
         }
-        (ceiling, holds_all_reads)
+        ceiling
     }
 
     /// Whether a rule covers `path`.

@@ -86,9 +86,7 @@ fn share_files(engine: &Engine, grants: &Grants) -> (Ceiling, FileDuty) {
     if engine.kernel_gate.is_ok() {
         return (kernel_gate::ceiling(grants), FileDuty::None);
     }
-    let (ceiling, holds_all_reads) = Ceiling::under_broker(grants);
-    let skips_reads = holds_all_reads && engine.probes.is_some();
-    (ceiling, if skips_reads { FileDuty::Changes } else { FileDuty::All })
+    (Ceiling::under_broker(grants), FileDuty::All)
 }
 
 /// Returns the gaps as warnings, or an error that names each of the user's own.
@@ -125,7 +123,10 @@ fn sandbox_rules(section: &Section) -> impl Iterator<Item = &Origin> {
 
 /// What Landlock alone leaves open, or closes too far.
 fn landlock_warnings(grants: &Grants, ceiling: &Ceiling, abi: u32) -> Vec<String> {
-    let mut open = vec!["changes to a file's mode, owner, times or attributes"];
+    let mut open = vec![
+        "changes to a file's mode, owner, times or attributes",
+        "replacing the private home's links",
+    ];
     let writes_folder = grants.files.marks().iter().any(|(path, mark)| {
         matches!(mark.effect, Effect::Grant { .. })
             && mark.rights.includes(Rights::WRITE)

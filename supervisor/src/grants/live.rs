@@ -1,26 +1,24 @@
 //! What a running server may do, and which calls are in flight, at each moment.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
-use mcpbox_policy::files::{Access, Lease, LeaseKind, Rights};
+use mcpbox_policy::files::Access;
 use mcpbox_policy::net::{Endpoint, Request};
 use mcpbox_policy::{Decision, Denial, Scope};
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::made::{Claims, Object};
 use super::timed::Held;
 use super::{Grants, arguments};
 use crate::audit::record::{CallRef, Phase};
-use crate::paths;
 
 /// Records are drained at every call's end, so only one that a probe was still writing is older.
 const ENDED_KEPT: usize = 64;
 
-/// Further roots, and further temporary files of one call, are refused.
+/// Further roots are refused.
 const MAX_ROOTS: usize = 256;
-const MAX_TEMPORARIES: usize = 256;
 
 /// Nanoseconds on the clock that the probes use.
 pub fn now() -> u64 {
@@ -37,7 +35,8 @@ pub struct Live {
 
 /// A gate that keeps its own copy of what is held. Each change is in force when it returns.
 pub trait Mirror: Send + Sync {
-    fn hold(&self, holder: Holder, held: &Held);
+    /// Replaces what `holder` had. `inherited` is what the server made in other runs.
+    fn hold(&self, holder: Holder, held: &Held, inherited: &[PathBuf]);
     fn release(&self, holder: Holder);
 }
 
@@ -47,12 +46,22 @@ pub trait Follower: Send + Sync {
     fn after_change(&self) {}
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Holder {
+    /// The targets that are held for life.
+    Life,
     Startup,
     /// The client's roots, numbered by how often they have changed.
     Roots(u64),
     Call(u64),
+}
+
+/// One path that an operation needs.
+#[derive(Clone, Copy)]
+pub struct Need<'a> {
+    pub path: &'a Path,
+    pub access: Access,
+    pub object: Object<'a>,
 }
 
 /// A decision, with the moment that it is about.
@@ -69,22 +78,32 @@ struct Timeline {
     ready_at: Option<u64>,
     roots: Vec<PathBuf>,
     roots_changes: u64,
-    open: Vec<Period>,
+    open: BTreeMap<Holder, Period>,
     /// In the order in which they ended.
     ended: VecDeque<Period>,
 }
 
 struct Period {
-    holder: Holder,
     call: Option<Arc<CallRef>>,
     held: Held,
     from: u64,
     until: Option<u64>,
 }
 
+/// A name that a target allows the server to make.
+struct Entry<'a> {
+    path: &'a Path,
+    rule: Arc<str>,
+    call: Option<u64>,
+}
+
 impl Live {
     pub fn new(grants: Grants, mirror: Option<Box<dyn Mirror>>) -> Self {
         let live = Self { grants, timeline: RwLock::default(), mirror, follower: OnceLock::new() };
+        // This also drops the markers of files that are gone.
+        live.grants.made.inherited();
+        let targets = live.grants.timed.lifelong_targets.clone();
+        live.begin(Holder::Life, None, Held { targets, ..Held::default() });
         live.begin(Holder::Startup, None, live.grants.timed.outside_calls(&Scope::Startup, &[]));
         live
     }
@@ -94,6 +113,9 @@ impl Live {
     }
 
     pub fn open_call(&self, call: Arc<CallRef>, arguments: &str) {
+        if let Some(home) = &self.grants.home {
+            home.refresh();
+        }
         let held = self.grants.timed.for_call(&call.tool, arguments, &self.read().roots);
         self.begin(Holder::Call(call.n), Some(call), held);
     }
@@ -123,56 +145,72 @@ impl Live {
         self.end(Holder::Roots(change - 1));
     }
 
-    /// Judges an operation that needs every one of `needs`, as of `time`, or else now.
-    pub fn judge_files(&self, needs: &[(&Path, Access)], time: Option<u64>) -> Judgement {
+    /// Judges an operation as of `time`, or else now.
+    pub fn judge<'a>(&'a self, needs: &[Need<'a>], time: Option<u64>) -> (Judgement, Claims<'a>) {
         let timeline = self.read();
         let time = time.unwrap_or_else(now);
-        let decisions = needs.iter().map(|(path, access)| {
+        let mut claims = Claims { made: &self.grants.made, paths: Vec::new() };
+        let mut decision = Decision::Runtime;
+        let mut entries = Vec::new();
+        for need @ &Need { path, access, .. } in needs {
             let leases = timeline.at(time).flat_map(|period| {
                 period.held.leases.iter().map(|lease| (period.call_number(), lease))
             });
-            self.grants.files.decide(path, *access, leases)
-        });
-        timeline.place(decisions.fold(Decision::Runtime, Decision::and), time)
-    }
-
-    /// Judges the creation of a regular file. The second value is set if it is allowed only as a
-    /// temporary sibling, which must then be passed to [`Self::claim_temporary`].
-    pub fn judge_new_file(&self, path: &Path, time: Option<u64>) -> (Judgement, bool) {
-        let mut judgement = self.judge_files(&[(path, Access::Write)], time);
-        if judgement.decision != Decision::Denied(Denial::NoGrant) {
-            return (judgement, false);
-        }
-        let timeline = self.read();
-        let has_room = |period: &&Period| period.temporaries().count() < MAX_TEMPORARIES;
-        let periods = timeline.at(judgement.time).filter(has_room);
-        let owners = periods.filter_map(|period| Some((period, period.target_of(path)?)));
-        let owners: Vec<_> = owners.collect();
-        if let Some((_, target)) = owners.first() {
-            let calls = owners.iter().filter_map(|(period, _)| period.call_number()).collect();
-            judgement.decision = Decision::Granted { rule: target.rule.clone(), calls };
-        }
-        (judgement, !owners.is_empty())
-    }
-
-    /// Lets every holder whose target the new file is named after use it. The last of them to end
-    /// removes it.
-    pub fn claim_temporary(&self, path: &Path, created: u64) {
-        let mut timeline = self.write();
-        let Timeline { open, ended, .. } = &mut *timeline;
-        for period in open.iter_mut().chain(ended).filter(|period| period.covers(created)) {
-            if let Some(rule) = period.target_of(path).map(|target| target.rule.clone()) {
-                let (path, rights, kind) = (path.into(), Rights::EDIT, LeaseKind::Temporary);
-                period.held.leases.push(Lease { path, rights, kind, rule });
+            match self.grants.files.decide(path, access, leases) {
+                Decision::Denied(Denial::NoGrant) => {
+                    entries.push((need, self.entries(&timeline, time, need)));
+                }
+                decided => decision = decision.and(decided),
             }
         }
+        let mut judgement = timeline.place(decision, time);
+        // What follows asks the disk, which must not hold up the start or end of a call.
         drop(timeline);
-        self.remove_if_unclaimed(path);
+        for (need, mut entries) in entries {
+            entries.retain(|it| self.grants.made.owns(it.path, need.path, need.object));
+            claims.paths.extend(entries.iter().map(|it| it.path).find(|path| *path == need.path));
+            let decided = entries.first().map_or(Decision::Denied(Denial::NoGrant), |first| {
+                // Any call could have used an entry that is not held by calls alone.
+                let calls: Option<_> = entries.iter().map(|it| it.call).collect();
+                Decision::Granted { rule: first.rule.clone(), calls: calls.unwrap_or_default() }
+            });
+            judgement.decision = judgement.decision.and(decided);
+        }
+        (judgement, claims)
+    }
+
+    /// The same for paths alone. A gate must use this only where Landlock holds the operation.
+    pub fn judge_files(&self, needs: &[(&Path, Access)], time: Option<u64>) -> Judgement {
+        let needs =
+            needs.iter().map(|&(path, access)| Need { path, access, object: Object::Unseen });
+        self.judge(&needs.collect::<Vec<_>>(), time).0
+    }
+
+    pub fn judge_new_file(&self, path: &Path, time: Option<u64>) -> (Judgement, bool) {
+        let need = Need { path, access: Access::Write, object: Object::Vacant };
+        let (judgement, claims) = self.judge(&[need], time);
+        (judgement, claims.has(path))
+    }
+
+    pub fn claim_temporary(&self, path: &Path, _: u64) {
+        Claims { made: &self.grants.made, paths: vec![path] }.put(path, None);
+    }
+
+    /// The names, each of some target in force, that would allow `need` if the server made them.
+    fn entries<'a>(&self, timeline: &Timeline, time: u64, need: &Need<'a>) -> Vec<Entry<'a>> {
+        let of_period = |period: &Period| -> Vec<_> {
+            let entries = period.held.targets.iter().filter_map(|target| {
+                let path = self.grants.files.made_entry(target, need.path, need.access)?;
+                Some(Entry { path, rule: target.rule.clone(), call: period.call_number() })
+            });
+            entries.collect()
+        };
+        timeline.at(time).flat_map(of_period).collect()
     }
 
     pub fn judge_network(&self, request: Request<'_>) -> Judgement {
         let (timeline, time) = (self.read(), now());
-        let leased = timeline.open.iter().flat_map(|period| {
+        let leased = timeline.open.values().flat_map(|period| {
             period.held.permits.iter().map(|permit| (period.call_number(), permit))
         });
         timeline.place(self.grants.decide_network(request, leased), time)
@@ -180,7 +218,7 @@ impl Live {
 
     /// The port of the newest call's first network grant, if that has just one.
     pub fn leased_port(&self) -> Option<u16> {
-        match &self.read().open.last()?.held.permits.first()?.endpoint {
+        match &self.read().open.values().next_back()?.held.permits.first()?.endpoint {
             Endpoint::Inet { ports, .. } if ports.len() == 1 => Some(*ports.start()),
             _ => None,
         }
@@ -193,29 +231,31 @@ impl Live {
     }
 
     fn begin(&self, holder: Holder, call: Option<Arc<CallRef>>, held: Held) {
+        let mirror = self.mirror.as_ref().map(|mirror| (mirror, self.grants.made.inherited()));
         self.change(!held.permits.is_empty(), |timeline| {
             let from = now();
-            self.mirror.iter().for_each(|mirror| mirror.hold(holder, &held));
-            timeline.open.push(Period { holder, call, held, from, until: None });
+            if let Some((mirror, inherited)) = &mirror {
+                // The mirror knows those by name, so it is told of any that were made or replaced.
+                if let Some(life) = timeline.open.get(&Holder::Life) {
+                    mirror.hold(Holder::Life, &life.held, inherited);
+                }
+                mirror.hold(holder, &held, inherited);
+            }
+            timeline.open.insert(holder, Period { call, held, from, until: None });
         });
     }
 
     fn end(&self, holder: Holder) {
-        let is_it = |period: &Period| period.holder == holder;
         let has_permits =
-            self.read().open.iter().any(|it| is_it(it) && !it.held.permits.is_empty());
-        let mut temporaries = Vec::new();
+            self.read().open.get(&holder).is_some_and(|it| !it.held.permits.is_empty());
         self.change(has_permits, |timeline| {
-            let Some(index) = timeline.open.iter().position(is_it) else { return };
+            let Some(period) = timeline.open.remove(&holder) else { return };
             self.mirror.iter().for_each(|mirror| mirror.release(holder));
-            let period = Period { until: Some(now()), ..timeline.open.remove(index) };
-            temporaries.extend(period.temporaries().map(Path::to_owned));
             if timeline.ended.len() == ENDED_KEPT {
                 timeline.ended.pop_front();
             }
-            timeline.ended.push_back(period);
+            timeline.ended.push_back(Period { until: Some(now()), ..period });
         });
-        temporaries.iter().for_each(|path| self.remove_if_unclaimed(path));
     }
 
     fn change(&self, affects_network: bool, change: impl FnOnce(&mut Timeline)) {
@@ -223,16 +263,6 @@ impl Live {
         follower.iter().for_each(|follower| follower.before_change());
         change(&mut self.write());
         follower.iter().for_each(|follower| follower.after_change());
-    }
-
-    fn remove_if_unclaimed(&self, temporary: &Path) {
-        let decision = self.judge_files(&[(temporary, Access::Remove)], None).decision;
-        if let (Decision::Denied(_), Some(folder), Some(name)) =
-            (decision, temporary.parent(), temporary.file_name())
-            && let Ok(folder) = paths::open_resolved(folder)
-        {
-            let _ = unlinkat(folder, name, UnlinkatFlags::NoRemoveDir);
-        }
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Timeline> {
@@ -247,7 +277,7 @@ impl Live {
 impl Timeline {
     fn at(&self, time: u64) -> impl Iterator<Item = &Period> {
         let ended_since = self.ended.iter().rev().take_while(move |it| it.until > Some(time));
-        self.open.iter().chain(ended_since).filter(move |period| period.covers(time))
+        self.open.values().chain(ended_since).filter(move |period| period.covers(time))
     }
 
     fn place(&self, decision: Decision, time: u64) -> Judgement {
@@ -269,14 +299,5 @@ impl Period {
 
     fn call_number(&self) -> Option<u64> {
         self.call.as_ref().map(|call| call.n)
-    }
-
-    fn target_of(&self, temporary: &Path) -> Option<&Lease> {
-        self.held.targets.iter().find(|target| target.names_temporary(temporary))
-    }
-
-    fn temporaries(&self) -> impl Iterator<Item = &Path> {
-        let leases = self.held.leases.iter().filter(|lease| lease.kind == LeaseKind::Temporary);
-        leases.map(|lease| &*lease.path)
     }
 }

@@ -1,16 +1,22 @@
 //! A policy made concrete for one launch: paths resolved, the runtime and built-in denials added.
 
 pub mod arguments;
+mod database;
 mod environment;
+mod home;
 pub mod live;
+pub mod made;
 mod network;
 mod places;
+pub mod shared;
 pub mod timed;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mcpbox_policy::files::{Access, Effect, FileRules, Lease, LeaseKind, Rights, protected_paths};
+use mcpbox_policy::files::{
+    Access, Effect, FileRules, Rights, Target, TargetKind, protected_paths,
+};
 use mcpbox_policy::{
     Decision, Denial, Grant, Mode, Origin, PathSpec, Policy, Scope, Section, Sourced,
 };
@@ -20,6 +26,7 @@ use crate::paths::{self, Snapshot};
 use crate::sandbox::private::SHARED_STATE;
 use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
 pub use environment::environment;
+use made::Made;
 use mcpbox_policy::net::NetRules;
 use network::NetTemplates;
 use places::Place;
@@ -64,6 +71,9 @@ pub struct Grants {
     pub files: FileRules,
     pub network: NetRules,
     pub timed: Timed,
+    pub made: Made,
+    /// Set by [`Self::link_home`].
+    home: Option<home::LinkedHome>,
     pub mode: Mode,
     pub gaps: Vec<Gap>,
     /// Rules that are enforced, but probably not what their author meant.
@@ -78,14 +88,25 @@ impl Grants {
         let timed = Timed { cwd, home: context.dirs.home.clone(), ..Timed::default() };
         let files = FileRules::default();
         let network = network::lifelong(context);
-        let mut grants = Self { files, network, timed, mode, gaps: Vec::new(), notes: Vec::new() };
+        // Apart, so that nothing passes from an installer to the server.
+        let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
+        let made = Made::new(context.private.home.with_file_name(markers));
+        let (home, gaps, notes) = Default::default();
+        let mut grants = Self { files, network, timed, made, home, mode, gaps, notes };
         let disk = &mut disk;
+        if gated {
+            grants.timed.lifelong_targets = shared::targets(disk);
+        }
+        for name in shared::trusted_names(disk) {
+            grants.files.add(&name, Effect::Quiet, Rights::ALL);
+        }
         grants.add_built_in_denials(context, disk);
         grants.add_runtime(context, disk);
         for section in &context.policy.sections {
             section.deny.iter().for_each(|deny| grants.add_deny(context, disk, deny));
         }
         if context.role == Role::Server {
+            grants.add_home_probes(&context.invocation.home, disk);
             for section in &context.policy.sections {
                 grants.add_section(context, section, gated);
             }
@@ -270,19 +291,22 @@ impl Grants {
     fn hold(&mut self, place: &Place, rights: Rights, origin: &Origin) {
         let rule: Arc<str> = origin.to_string().into();
         let effect = Effect::Grant { rule: rule.clone(), named: place.named };
+        if rights != Rights::EXEC && !place.path.is_dir() {
+            for journal in database::journals(&place.path) {
+                self.files.add(&journal, effect.clone(), rights);
+            }
+        }
         self.files.add(&place.path, effect, rights);
         if let Some(folder) = place.path.parent().filter(|_| rights == Rights::EDIT)
             && !place.path.is_dir()
         {
             // SQLite and others try to open the folder to flush it, and do without.
             self.files.add(folder, Effect::QuietHere, Rights::LIST);
-            let target = Lease { path: place.path.clone(), rights, kind: LeaseKind::Tree, rule };
+            let target = Target { path: place.path.clone(), kind: TargetKind::File, rule };
             self.timed.lifelong_targets.push(target);
         }
         let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
-        if let Some(denial @ (Denial::Secrets | Denial::Baseline(_) | Denial::Mcpbox)) =
-            self.denial(&place.path, access)
-        {
+        if let Some(denial) = self.denial(&place.path, access).filter(|it| *it > Denial::RunsCode) {
             let (path, reason) = (place.path.display(), denial.reason());
             self.notes.push(format!("{origin}: {path} stays denied, because {reason}"));
         }
@@ -316,21 +340,8 @@ impl Grants {
         programs
     }
 
-    /// The granted paths inside `home`, relative to it.
-    pub fn inside(&self, home: &Path) -> Vec<PathBuf> {
-        let marks = self.files.marks().into_iter().filter(|(path, mark)| {
-            matches!(mark.effect, Effect::Grant { .. } | Effect::Anchor)
-                && mark.rights.includes(Rights::READ)
-                && !self.files.is_private(path)
-        });
-        let mut inside: Vec<PathBuf> = marks
-            .filter_map(|(path, _)| match path.strip_prefix(home) {
-                Ok(relative) => Some(relative.to_owned()),
-                Err(_) => home.starts_with(&path).then(PathBuf::new),
-            })
-            .collect();
-        inside.dedup();
-        inside
+    pub fn inside(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     fn denial(&self, path: &Path, access: Access) -> Option<Denial> {

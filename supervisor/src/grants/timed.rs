@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mcpbox_policy::Scope;
-use mcpbox_policy::files::{Lease, LeaseKind, Rights};
+use mcpbox_policy::files::{Lease, LeaseKind, Rights, Target, TargetKind};
 
-use super::arguments;
 use super::network::NetTemplates;
 use super::places::{Place, with_suffix};
+use super::{arguments, database};
 use crate::paths;
 use mcpbox_policy::net::Permit;
 
@@ -16,8 +16,8 @@ use mcpbox_policy::net::Permit;
 pub struct Timed {
     /// A tool's section counts even when it is empty: it takes the tool out of `[other_tools]`.
     pub sections: Vec<TimedSection>,
-    /// Files that are writable for life. Any call may save one through a temporary sibling.
-    pub lifelong_targets: Vec<Lease>,
+    /// Files that are writable for life, and the shared folders.
+    pub lifelong_targets: Vec<Target>,
     pub cwd: PathBuf,
     pub home: PathBuf,
 }
@@ -43,8 +43,7 @@ pub struct Template {
 #[derive(Clone, Debug, Default)]
 pub struct Held {
     pub leases: Vec<Lease>,
-    /// Writable files, beside which a new file that is named after one may be made.
-    pub targets: Vec<Lease>,
+    pub targets: Vec<Target>,
     pub permits: Vec<Permit>,
 }
 
@@ -71,9 +70,7 @@ impl Timed {
             Scope::OtherTools => !listed,
             Scope::Server | Scope::Startup => false,
         };
-        let mut held = self.hold(applies, arguments, roots);
-        held.targets.extend_from_slice(&self.lifelong_targets);
-        held
+        self.hold(applies, arguments, roots)
     }
 
     fn hold(&self, applies: impl Fn(&Scope) -> bool, arguments: &str, roots: &[PathBuf]) -> Held {
@@ -145,8 +142,13 @@ impl Held {
         let lifts = place.named && path == place.path;
         let kind = if lifts { LeaseKind::Named } else { LeaseKind::Tree };
         self.leases.push(lease(path, kind));
-        if template.rights.includes(Rights::WRITE) && !path.is_dir() {
-            self.targets.push(lease(path, kind));
+        if template.rights == Rights::EXEC || path.is_dir() {
+            return;
+        }
+        self.leases.extend(database::journals(path).iter().map(|journal| lease(journal, kind)));
+        if template.rights.includes(Rights::WRITE) {
+            let rule = template.rule.clone();
+            self.targets.push(Target { path: path.into(), kind: TargetKind::File, rule });
         }
     }
 

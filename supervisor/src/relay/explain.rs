@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use mcpbox_policy::files::Access;
 use mcpbox_policy::net::{self, Target, TargetHost};
 use mcpbox_policy::{Decision, Denial};
@@ -14,7 +14,8 @@ use super::advice::Advice;
 use super::setup::{Request, Setup};
 use crate::audit::record::{CallRef, Op};
 use crate::egress::Address;
-use crate::grants::live::Live;
+use crate::grants::live::{Live, Need};
+use crate::grants::made::Object;
 use crate::grants::{Grants, Role, arguments};
 use crate::observation::{Ending, Observation, moves_folder_or_link};
 use crate::paths;
@@ -94,6 +95,7 @@ fn prepare(question: &Question) -> Result<(Setup, Live)> {
 
 fn observe(question: &Question, setup: &Setup, live: &Live) -> Result<Observation> {
     let op = question.op;
+    ensure!(op != Op::Syscall, "no policy decides on a syscall");
     if matches!(op, Op::Resolve | Op::Connect | Op::Send | Op::Listen) {
         return observe_network(question, setup, live);
     }
@@ -115,7 +117,7 @@ fn observe(question: &Question, setup: &Setup, live: &Live) -> Result<Observatio
         (None, _) | (_, Some(None)) => live.place(Decision::Denied(Denial::NoGrant), None),
         (Some(from), Some(Some(to))) => {
             let arrival = if moves_folder_or_link(from) { Access::Place } else { Access::Move };
-            live.judge_files(&[(from, Access::Move), (to, arrival)], None)
+            live.judge(&[need(from, Access::Move, false), need(to, arrival, true)], None).0
         }
         (Some(path), None) => {
             let access = match op {
@@ -128,17 +130,19 @@ fn observe(question: &Question, setup: &Setup, live: &Live) -> Result<Observatio
                 Op::Create if question.target.ends_with('/') => Access::MakeFolder,
                 _ => Access::Write,
             };
-            if access == Access::Write && !path.exists() {
-                live.judge_new_file(path, None).0
-            } else {
-                live.judge_files(&[(path, access)], None)
-            }
+            let makes = matches!(access, Access::Write | Access::MakeFolder);
+            live.judge(&[need(path, access, makes)], None).0
         }
     };
     let truncated = target.is_none();
     let target = target.map_or(question.target.clone().into(), PathBuf::into_os_string);
     let seen = Observation::new(0, op, target, Ending::Done, judgement);
     Ok(Observation { to: to.flatten().map(Into::into), truncated, ..seen })
+}
+
+fn need(path: &Path, access: Access, makes: bool) -> Need<'_> {
+    let is_new = makes && path.symlink_metadata().is_err();
+    Need { path, access, object: if is_new { Object::Vacant } else { Object::Unseen } }
 }
 
 /// A name is taken to lead to a public address. Nothing is looked up.

@@ -181,9 +181,7 @@ async fn supervise(options: Options) -> Result<i32> {
         say(&format!("operations were blocked: see `mcpbox log --run {}`", log.run_id()));
     }
     log.record(SystemTime::now(), Event::RunEnd(end));
-    // The temporary folder goes while the log is synced.
     log.close();
-    drop(run.folders);
     let finished = log.finish();
     if let Err(error) = trust.finish() {
         say(&format!("{error:#}"));
@@ -209,17 +207,23 @@ impl Run {
         if self.engine.landlock_abi.is_none() {
             return setup::unconfined(invocation);
         }
-        for (name, contents) in runtime::home_files(invocation) {
-            if let Err(error) = self.folders.write_home_file(&name, &contents) {
-                say(&format!("cannot write {} in the private home: {error:#}", name.display()));
-            }
-        }
         Ok(runtime::discover(invocation, &self.folders.paths)?)
     }
 
     fn plan(&self, runtime: &Runtime, disk: Snapshot) -> Result<Plan> {
         let context = self.setup.context(runtime, &self.folders.paths, Role::Server);
-        Plan::new(&self.engine, context, self.best_effort, disk)
+        let mut plan = Plan::new(&self.engine, context, self.best_effort, disk)?;
+        if self.engine.landlock_abi.is_some() {
+            let mut home = self.folders.home(&self.setup.invocation);
+            for (name, contents) in runtime::home_files(&self.setup.invocation) {
+                if let Err(error) = home.write(&name, &contents) {
+                    say(&format!("cannot write {} in the private home: {error:#}", name.display()));
+                }
+                home.supplied.push(name);
+            }
+            plan.warnings.extend(plan.grants.link_home(home));
+        }
+        Ok(plan)
     }
 
     fn warnings(&self, runtime: &Runtime, plan: &Plan) -> Vec<String> {
@@ -235,6 +239,9 @@ impl Run {
 
     fn environment(&self, runtime: &Runtime) -> BTreeMap<OsString, OsString> {
         let mut env = environment(self.setup.context(runtime, &self.folders.paths, Role::Server));
+        for value in env.values_mut().filter(|value| *value == self.folders.paths.tmp.as_os_str()) {
+            *value = self.folders.short_tmp().into();
+        }
         if self.withholds_secrets {
             for (name, _) in secret_values(&env) {
                 env.remove(&OsString::from(name));

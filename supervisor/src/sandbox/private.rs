@@ -1,18 +1,23 @@
 //! The state folder, and a server's own home, launcher cache and temporary folder.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{ErrorKind, Write};
+mod home;
+mod tmp;
+
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::fcntl::{OFlag, open, openat, renameat};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, geteuid, symlinkat, unlinkat};
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
+use nix::unistd::geteuid;
 
 use super::account::Account;
-use super::runtime::Private;
+use super::runtime::{Invocation, Private};
+use crate::paths;
+pub use home::Home;
+use tmp::TemporaryFolder;
 
 /// Holds the homes of servers run with `--user`, when that user cannot reach the state folder.
 pub const SHARED_STATE: &str = "/var/lib/mcpbox";
@@ -23,8 +28,15 @@ const OWNER_ONLY: u32 = 0o700;
 
 const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
-/// A temporary folder is locked just after it is made. Younger ones may not be locked yet.
-const SWEEP_AGE: Duration = Duration::from_secs(60);
+/// The variables that move a part of the home, and that part's usual place.
+const MOVED: [(&str, &str); 3] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+];
+
+/// The user and group of a server that runs as another user.
+type Owner = Option<(u32, u32)>;
 
 /// Creates the state folder if need be, checks that nobody else controls it, and resolves it.
 pub fn state_folder(path: &Path) -> Result<PathBuf> {
@@ -39,11 +51,10 @@ pub fn state_folder(path: &Path) -> Result<PathBuf> {
     Ok(path.canonicalize()?)
 }
 
-/// The temporary folder goes when this is dropped.
 pub struct PrivateFolders {
     pub paths: Private,
-    owner: Option<(u32, u32)>,
-    _tmp_lock: File,
+    owner: Owner,
+    tmp: TemporaryFolder,
 }
 
 impl PrivateFolders {
@@ -59,56 +70,30 @@ impl PrivateFolders {
         for shared in [&homes, &server, &tmps] {
             make_folder(shared, PASSAGE, None)?;
         }
-        // Short, because a Unix socket's whole path must fit in 107 bytes.
-        let tmp = tmps.join(format!("{:08x}", getrandom::u32()?));
-        let paths = Private { home: server.join("home"), launcher: server.join("launcher"), tmp };
-        make_folder(&paths.home, OWNER_ONLY, owner)?;
-        make_folder(&paths.launcher, OWNER_ONLY, owner)?;
-        let tmp_lock = make_folder(&paths.tmp, OWNER_ONLY, owner)?;
-        tmp_lock.try_lock_shared().context("cannot lock the temporary folder")?;
-        Ok(Self { paths, owner, _tmp_lock: tmp_lock })
+        let (home, launcher) = (server.join("home"), server.join("launcher"));
+        make_folder(&home, OWNER_ONLY, owner)?;
+        make_folder(&launcher, OWNER_ONLY, owner)?;
+        let tmp = TemporaryFolder::create(&tmps, owner)?;
+        Ok(Self { paths: Private { home, launcher, tmp: tmp.path.clone() }, owner, tmp })
     }
 
-    /// Writes a file in the private home, where the server may have planted symlinks.
-    pub fn write_home_file(&self, relative: &Path, contents: &[u8]) -> Result<()> {
-        let parent = self.home_folder_of(relative)?;
-        let draft = format!(".mcpbox-{:08x}", getrandom::u32()?);
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file = File::from(openat(&parent, &*draft, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-        file.write_all(contents)?;
-        if let Some((uid, gid)) = self.owner {
-            fchown(&file, Some(uid), Some(gid))?;
-        }
-        Ok(renameat(&parent, &*draft, &parent, relative.file_name().context("no file name")?)?)
+    /// The private home, as it stands in for that of the user who gave this command.
+    pub fn home(&self, invocation: &Invocation) -> Home {
+        let real = paths::resolve(&invocation.home).unwrap_or_else(|| invocation.home.clone());
+        let moved = MOVED.iter().filter_map(|&(variable, usual)| {
+            let place = Path::new(invocation.env.get(std::ffi::OsStr::new(variable))?);
+            Some((usual, paths::resolve(place).filter(|_| place.is_absolute())?))
+        });
+        // Under `--user`, the home is not the server's user's, who is not to learn what it holds.
+        let is_mirrored =
+            self.owner.is_none_or(|(uid, _)| real.metadata().is_ok_and(|it| it.uid() == uid));
+        let (path, owner, moved) = (self.paths.home.clone(), self.owner, moved.collect());
+        Home { path, owner, real, is_mirrored, moved, ..Home::default() }
     }
 
-    /// Makes `~/relative` lead to the user's own file, for a server that expands `~` itself. The
-    /// link grants nothing. What the server already keeps under that name stays.
-    pub fn link_from_home(&self, relative: &Path, user_home: &Path) -> Result<()> {
-        let Some(name) = relative.file_name() else {
-            // All of the home is granted. Its dot files stay the server's own.
-            let names = fs::read_dir(user_home)?.flatten().map(|entry| entry.file_name());
-            for name in names.filter(|name| !name.as_encoded_bytes().starts_with(b".")) {
-                let _ = self.link_from_home(Path::new(&name), user_home);
-            }
-            return Ok(());
-        };
-        let parent = self.home_folder_of(relative)?;
-        let _ = unlinkat(&parent, name, UnlinkatFlags::RemoveDir);
-        Ok(symlinkat(&user_home.join(relative), &parent, name)?)
-    }
-
-    /// Makes and opens the folder of a path in the private home, following no symlink.
-    fn home_folder_of(&self, relative: &Path) -> Result<File> {
-        let mut folder = open_folder(&self.paths.home)?;
-        for name in relative.parent().into_iter().flatten() {
-            let made = mkdirat(&folder, name, Mode::S_IRWXU).is_ok();
-            folder = openat(&folder, name, FOLDER, Mode::empty())?.into();
-            if let Some((uid, gid)) = self.owner.filter(|_| made) {
-                fchown(&folder, Some(uid), Some(gid))?;
-            }
-        }
-        Ok(folder)
+    /// The path by which the server knows its temporary folder.
+    pub fn short_tmp(&self) -> &Path {
+        &self.tmp.short_path
     }
 
     /// The lock that one installation holds on the launcher cache.
@@ -118,25 +103,10 @@ impl PrivateFolders {
 
     /// Empties the temporary folder, so that nothing passes from an installer to the server.
     pub fn clear_tmp(&self) {
-        for entry in fs::read_dir(&self.paths.tmp).into_iter().flatten().flatten() {
-            remove(&entry.path());
-        }
+        self.tmp.clear();
     }
-}
 
-impl Drop for PrivateFolders {
-    fn drop(&mut self) {
-        remove(&self.paths.tmp);
-        // A run that was killed leaves its folder behind, unlocked.
-        let siblings = self.paths.tmp.parent().and_then(|tmps| fs::read_dir(tmps).ok());
-        for entry in siblings.into_iter().flatten().flatten() {
-            let age = entry.metadata().ok().and_then(|meta| meta.modified().ok()?.elapsed().ok());
-            let unlocked = || open_folder(&entry.path()).is_ok_and(|tmp| tmp.try_lock().is_ok());
-            if age.is_some_and(|age| age > SWEEP_AGE) && unlocked() {
-                remove(&entry.path());
-            }
-        }
-    }
+    pub fn link_from_home(&self, _: &Path, _: &Path) {}
 }
 
 fn others_can_enter(path: &Path) -> bool {
@@ -151,7 +121,7 @@ fn open_folder(path: &Path) -> Result<File> {
     }
 }
 
-fn make_folder(path: &Path, mode: u32, owner: Option<(u32, u32)>) -> Result<File> {
+fn make_folder(path: &Path, mode: u32, owner: Owner) -> Result<File> {
     match DirBuilder::new().mode(mode).create(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             return Err(error).with_context(|| format!("cannot create {}", path.display()));
@@ -167,19 +137,4 @@ fn make_folder(path: &Path, mode: u32, owner: Option<(u32, u32)>) -> Result<File
         fchown(&folder, Some(uid), Some(gid))?;
     }
     Ok(folder)
-}
-
-/// Removes what it can. Tools such as Go's leave folders that their owner may not write.
-fn remove(path: &Path) {
-    if fs::remove_file(path).is_ok() || fs::remove_dir_all(path).is_ok() {
-        return;
-    }
-    let mut folders = vec![path.to_owned()];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(OWNER_ONLY));
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(subfolders.map(|entry| entry.path()));
-    }
-    let _ = fs::remove_dir_all(path);
 }

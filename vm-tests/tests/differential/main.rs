@@ -33,25 +33,24 @@ type Tally = BTreeMap<(Kind, i32), u32>;
 fn gate_agrees_with_the_policy() {
     with_gate(|gate, dir| {
         let first = std::env::var("MCPBOX_SEED").map_or(0, |seed| seed.parse().unwrap());
-        let (mut tally, mut temporaries) = (Tally::new(), 0);
+        let (mut tally, mut made) = (Tally::new(), 0);
         for seed in first..first + SEEDS {
-            temporaries += compare(gate, &dir.join(seed.to_string()), seed, &mut tally);
+            made += compare(gate, &dir.join(seed.to_string()), seed, &mut tally);
         }
         for kind in KINDS {
             let both = [0, libc::EACCES].map(|errno| tally.contains_key(&(kind, errno)));
             assert_eq!(both, [true; 2], "{kind:?} was not both allowed and refused");
         }
-        assert!(tally.contains_key(&(Kind::Rename, libc::EXDEV)) && temporaries > 0);
+        assert!(tally.contains_key(&(Kind::Rename, libc::EXDEV)) && made > 0);
         let total: u32 = tally.values().sum();
         let refused: u32 = KINDS.iter().map(|kind| tally[&(*kind, libc::EACCES)]).sum();
-        let note =
-            format!("{total} verdicts agreed: {refused} refusals, {temporaries} temporaries");
+        let note = format!("{total} verdicts agreed: {refused} refusals, {made} objects made");
         writeln!(io::stderr(), "NOTE: {note}").unwrap();
     });
 }
 
-/// Returns how many temporary files were made.
-fn compare(gate: &Gate, top: &Path, seed: u64, tally: &mut Tally) -> u32 {
+/// Returns how many objects the tree made its own.
+fn compare(gate: &Gate, top: &Path, seed: u64, tally: &mut Tally) -> usize {
     let mut random = Random::new(seed, top);
     let mut model = Model::new(random.rules(), random.mode());
     let operations: Vec<_> = (0..OPERATIONS).map(|_| random.operation()).collect();
@@ -68,13 +67,15 @@ fn compare(gate: &Gate, top: &Path, seed: u64, tally: &mut Tally) -> u32 {
                 model.holders.pop_front();
             }
             let held = random.holder();
-            holds.push_back(confined.hold(&translate::leases(&held.leases, &held.targets)));
+            let leases = translate::leases(&held.leases, &held.targets, &held.inherited);
+            holds.push_back(confined.hold(&leases));
             model.holders.push_back(held);
         }
         let Some(needs) = operation.needs() else { continue };
-        let expected = model.verdict(&needs, operation.kind == Kind::Create);
+        let expected = model.verdict(&needs, operation.kind);
         // Any other error comes from the file system, after the gate has let the operation pass.
         let errno = Some(child.run(index)).filter(|it| [libc::EACCES, libc::EXDEV].contains(it));
+        model.settle();
         assert_eq!(
             errno.unwrap_or(0),
             expected,
@@ -86,5 +87,5 @@ fn compare(gate: &Gate, top: &Path, seed: u64, tally: &mut Tally) -> u32 {
         *tally.entry((operation.kind, expected)).or_default() += 1;
     }
     std::fs::remove_dir_all(top).unwrap();
-    model.temporaries
+    model.made.len()
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use mcpbox_policy::files::{Effect, FileRules, Lease, LeaseKind, Rights};
+use mcpbox_policy::files::{Effect, FileRules, Lease, LeaseKind, Rights, Target, TargetKind};
 use mcpbox_policy::{Denial, Mode};
 
 use crate::model::Holder;
@@ -97,9 +97,14 @@ impl Random {
         let leases = (0..self.rng.usize(..4))
             .map(|_| lease(self.path(), self.pick(RIGHTS), self.pick(&kinds)))
             .collect();
-        let targets = self.targets.iter().filter(|_| self.rng.bool());
-        let targets = targets.map(|path| lease(path.clone(), Rights::EDIT, LeaseKind::Tree));
-        Holder { leases, targets: targets.collect() }
+        let target = |path, kind| Target { path, kind, rule: "target".into() };
+        let files = self.targets.iter().filter(|_| self.rng.bool());
+        let mut targets: Vec<_> =
+            files.map(|path| target(path.clone(), TargetKind::File)).collect();
+        if self.rng.u8(..3) == 0 {
+            targets.push(target(self.path(), TargetKind::Shared));
+        }
+        Holder { leases, targets, inherited: (0..3).map(|_| self.inner_path()).collect() }
     }
 
     pub fn operation(&mut self) -> Operation {

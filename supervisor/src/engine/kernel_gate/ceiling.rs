@@ -29,6 +29,9 @@ pub fn ceiling(grants: &Grants) -> Ceiling {
             _ => {}
         }
     }
+    for target in grants.timed.lifelong_targets.iter() {
+        add(lasting(&target.path, Rights::EDIT), Rights::EDIT);
+    }
     for template in grants.timed.templates() {
         for place in &template.places {
             add(lasting(&place.path, template.rights), template.rights);

@@ -7,6 +7,7 @@ mod trial;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -80,11 +81,12 @@ impl Gated {
 }
 
 impl Mirror for Arc<Gated> {
-    fn hold(&self, holder: Holder, held: &Held) {
-        let leases = translate::leases(&held.leases, &held.targets);
+    fn hold(&self, holder: Holder, held: &Held, inherited: &[PathBuf]) {
+        let leases = translate::leases(&held.leases, &held.targets, inherited);
         let hold = self.confined.hold(&leases);
         if hold.left_out > 0 {
             let whose = match holder {
+                Holder::Life => "the files that the server made".to_owned(),
                 Holder::Startup => "start-up".to_owned(),
                 Holder::Roots(_) => "the client's roots".to_owned(),
                 Holder::Call(n) => format!("call {n}"),

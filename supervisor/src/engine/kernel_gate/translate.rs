@@ -2,9 +2,12 @@
 //!
 //! The differential test in `vm-tests` includes this file, so it uses nothing of this crate.
 
+use std::path::PathBuf;
+
 use mcpbox_ebpf::gate;
 use mcpbox_policy::files::{
-    CODE_NAMES, CODE_PAIRS, Effect, FileRules, GIT_CODE_NAMES, Lease, LeaseKind, Rights,
+    CODE_NAMES, CODE_PAIRS, Effect, FileRules, GIT_CODE_NAMES, Lease, LeaseKind, Rights, Target,
+    TargetKind,
 };
 use mcpbox_policy::{Denial, Mode};
 
@@ -27,20 +30,28 @@ pub fn rules(files: &FileRules, mode: Mode) -> gate::Rules {
     gate::Rules { marks: marks.collect(), reserved: RESERVED, audit, no_connect: true }
 }
 
-/// Targets come last, so they are the first to be left out of a full gate.
-pub fn leases<'a>(leases: &'a [Lease], targets: &'a [Lease]) -> Vec<gate::Lease<'a>> {
-    let targets = targets.iter().map(|target| (target, gate::LeaseKind::Target));
-    let leases = leases.iter().filter_map(|lease| Some((lease, kind(lease)?)));
-    leases.chain(targets).map(|(lease, kind)| gate::Lease { path: &lease.path, kind }).collect()
+/// In the order of their worth, since the last are left out of a full gate. The gate notes what
+/// the server makes in this run, and is told only of what it `inherited`.
+pub fn leases<'a>(
+    leases: &'a [Lease],
+    targets: &'a [Target],
+    inherited: &'a [PathBuf],
+) -> Vec<gate::Lease<'a>> {
+    let leases = leases.iter().map(|lease| (&lease.path, kind(lease)));
+    let is_held = |path: &&PathBuf| targets.iter().any(|target| target.entry(path) == Some(path));
+    let made = inherited.iter().filter(is_held).map(|path| (path, gate::LeaseKind::Made));
+    let targets = targets.iter().map(|target| match target.kind {
+        TargetKind::File => (&target.path, gate::LeaseKind::Target),
+        TargetKind::Shared => (&target.path, gate::LeaseKind::Shared),
+    });
+    leases.chain(targets).chain(made).map(|(path, kind)| gate::Lease { path, kind }).collect()
 }
 
-fn kind(lease: &Lease) -> Option<gate::LeaseKind> {
+fn kind(lease: &Lease) -> gate::LeaseKind {
     match lease.kind {
-        LeaseKind::Tree => Some(gate::LeaseKind::Tree(rights(lease.rights))),
-        LeaseKind::Named => Some(gate::LeaseKind::Named(rights(lease.rights))),
-        LeaseKind::Parent => Some(gate::LeaseKind::Parent(rights(lease.rights))),
-        // The gate notes these itself, as it sees each file made.
-        LeaseKind::Temporary => None,
+        LeaseKind::Tree => gate::LeaseKind::Tree(rights(lease.rights)),
+        LeaseKind::Named => gate::LeaseKind::Named(rights(lease.rights)),
+        LeaseKind::Parent => gate::LeaseKind::Parent(rights(lease.rights)),
     }
 }
 
