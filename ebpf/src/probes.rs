@@ -86,7 +86,7 @@ impl Probes {
         Ok(Station { claim, maps })
     }
 
-    /// Follows a child of this process, and the threads and descendants that it starts from now on.
+    /// Follows a child or grandchild, and the threads and descendants that it starts from now on.
     ///
     /// Recording begins with the child's next `execve`, even one that fails, so the child should
     /// wait until this returns.
@@ -134,11 +134,19 @@ impl Drop for Claim {
     }
 }
 
-/// A pidfd, or ECHILD for a process that is not ours to watch.
+/// A pidfd, or ECHILD for a process that is neither our child nor our grandchild.
 pub(crate) fn open_child(pid: u32) -> io::Result<OwnedFd> {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
-    let child = pidfd_open(pid, PidfdFlags::empty())?;
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    waitid(WaitId::PidFd(child.as_fd()), peek)?;
-    Ok(child)
+    waitid(WaitId::PidFd(process.as_fd()), peek)
+        .or_else(|errno| waitid(WaitId::Pid(parent_of(pid).ok_or(errno)?), peek))?;
+    Ok(process)
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    let status = std::fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    Pid::from_raw(parent.trim().parse().ok()?)
 }

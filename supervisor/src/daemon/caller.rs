@@ -12,6 +12,8 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, getpgid};
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use crate::sandbox::tree::family::parent_of;
+
 pub struct Caller {
     pub uid: u32,
     pub pid: u32,
@@ -30,7 +32,7 @@ impl Caller {
         Ok(Self { uid: peer.uid(), pid: peer.pid() as u32, gid: peer.gid(), pidfd })
     }
 
-    /// Gives the child's process group.
+    /// Gives a process group that lasts as long as the tree: its reaper's, or else its own.
     ///
     /// The probes show what a tree does and the gate can fail its syscalls, so it must have no right
     /// that the caller lacks, and no way to gain one.
@@ -50,10 +52,10 @@ impl Caller {
         let (mut file, mut status) = (File::open(format!("/proc/{pid}/status"))?, Vec::new());
         file.read_to_end(&mut status)?;
         let status = String::from_utf8_lossy(&status);
-        ensure!(
-            field(&status, "PPid") == self.pid.to_string(),
-            "the process is not the caller's child"
-        );
+        let caller = Pid::from_raw(self.pid as i32);
+        let parent = Pid::from_raw(field(&status, "PPid").parse().unwrap_or(0));
+        let reaper = (parent_of(parent) == Some(caller)).then_some(parent);
+        ensure!(parent == caller || reaper.is_some(), "the process is not the caller's child");
         if self.uid != 0 {
             let all_are =
                 |name, id: u32| field(&status, name).split('\t').all(|it| it == id.to_string());
@@ -73,7 +75,7 @@ impl Caller {
         ensure!(getpgid(Some(pid)) == Ok(pid), "the process leads no process group");
         // So the numbers above were still these two processes'.
         ensure!(is_running(pidfd) && is_running(self.pidfd.as_fd()), "the process has ended");
-        Ok(pid)
+        Ok(reaper.unwrap_or(pid))
     }
 }
 

@@ -19,9 +19,10 @@ use nix::unistd::{self, ForkResult, Pid};
 use parking_lot::Mutex;
 use rustix::io::fcntl_dupfd_cloexec;
 
-use super::kernel_gate::keeper::{close_all_but, is_gone, wait_until_empty};
+use super::kernel_gate::keeper::{is_gone, wait_until_empty};
 use crate::control::channel::Channel;
 use crate::sandbox::account::drop_privileges;
+use crate::sandbox::tree::close_all_but;
 
 /// One tripwire of each tree lies below the links and one above, so that one of them closes first
 /// in whichever order a dead process's files go.
@@ -64,7 +65,7 @@ impl Holder {
         Ok(Self { pid: child, line: Mutex::new(line) })
     }
 
-    /// Gives the ends to arm. They close when the berth is released, or the holder dies.
+    /// `group` lasts as long as the tree. Gives the ends to arm. They close when the berth is released, or the holder dies.
     pub fn hold(&self, berth: u32, group: Pid) -> Result<[OwnedFd; 2]> {
         let (lower, upper) = (unistd::pipe2(OFlag::O_CLOEXEC)?, unistd::pipe2(OFlag::O_CLOEXEC)?);
         self.order(Order { berth, group: group.as_raw() }, &[lower.1.as_fd(), upper.1.as_fd()])?;

@@ -11,7 +11,8 @@ use nix::errno::Errno;
 
 use crate::audit::record::Op;
 use crate::engine::ceiling::Ceiling;
-use crate::grants::live::Live;
+use crate::grants::live::{Live, Need};
+use crate::grants::made::Object;
 use crate::observation::{Ending, Observation, classify_open, moves_folder_or_link};
 use crate::paths;
 
@@ -74,21 +75,30 @@ impl Recorder<'_> {
     }
 
     fn files(&self, event: &Event, op: Op, names: Vec<(Name, Access)>) -> Observation {
-        let needs: Vec<_> = names.iter().map(|(name, access)| (&*name.path, *access)).collect();
+        // Whether the last name was free. A refused rename is more often one onto a stranger's file.
+        let is_new = matches!(op, Op::Create | Op::Link)
+            || (op == Op::Rename && event.errno != libc::EACCES);
+        let needs = (1..).zip(&names).map(|(place, (name, access))| {
+            let is_vacant = is_new && place == names.len();
+            let object = if is_vacant { Object::Vacant } else { Object::Unseen };
+            Need { path: &name.path, access: *access, object }
+        });
+        let needs: Vec<_> = needs.collect();
         let truncated = names.iter().any(|(name, _)| !name.resolved);
         let judgement = if truncated {
             self.live.place(Decision::Denied(Denial::NoGrant), Some(event.time_ns))
-        } else if let (Kind::Open { .. }, Op::Create, [(path, _)]) = (&event.kind, op, &needs[..]) {
-            let (judgement, temporary) = self.live.judge_new_file(path, Some(event.time_ns));
-            if temporary && event.errno == 0 {
-                self.live.claim_temporary(path, event.time_ns);
+        } else {
+            let (judgement, claims) = self.live.judge(&needs, Some(event.time_ns));
+            if let (0, true, [earlier @ .., last]) = (event.errno, is_new, &needs[..]) {
+                claims.put(last.path, None);
+                // An exchange leaves something at both names.
+                let exchanged = earlier.iter().filter(|it| op == Op::Rename && it.path.exists());
+                exchanged.for_each(|first| claims.put(first.path, None));
             }
             judgement
-        } else {
-            self.live.judge_files(&needs, Some(event.time_ns))
         };
         // The same errno can come from the file's own permissions, which is not mcpbox's doing.
-        let in_ceiling = |(path, access): &(&Path, Access)| {
+        let in_ceiling = |Need { path, access, .. }: &Need<'_>| {
             self.ceiling.is_none_or(|ceiling| ceiling.covers(path, access.right()))
         };
         let ours =
@@ -122,7 +132,7 @@ impl Recorder<'_> {
         };
         let ending = match Errno::from_raw(event.errno) {
             _ if event.errno == 0 => Ending::Done,
-            Errno::EINPROGRESS => Ending::Done,
+            Errno::EINPROGRESS => Ending::Predicted,
             Errno::EACCES | Errno::EPERM => {
                 decision = Decision::Denied(Denial::NoGrant);
                 Ending::Blocked

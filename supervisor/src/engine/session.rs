@@ -62,14 +62,15 @@ impl Session {
             let (ruleset, rules) =
                 Ruleset::build(abi, &plan.ceiling.rules, &plan.limits).context("Landlock")?;
             let trapped = plan.duties.map(broker::Duties::trapped).unwrap_or_default();
-            launch.layers = Some((ruleset, Filter::new(abi, plan.sockets, trapped)?));
-            enforced = Some(rules);
+            let mut filter = Filter::new(abi, plan.sockets, trapped)?;
+            enforced = Some((rules, std::mem::take(&mut filter.refusals)));
+            launch.layers = Some((ruleset, filter));
         }
         let account = launch.account.cloned();
         let starting = launch.start()?;
         let standby = plan.duties.map(|_| broker::Standby::new(account)).transpose()?;
         let mut held = starting.confined()?;
-        let leader = held.tree.leader();
+        let (leader, reaper) = (held.tree.leader(), held.tree.reaper());
 
         let wants_gate = engine.kernel_gate.is_ok();
         let attached =
@@ -82,8 +83,8 @@ impl Session {
         let live = Arc::new(Live::new(plan.grants, gated.as_ref().map(Gated::mirror)));
         let reports = Arc::new(Reports::new(activity.nudge.clone()));
         let mut egress = None;
-        if let (Some(listener), Some(standby), Some(landlock)) =
-            (held.listener.take(), standby, enforced)
+        if let (Some(listener), Some(standby), Some((landlock, refusals)), Some(duties)) =
+            (held.listener.take(), standby, enforced, plan.duties)
         {
             let (live, reports, probes_record) = (live.clone(), reports.clone(), watch.is_some());
             let queue = reports.clone();
@@ -91,7 +92,17 @@ impl Session {
             let egress = egress.insert(Egress::new(live.clone(), proxies.clone(), report)).clone();
             standby.start(
                 listener,
-                Sandbox { live, egress, landlock, leader, reports, probes_record },
+                Sandbox {
+                    live,
+                    egress,
+                    landlock,
+                    refusals,
+                    files: duties.files,
+                    leader,
+                    reaper,
+                    reports,
+                    probes_record,
+                },
             )?;
         }
 
@@ -131,6 +142,7 @@ impl Session {
         // Egress knows the names, and the probes only the addresses.
         let own = own.filter(|event| self.egress.is_none() || !is_network(event));
         own.filter_map(|event| recorder.observe(event)).for_each(each);
+        self.live.grants.made.save();
 
         let lost = self.watch.as_ref().map_or(0, Watch::lost);
         lost_reports + lost - std::mem::replace(&mut self.reported_lost, lost)

@@ -19,6 +19,7 @@ use crate::sandbox::landlock::{self, Ruleset, SocketLimits};
 use crate::sandbox::launch::Launch;
 use crate::sandbox::seccomp::rule::call;
 use crate::sandbox::seccomp::{Filter, Sockets};
+use crate::sandbox::tree::family::proc_is_ours;
 
 /// No process has this id.
 const TRIAL_ANSWER: i32 = i32::MAX;
@@ -57,11 +58,7 @@ pub struct ListenerTrial {
 
 impl ListenerTrial {
     pub fn begin() -> Result<Self> {
-        let own = std::fs::read_link("/proc/self").context("/proc is not mounted")?;
-        ensure!(
-            own.as_os_str() == &*std::process::id().to_string(),
-            "/proc is another pid namespace's"
-        );
+        ensure!(proc_is_ours(), "/proc is not mounted, or is another pid namespace's");
         let filter = Filter::trapping(vec![call(libc::SYS_getppid)])?;
         let (send, installed) = channel();
         let caller = std::thread::Builder::new().spawn(move || {
@@ -107,8 +104,7 @@ pub fn recorder() -> Result<()> {
     let held = launch.start()?.confined()?;
     let leader = held.tree.leader();
     let mut watch = probes.watch(leader.as_raw() as u32)?;
-    let _tree = held.release()?;
-    let _ = nix::sys::wait::waitpid(leader, None);
+    held.release()?.0.wait();
     let mut seen = false;
     watch.drain(|event| seen |= matches!(event.kind, Kind::Exec { .. }));
     ensure!(seen, "the probes loaded but reported nothing");

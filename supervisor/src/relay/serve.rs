@@ -17,7 +17,6 @@ use super::signals::Signals;
 use super::watcher::Watcher;
 use crate::engine::{Plan, Session};
 use crate::inspect::Inspector;
-use crate::paths;
 use crate::protocol;
 use crate::pump::{Event, Pump};
 use crate::sandbox::launch::Launch;
@@ -60,11 +59,6 @@ pub async fn serve<'log>(
     inspector: &mut Inspector<'log>,
     signals: &mut Signals,
 ) -> Result<Exit> {
-    if let Some(home) = paths::resolve(&run.setup.dirs.home) {
-        for granted in plan.grants.inside(&home) {
-            let _ = run.folders.link_from_home(&granted, &home);
-        }
-    }
     let (stdin, to_server) = pipe2(OFlag::O_CLOEXEC)?;
     let (from_server, stdout) = pipe2(OFlag::O_CLOEXEC)?;
     let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;

@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -19,12 +20,13 @@ use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
 };
-use nix::unistd::{self, ForkResult};
+use nix::unistd::{self, ForkResult, Pid};
 
 use super::account::{self, Account};
 use super::landlock::Ruleset;
 use super::seccomp::Filter;
 use super::tree::Tree;
+use super::tree::reaper::{self, Reaper};
 
 pub struct Launch<'a> {
     pub program: &'a Path,
@@ -40,7 +42,9 @@ pub struct Launch<'a> {
 
 /// A new process that is confining itself, which takes it about a millisecond.
 pub struct Starting {
-    tree: Tree,
+    child: Pid,
+    /// Set when the child is the reaper, and not the server itself.
+    report: Option<OwnedFd>,
     control: OwnedFd,
 }
 
@@ -70,8 +74,10 @@ impl Launch<'_> {
         let env = variables.map(|variable| c_string(&variable)).collect::<Result<Vec<_>>>()?;
         let (control, child_control) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        let report = self.layers.as_ref().map(|_| unistd::pipe2(OFlag::O_CLOEXEC)).transpose()?;
+        let (report, child_report) = report.unzip();
         LazyLock::force(&DESCRIPTOR_LIMITS);
-        // Orphans come to mcpbox, which reaps them and stays their ancestor, as Yama requires.
+        // Without a reaper, orphans come to mcpbox.
         prctl::set_child_subreaper(true)?;
 
         // No handler of ours may run in the child before it has reset them.
@@ -81,30 +87,30 @@ impl Launch<'_> {
         let forked = unsafe { unistd::fork() };
         if let Ok(ForkResult::Child) = forked {
             drop(control);
-            run_child(self, &child_control, &program, &argv, &env);
+            run_child(self, &child_control, child_report.as_ref(), &program, &argv, &env);
         }
         mask.thread_set_mask()?;
-        drop((self, child_control));
+        drop((self, child_control, child_report));
         let ForkResult::Parent { child } = forked.context("cannot start a process")? else {
             unreachable!("the child does not return");
         };
-
-        let tree = Tree::adopt(child).context("cannot tie the server's life to mcpbox's")?;
-        Ok(Starting { tree, control })
+        Ok(Starting { child, report, control })
     }
 }
 
 impl Starting {
     pub fn confined(self) -> Result<Held> {
-        let Self { tree, control } = self;
-        match receive(&control)? {
-            (message, listener) if message == [READY] => Ok(Held { tree, listener, control }),
-            (message, _) => {
-                let _ = nix::sys::wait::waitpid(tree.leader(), None);
-                let cause = message.get(1..).map_or("it died".into(), String::from_utf8_lossy);
-                bail!("cannot confine the server: {cause}")
-            }
-        }
+        let Self { child, report, control } = self;
+        let (message, listener) = receive(&control)?;
+        let Some(Ok(leader)) = message.strip_prefix(&[READY]).map(<[u8; 4]>::try_from) else {
+            let _ = nix::sys::wait::waitpid(child, None);
+            let cause = message.get(1..).map_or("it died".into(), String::from_utf8_lossy);
+            bail!("cannot confine the server: {cause}")
+        };
+        let reaper = report.map(|report| Reaper { pid: child, report });
+        let tree = Tree::adopt(Pid::from_raw(i32::from_ne_bytes(leader)), reaper)
+            .context("cannot tie the server's life to mcpbox's")?;
+        Ok(Held { tree, listener, control })
     }
 }
 
@@ -130,7 +136,7 @@ fn confine(launch: Launch<'_>) -> Result<Option<OwnedFd>> {
     unistd::dup2_stderr(stderr)?;
     close_others_on_exec().context("closing descriptors")?;
 
-    // 2. A new session: no terminal, and a process group that mcpbox can kill whole.
+    // 2. A new session: no terminal, and a process group for the tripwire.
     unistd::setsid().context("starting a session")?;
 
     // 3. No signal stays ignored or blocked, and no limit of mcpbox's own is inherited.
@@ -165,13 +171,16 @@ fn confine(launch: Launch<'_>) -> Result<Option<OwnedFd>> {
 fn run_child(
     launch: Launch<'_>,
     control: &OwnedFd,
+    report: Option<&OwnedFd>,
     program: &CString,
     argv: &[CString],
     env: &[CString],
 ) -> ! {
-    let message = match confine(launch) {
+    let parted = report.map_or(Ok(()), reaper::stand_over).context("starting the reaper");
+    let message = match parted.and_then(|()| confine(launch)) {
         Ok(listener) => {
-            let sent = send(control, &[READY], listener.as_ref());
+            let ready = [&[READY], &Pid::this().as_raw().to_ne_bytes()[..]].concat();
+            let sent = send(control, &ready, listener.as_ref());
             drop(listener);
             // The end of the socket, in place of this byte, means that mcpbox is gone.
             if sent.is_ok() && unistd::read(control, &mut [0]) == Ok(1) {

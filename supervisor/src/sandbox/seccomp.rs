@@ -11,6 +11,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use anyhow::Result;
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use nix::errno::Errno;
+use nix::sys::socket::AddressFamily;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch, sock_filter};
 
 pub use refused::{SOCKET_KIND, Sockets};
@@ -23,21 +24,56 @@ const NEWEST_REVIEWED: u32 = 462;
 
 const RETURN: u16 = (BPF_RET | BPF_K) as u16;
 
+/// With it, a signal that comes before the broker has taken a syscall up restarts that syscall,
+/// whatever its handler's flags.
+const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
+
+/// The refusals that a filter leaves to its listener, so that they are recorded. Once the listener
+/// has closed, the kernel answers them with ENOSYS.
+#[derive(Clone, Default)]
+pub struct Refusals(Vec<(i32, Rule)>);
+
+impl Refusals {
+    /// The name and the errno of a trapped syscall, if it is one to refuse.
+    pub fn find(&self, call: &libc::seccomp_data) -> Option<(String, Errno)> {
+        if call.arch != AUDIT_ARCH_X86_64 {
+            return Some(("a 32-bit syscall".into(), Errno::ENOSYS));
+        } else if call.nr as u32 > NEWEST_REVIEWED {
+            return Some((format!("syscall {}", call.nr), Errno::ENOSYS));
+        }
+        let (errno, rule) = self.0.iter().find(|(_, rule)| rule.matches(call))?;
+        let family = AddressFamily::from_i32(call.args[0] as i32);
+        let name = match (rule.name.unwrap_or_default(), family) {
+            ((syscall, _), Some(family)) if *errno == libc::EAFNOSUPPORT => {
+                format!("{syscall}(AF_{})", format!("{family:?}").to_uppercase())
+            }
+            ((syscall, ""), _) => syscall.into(),
+            ((syscall, detail), _) => format!("{syscall}({detail})"),
+        };
+        Some((name, Errno::from_raw(*errno)))
+    }
+}
+
 pub struct Filter {
     program: BpfProgram,
     listens: bool,
+    pub refusals: Refusals,
 }
 
 impl Filter {
     /// `trapped` goes to a listener. A refusal comes before a trap.
     pub fn new(landlock_abi: u32, sockets: Sockets, trapped: Vec<Rule>) -> Result<Self> {
-        let mut program = native_calls_only();
-        for (errno, rules) in refused::all(landlock_abi, sockets, !trapped.is_empty()) {
+        let brokered = !trapped.is_empty();
+        let (mut program, mut refusals) = (native_calls_only(brokered), Vec::new());
+        for (errno, mut rules) in refused::all(landlock_abi, sockets, brokered) {
+            let recorded = rules.extract_if(.., |rule| brokered && rule.name.is_some());
+            refusals.extend(recorded.map(|rule| (errno, rule)));
             append(&mut program, rules, libc::SECCOMP_RET_ERRNO | errno as u32)?;
         }
-        let mut filter = Self::trapping(trapped)?;
+        let recorded = refusals.iter().map(|(_, rule)| rule.clone());
+        let mut filter = Self::trapping(recorded.chain(trapped).collect())?;
         filter.program.splice(0..0, program);
-        Ok(filter)
+        Ok(Self { refusals: Refusals(refusals), ..filter })
     }
 
     /// Traps these calls, and refuses nothing.
@@ -45,7 +81,7 @@ impl Filter {
         let (listens, mut program) = (!trapped.is_empty(), Vec::new());
         append(&mut program, trapped, libc::SECCOMP_RET_USER_NOTIF)?;
         program.push(instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0));
-        Ok(Self { program, listens })
+        Ok(Self { program, listens, refusals: Refusals::default() })
     }
 
     /// Installs the filter on the calling thread, and returns the listener if it traps anything.
@@ -54,9 +90,12 @@ impl Filter {
             return self.install_with(0).map(|_| None);
         }
         // With the second flag (Linux 5.19), a signal cannot restart what the broker has begun.
-        let fd = self.install_with(
-            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-        )?;
+        let flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let fd = match self.install_with(flags | RESTART_BEFORE_RECV) {
+            Err(Errno::EINVAL) => self.install_with(flags),
+            installed => installed,
+        }?;
         // SAFETY: with NEW_LISTENER, seccomp returns a new descriptor that nothing else owns.
         Ok(Some(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -76,8 +115,12 @@ impl Filter {
 }
 
 /// i386, x32 and unreviewed syscalls get ENOSYS, as on a kernel without them.
-fn native_calls_only() -> BpfProgram {
-    let refuse = || instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0);
+fn native_calls_only(brokered: bool) -> BpfProgram {
+    let action = match brokered {
+        true => libc::SECCOMP_RET_USER_NOTIF,
+        false => libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+    };
+    let refuse = || instruction(BPF_RET, action, 0, 0);
     vec![
         load(std::mem::offset_of!(libc::seccomp_data, arch)),
         instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0),

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod borrow;
 mod follow;
 mod image;
 mod tracee;
@@ -23,7 +24,7 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::unistd::{self, ForkResult, Pid};
 
 pub use image::{Image, Replacement};
-use tracee::Tracee;
+pub use tracee::Tracee;
 
 /// Added to an errno, so that a refusal to trace is not taken for the job's own failure to start.
 const REFUSED: i32 = 1 << 16;

@@ -1,16 +1,22 @@
-//! A server's processes: one process group, which cannot outlive the supervisor.
+//! A server's processes, which cannot outlive the supervisor.
 
 #![allow(unsafe_code)]
 
+pub mod family;
+pub(super) mod reaper;
+mod tripwire;
+
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, pipe2};
+use nix::unistd::{Pid, getpgid};
 
-const F_SETSIG: libc::c_int = 10;
+use family::{descendants_of, wait, wait_in_group};
+use reaper::Reaper;
+pub use tripwire::{Tripwire, arm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -30,19 +36,18 @@ impl Exit {
 
 pub struct Tree {
     leader: Pid,
+    /// Absent when nothing is confined. The tree is then the leader's process group.
+    reaper: Option<Reaper>,
     exit: Option<Exit>,
-    /// When either end closes, the kernel kills the group. That needs no code of ours to run, so
-    /// it also holds when mcpbox is killed.
-    _tripwire: [OwnedFd; 2],
+    _tripwire: Tripwire,
     ties: Vec<OwnedFd>,
 }
 
 impl Tree {
-    /// `leader` is our child, and leads a new process group before it runs any of the server.
-    pub(super) fn adopt(leader: Pid) -> nix::Result<Self> {
-        let tripwire: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
-        tripwire.iter().try_for_each(|end| arm(end.as_raw_fd(), leader))?;
-        Ok(Self { leader, exit: None, _tripwire: tripwire, ties: Vec::new() })
+    /// `leader` leads a new session, which it cannot leave, and has run none of the server.
+    pub(super) fn adopt(leader: Pid, reaper: Option<Reaper>) -> nix::Result<Self> {
+        let _tripwire = Tripwire::new(leader)?;
+        Ok(Self { leader, reaper, exit: None, _tripwire, ties: Vec::new() })
     }
 
     /// The tree also dies when another process closes its end of one of these pipes.
@@ -62,66 +67,77 @@ impl Tree {
         self.leader
     }
 
-    /// Once the leader is reaped its number may be another process's, so these then do nothing.
+    /// It leads a process group of its own, and leaves once the tree is empty.
+    pub fn reaper(&self) -> Option<Pid> {
+        self.reaper.as_ref().map(|reaper| reaper.pid)
+    }
+
     pub fn signal_leader(&self, signal: Signal) {
-        if self.exit.is_none() {
+        if self.is_led() {
             let _ = kill(self.leader, signal);
         }
     }
 
     pub fn signal_all(&self, signal: Signal) {
-        if self.exit.is_none() {
-            let _ = killpg(self.leader, signal);
+        if !self.is_led() {
+            return;
         }
+        let members = self.reaper().into_iter().flat_map(descendants_of);
+        let mut groups: BTreeSet<_> = members.filter_map(|it| getpgid(Some(it)).ok()).collect();
+        // Last, since its end would kill the others before they had heard.
+        groups.remove(&self.leader);
+        for group in groups.into_iter().chain([self.leader]) {
+            let _ = killpg(group, signal);
+        }
+    }
+
+    /// Once the leader is reaped, its number may be another process's.
+    fn is_led(&self) -> bool {
+        self.exit.is_none() && !self.reaper.as_ref().is_some_and(Reaper::has_reported)
     }
 
     /// Reaps what has ended, orphans included. The leader's end kills the rest. Returns how the
     /// leader ended, once no process is left.
     pub fn reap(&mut self) -> Option<Exit> {
+        self.reap_with(libc::WNOHANG)
+    }
+
+    /// Like [`Self::reap`], but waits for the end.
+    pub fn wait(&mut self) -> Option<Exit> {
+        self.reap_with(0)
+    }
+
+    fn reap_with(&mut self, flags: i32) -> Option<Exit> {
+        if let Some(reaper) = &self.reaper {
+            self.exit = self.exit.or_else(|| reaper.reap(flags));
+            return self.exit;
+        }
         loop {
-            let group = self.leader.as_raw();
-            let (pid, exit) = match wait(libc::P_PGID, group, libc::WNOWAIT) {
+            let (pid, exit) = match wait_in_group(self.leader, flags | libc::WNOWAIT) {
                 Ok(ended) => ended?,
                 Err(_) => return self.exit,
             };
-            if pid == group {
+            if pid == self.leader {
                 self.signal_all(Signal::SIGKILL);
                 self.exit = Some(exit);
             }
-            let _ = wait(libc::P_PID, pid, 0);
+            let _ = wait(Some(pid), 0);
         }
     }
 }
 
-/// Has the kernel kill the group when the other end of this pipe closes.
-pub fn arm(end: RawFd, group: Pid) -> nix::Result<()> {
-    let settings = [
-        (libc::F_SETOWN, -group.as_raw()),
-        (F_SETSIG, libc::SIGKILL),
-        (libc::F_SETFL, libc::O_ASYNC),
-    ];
-    for (command, value) in settings {
-        // SAFETY: these commands take an integer, and touch no memory of ours.
-        Errno::result(unsafe { libc::fcntl(end, command, value) })?;
-    }
-    Ok(())
-}
-
 /// Reaps any child that has ended.
 pub fn reap_any() -> Option<(Pid, Exit)> {
-    wait(libc::P_ALL, 0, 0).ok()?.map(|(pid, exit)| (Pid::from_raw(pid), exit))
+    wait(None, libc::WNOHANG).ok()?
 }
 
-/// nix's `waitid` cannot report a real-time signal.
-fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> nix::Result<Option<(i32, Exit)>> {
-    let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;
-    // SAFETY: `siginfo_t` is plain data, and waitid either leaves it zeroed or fills in the
-    // fields of SIGCHLD, which are the ones read.
-    let (pid, code, status) = unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        Errno::result(libc::waitid(kind, id as libc::id_t, &mut info, flags))?;
-        (info.si_pid(), info.si_code, info.si_status())
-    };
-    let exit = if code == libc::CLD_EXITED { Exit::Code(status) } else { Exit::Signal(status) };
-    Ok((pid != 0).then_some((pid, exit)))
+/// For a forked helper, which must not keep mcpbox's tripwires or the server's pipes open.
+pub fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
+    let firsts = [0].into_iter().chain(sorted.iter().map(|fd| fd + 1));
+    let ends = sorted.iter().copied().chain([RawFd::MAX]);
+    for (first, end) in firsts.zip(ends).filter(|(first, end)| first < end) {
+        // SAFETY: this process never returns to the code that owns these descriptors.
+        Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+    }
+    Ok(())
 }

@@ -132,11 +132,8 @@ fn only_a_child_that_has_and_can_gain_no_other_right_is_taken() {
             response(&stream)
         };
         let mut run = world.exec().fixture();
-        let server = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-        assert_contains(
-            &attach(STRANGER, server.trim().parse().unwrap()),
-            "not the caller's child",
-        );
+        let server = run.call("status", json!({})).value()["pid"].as_u64().unwrap();
+        assert_contains(&attach(STRANGER, server as u32), "not the caller's child");
         assert_contains(&attach(STRANGER, child(NOBODY, "--nnp").pid()), "other credentials");
         assert_contains(
             &attach(STRANGER, child(STRANGER, "--").pid()),
@@ -189,15 +186,14 @@ fn a_flood_is_counted_in_its_own_run_and_costs_another_nothing() {
         let neighbour = daemon.user();
         let policy = "version = 1\n[server]\nread = ['project']";
         let start = |world: &World| world.exec().engine("ebpf").policy(policy).fixture();
-        let (flood, mut quiet) = (start(&flooder), start(&neighbour));
+        let (mut flood, mut quiet) = (start(&flooder), start(&neighbour));
         let (file, note) = (flooder.write("project/a", "a"), neighbour.write("project/a", "a"));
-        let server =
-            fs::read_to_string(format!("/proc/{0}/task/{0}/children", flood.pid())).unwrap();
+        let server = flood.call("status", json!({})).value()["pid"].clone();
         // With its supervisor stopped, nothing empties the ring. These opens are Landlock's alone.
         let ops = vec![json!({ "op": "read", "path": file }); 40_000];
         let request = json!({ "jsonrpc": "2.0", "method": "tools/call", "id": "flood", "params": { "name": "sequence", "arguments": { "ops": ops } } });
         flood.signal(Signal::SIGSTOP);
-        let pipe = |number| format!("/proc/{}/fd/{number}", server.trim());
+        let pipe = |number| format!("/proc/{server}/fd/{number}");
         fs::write(pipe(0), format!("{request}\n")).unwrap();
         (0..20).for_each(|_| assert_eq!(quiet.call("read", json!({ "path": note })).value(), "a"));
         fs::File::open(pipe(1)).unwrap().read_exact(&mut [0]).unwrap();

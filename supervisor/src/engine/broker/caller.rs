@@ -12,6 +12,7 @@ use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use super::Answer;
 use super::listener::Listener;
 
 const PAGE: u64 = 4096;
@@ -23,9 +24,18 @@ pub struct Caller<'a> {
     pub tid: u32,
     pub syscall: i64,
     pub args: [u64; 6],
-    id: u64,
+    pub id: u64,
     listener: &'a Listener,
     process: Cell<Option<u32>>,
+}
+
+/// A signal that the caller does not block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pending {
+    None,
+    /// Another thread of its process may take it.
+    Shared,
+    Own,
 }
 
 thread_local! {
@@ -74,13 +84,27 @@ impl<'a> Caller<'a> {
 
     /// Gives the caller a copy of `fd`, and returns its number there.
     pub fn give(&self, fd: BorrowedFd, close_on_exec: bool) -> nix::Result<i32> {
-        self.listener.add(self.id, fd, close_on_exec, 0)
+        self.listener.add(self.id, fd, close_on_exec)
+    }
+
+    pub fn answer(&self, answer: Answer) {
+        self.listener.answer(self.id, answer);
     }
 
     /// Whether a signal waits for this syscall to end.
     pub fn has_signal(&self) -> bool {
-        let set = |field| self.status(field, 16).unwrap_or(0);
-        (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") != 0
+        self.pending() != Pending::None
+    }
+
+    pub fn pending(&self) -> Pending {
+        let status = self.read_entry("status").unwrap_or_default();
+        let set = |name| field(&status, name, 16).unwrap_or(0);
+        let (own, shared) = (set("SigPnd") & !set("SigBlk"), set("ShdPnd") & !set("SigBlk"));
+        match (own, shared) {
+            (0, 0) => Pending::None,
+            (0, _) if set("Threads") > 1 => Pending::Shared,
+            _ => Pending::Own,
+        }
     }
 
     /// Reads `N` values of eight bytes each.
@@ -136,20 +160,31 @@ impl<'a> Caller<'a> {
         has_thread(self.process(), id)
     }
 
-    /// A mode as the caller's umask leaves it.
-    pub fn masked(&self, mode: u64) -> nix::Result<Mode> {
-        Ok(Mode::from_bits_truncate((mode & !self.status("Umask", 8)?) as u32))
+    pub fn umask(&self) -> nix::Result<Mode> {
+        Ok(Mode::from_bits_truncate(self.status("Umask", 8)? as u32))
     }
 
-    fn status(&self, field: &str, radix: u32) -> nix::Result<u64> {
-        let mut status = [0; 4096];
-        let length = std::fs::File::open(format!("/proc/{}/status", self.tid))
-            .and_then(|mut file| file.read(&mut status))
-            .map_err(|_| Errno::ESRCH)?;
-        let status = String::from_utf8_lossy(&status[..length]);
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.and_then(|value| u64::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::ESRCH)
+    /// The number of the terminal whose master this descriptor is.
+    pub fn terminal_number(&self, master: RawFd) -> Option<u64> {
+        field(&self.read_entry(&format!("fdinfo/{master}"))?, "tty-index", 10)
     }
+
+    fn status(&self, name: &str, radix: u32) -> nix::Result<u64> {
+        let status = self.read_entry("status");
+        status.and_then(|status| field(&status, name, radix)).ok_or(Errno::ESRCH)
+    }
+
+    fn read_entry(&self, name: &str) -> Option<String> {
+        let mut text = [0; 4096];
+        let mut file = std::fs::File::open(format!("/proc/{}/{name}", self.tid)).ok()?;
+        let length = file.read(&mut text).ok()?;
+        Some(String::from_utf8_lossy(&text[..length]).into_owned())
+    }
+}
+
+fn field(text: &str, name: &str, radix: u32) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    u64::from_str_radix(value.trim(), radix).ok()
 }
 
 fn has_thread(process: u32, thread: u32) -> bool {

@@ -1,8 +1,8 @@
 //! Making, removing, renaming and linking the entries of folders.
 
 use std::ffi::OsStr;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use mcpbox_policy::files::{Access, Rights};
 use nix::errno::Errno;
@@ -15,6 +15,8 @@ use super::listener::Reply;
 use super::resolve::{Entry, Found, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
+use crate::grants::live::Need;
+use crate::grants::made::Claims;
 use crate::observation::Observation;
 
 /// A new entry, other than a file that is opened.
@@ -36,18 +38,20 @@ impl Trap<'_> {
         let found = self.find(named).map_err(miss)?;
         let entry = vacant(&found, access == Access::MakeFolder).map_err(miss)?;
         let _lock = self.broker.folders.lock(&[entry])?;
-        self.change(Op::Create, &[(&found.path, access)], || {
+        self.change(Op::Create, &[found.need(access)], |claims| {
             let Entry { folder, name } = entry;
             match new {
-                New::Folder { mode } => mkdirat(folder, &**name, self.caller.masked(mode)?),
+                New::Folder { mode } => mkdirat(folder, &**name, self.creation_mode(folder, mode)?),
                 New::Symlink { target } => {
                     symlinkat(OsStr::from_bytes(&self.caller.read_text(target)?), folder, &**name)
                 }
                 New::Node { mode } => match SFlag::from_bits_truncate(mode as u32 & libc::S_IFMT) {
                     SFlag::S_IFCHR | SFlag::S_IFBLK => Err(Errno::EPERM),
-                    kind => mknodat(folder, &**name, kind, self.caller.masked(mode)?, 0),
+                    kind => mknodat(folder, &**name, kind, self.creation_mode(folder, mode)?, 0),
                 },
-            }
+            }?;
+            claims.put(&found.path, None);
+            Ok(())
         })
     }
 
@@ -62,7 +66,7 @@ impl Trap<'_> {
         found.existing().map_err(miss)?;
         let Entry { folder, name } =
             found.entry.as_ref().ok_or_else(|| miss(found.miss(no_entry)))?;
-        self.change(Op::Delete, &[(&found.path, Access::Remove)], || unlinkat(folder, &**name, how))
+        self.change(Op::Delete, &[found.need(Access::Remove)], |_| unlinkat(folder, &**name, how))
     }
 
     pub fn rename(&self, from: Named, to: Named, flags: u32) -> Answer {
@@ -89,8 +93,25 @@ impl Trap<'_> {
             true => arrival(to.existing().map_err(miss)?),
             false => Access::Move,
         };
-        self.change(Op::Rename, &[(&from.path, departure), (&to.path, arrival(moved))], || {
-            renameat2(&source.folder, &*source.name, &destination.folder, &*destination.name, flags)
+        self.change(Op::Rename, &[from.need(departure), to.need(arrival(moved))], |claims| {
+            // It was judged as a new name, so nothing that has appeared there since may be replaced.
+            let mut flags = flags;
+            if to.object.is_none() && claims.has(&to.path) {
+                flags |= RenameFlags::RENAME_NOREPLACE;
+            }
+            renameat2(
+                &source.folder,
+                &*source.name,
+                &destination.folder,
+                &*destination.name,
+                flags,
+            )?;
+            claims.put(&to.path, Some(moved.fd.as_fd()));
+            if let (true, Some(other)) = (flags.contains(RenameFlags::RENAME_EXCHANGE), &to.object)
+            {
+                claims.put(&from.path, Some(other.fd.as_fd()));
+            }
+            Ok(())
         })
     }
 
@@ -102,20 +123,23 @@ impl Trap<'_> {
             return Err(Errno::EXDEV);
         }
         let _lock = self.broker.folders.lock(&[entry])?;
-        self.change(Op::Link, &[(&from.path, Access::Move), (&to.path, arrival(object))], || {
+        self.change(Op::Link, &[from.need(Access::Move), to.need(arrival(object))], |claims| {
             let follow = AtFlags::AT_SYMLINK_FOLLOW;
-            linkat(AT_FDCWD, &object.pinned_path(), &entry.folder, &*entry.name, follow)
+            linkat(AT_FDCWD, &object.pinned_path(), &entry.folder, &*entry.name, follow)?;
+            claims.put(&to.path, Some(object.fd.as_fd()));
+            Ok(())
         })
     }
 
     fn change(
         &self,
         op: Op,
-        needs: &[(&Path, Access)],
-        perform: impl FnOnce() -> nix::Result<()>,
+        needs: &[Need<'_>],
+        perform: impl FnOnce(&Claims<'_>) -> nix::Result<()>,
     ) -> Answer {
-        let (first, second) = (needs[0].0, needs.get(1).map(|(path, _)| *path));
-        let seen = self.seen(op, first, self.live().judge_files(needs, None));
+        let (first, second) = (needs[0].path, needs.get(1).map(|need| need.path));
+        let (judgement, claims) = self.live().judge(needs, None);
+        let seen = self.seen(op, first, judgement);
         self.settle(Observation { to: second.map(Into::into), ..seen }, || {
             // The server fills its private folders unchecked, so nothing passes from there but by
             // copying. Programs do that when they see this error.
@@ -123,13 +147,13 @@ impl Trap<'_> {
             if second.is_some_and(|second| is_private(first) != is_private(second)) {
                 return Err(Errno::EXDEV);
             }
-            let in_landlock = |(path, _): &(&Path, Access)| {
+            let in_landlock = |Need { path, .. }: &Need<'_>| {
                 path.parent().is_some_and(|folder| self.landlock_allows(folder, Rights::WRITE))
             };
             if needs.iter().all(in_landlock) {
                 return Ok(Reply::Continue);
             }
-            perform().map(|()| Reply::DONE)
+            perform(&claims).map(|()| Reply::DONE)
         })
     }
 }

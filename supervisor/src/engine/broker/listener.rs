@@ -10,6 +10,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
+/// The kernel's own code for a syscall that a signal has ended. It never reaches the caller.
+const ERESTARTSYS: i32 = 512;
+
 pub enum Reply {
     Continue,
     Value(i64),
@@ -18,6 +21,10 @@ pub enum Reply {
         fd: OwnedFd,
         close_on_exec: bool,
     },
+    /// It starts again or fails with EINTR, as the signal's handler asks. One must be pending.
+    Interrupted,
+    /// The caller has had its answer.
+    Sent,
 }
 
 impl Reply {
@@ -59,27 +66,25 @@ impl Listener {
             Ok(Reply::Continue) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
             Ok(Reply::Value(value)) => response.val = value,
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
-                match self.add(id, fd.as_fd(), close_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND) {
-                    Ok(_) => return,
+                // Our copy closes before the caller goes on. It would keep a lock that the caller
+                // takes and gives up, or make a program that it has written too busy to run.
+                match self.add(id, fd.as_fd(), close_on_exec) {
+                    Ok(number) => response.val = number.into(),
                     Err(errno) => response.error = -(errno as i32),
                 }
             }
+            Ok(Reply::Interrupted) => response.error = -ERESTARTSYS,
+            Ok(Reply::Sent) => return,
             Err(errno) => response.error = -(errno as i32),
         }
         while self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) == Err(Errno::EINTR) {}
     }
 
     /// Gives the caller a copy of `fd`, and returns its number there.
-    pub fn add(
-        &self,
-        id: u64,
-        fd: BorrowedFd,
-        close_on_exec: bool,
-        flags: u64,
-    ) -> nix::Result<i32> {
+    pub fn add(&self, id: u64, fd: BorrowedFd, close_on_exec: bool) -> nix::Result<i32> {
         let mut addition = libc::seccomp_notif_addfd {
             id,
-            flags: flags as u32,
+            flags: 0,
             srcfd: fd.as_raw_fd() as u32,
             newfd: 0,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
@@ -87,10 +92,19 @@ impl Listener {
         self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
     }
 
+    /// Whether a syscall waits to be received.
+    pub fn has_queue(&self) -> bool {
+        self.shows(PollFlags::POLLIN)
+    }
+
     fn is_orphaned(&self) -> bool {
-        let mut fds = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
+        self.shows(PollFlags::POLLHUP)
+    }
+
+    fn shows(&self, event: PollFlags) -> bool {
+        let mut fds = [PollFd::new(self.0.as_fd(), event)];
         poll(&mut fds, PollTimeout::ZERO).is_ok()
-            && fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+            && fds[0].revents().is_some_and(|events| events.contains(event))
     }
 
     fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {

@@ -51,7 +51,7 @@ impl Trap<'_> {
         if !found.path.is_absolute() {
             return self.caller.waiting().and_then(|()| perform());
         }
-        let judgement = self.live().judge_files(&[(&found.path, access)], None);
+        let judgement = self.judge_object(&found.path, object, access);
         self.settle(self.seen(op, &found.path, judgement), perform)
     }
 

@@ -9,6 +9,8 @@
 
 mod caller;
 mod entries;
+mod fifo;
+mod groups;
 mod listener;
 mod metadata;
 mod open;
@@ -18,6 +20,8 @@ mod resolve;
 mod signals;
 mod sockets;
 mod syscalls;
+mod terminals;
+mod umask;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -36,6 +40,7 @@ use crate::grants::live::{Judgement, Live};
 use crate::observation::{Ending, Observation};
 use crate::sandbox::account::Account;
 use crate::sandbox::landlock::Enforced;
+use crate::sandbox::seccomp::Refusals;
 use caller::Caller;
 use listener::{Listener, Reply};
 pub use report::{Report, Reports};
@@ -49,7 +54,10 @@ pub struct Sandbox {
     pub live: Arc<Live>,
     pub egress: Arc<Egress>,
     pub landlock: Enforced,
+    pub refusals: Refusals,
+    pub files: FileDuty,
     pub leader: Pid,
+    pub reaper: Option<Pid>,
     pub reports: Arc<Reports>,
     /// Set when the probes see how a continued syscall ends, and so record it.
     pub probes_record: bool,
@@ -62,11 +70,15 @@ struct Broker {
     /// Held around each change to a folder's entries.
     folders: entries::FolderLocks,
     sockets: Arc<sockets::Table>,
+    fifos: fifo::Waits,
+    groups: groups::Groups,
+    terminals: terminals::Terminals,
 }
 
 /// One trapped syscall.
 struct Trap<'a> {
     broker: &'a Broker,
+    pool: &'a Arc<pool::Pool>,
     caller: Caller<'a>,
 }
 
@@ -84,8 +96,17 @@ impl Standby {
     /// Answers the sandbox's trapped syscalls until its last process is gone.
     pub fn start(self, listener: OwnedFd, sandbox: Sandbox) -> Result<()> {
         let (listener, descriptors) = (Listener::new(listener), self.descriptors);
-        let (folders, sockets) = Default::default();
-        self.threads.serve(Broker { sandbox, listener, descriptors, folders, sockets })
+        let (folders, sockets, fifos, groups, terminals) = Default::default();
+        self.threads.serve(Broker {
+            sandbox,
+            listener,
+            descriptors,
+            folders,
+            sockets,
+            fifos,
+            groups,
+            terminals,
+        })
     }
 }
 
@@ -120,11 +141,19 @@ impl Trap<'_> {
         seen.ending = match &answer {
             _ if blocked => Ending::Blocked,
             Ok(Reply::Continue) => Ending::Predicted,
+            Ok(Reply::Interrupted) => Ending::Failed(Errno::EINTR),
             Ok(_) => Ending::Done,
             Err(errno) => Ending::Failed(*errno),
         };
         self.record(seen);
         answer
+    }
+
+    /// Fails a syscall that no policy can grant.
+    fn refuse(&self, name: &str, errno: Errno) -> Answer {
+        let seen = Observation::refused_syscall(self.caller.process(), name, errno, self.live());
+        self.record(seen);
+        Err(errno)
     }
 
     fn seen(&self, op: Op, target: impl Into<OsString>, judged: Judgement) -> Observation {

@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, makedev};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::listener::Reply;
-use super::resolve::{Entry, Found, Last, Miss, Named, Object};
+use super::resolve::{Entry, Found, Last, Miss, Named, Object, need};
 use super::{Answer, Trap};
 use crate::audit::record::Op;
 use crate::observation::classify_open;
@@ -33,6 +33,7 @@ impl Trap<'_> {
         if flags.contains(OFlag::O_PATH) {
             return Ok(Reply::Continue);
         }
+        self.broker.fifos.outlast_dead(&self.broker.listener);
         let exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
         if exclusive || flags.contains(OFlag::O_NOFOLLOW) {
             named.last = Last::Keep;
@@ -101,8 +102,11 @@ impl Trap<'_> {
         if !found.path.is_absolute() {
             return self.caller.waiting().and_then(|()| self.reopen(object, flags));
         }
+        if let Some(answer) = self.open_terminal(&found.path, object, flags) {
+            return answer;
+        }
         let (op, access) = classify_open(flags.bits(), false, object.is(libc::S_IFDIR));
-        let judgement = self.live().judge_files(&[(&found.path, access)], None);
+        let (judgement, _) = self.live().judge(&[found.need(access)], None);
         self.settle(self.seen(op, &found.path, judgement), || {
             if self.may_continue(&found.path, access.right(), flags) {
                 return Ok(Reply::Continue);
@@ -143,39 +147,43 @@ impl Trap<'_> {
         if found.ends_in_slash {
             return Err(self.miss(Op::Create, Access::Write, found.miss(Errno::EISDIR)));
         }
-        let (judgement, temporary) = self.live().judge_new_file(&found.path, None);
-        let time = judgement.time;
+        let (judgement, claims) = self.live().judge(&[found.need(Access::Write)], None);
         self.settle(self.seen(Op::Create, &found.path, judgement), || {
             if self.may_continue(&found.path, Rights::WRITE, flags) {
                 return Ok(Reply::Continue);
             }
             // It was judged as a new file, so nothing that has appeared there since may be opened.
             let exclusive = flags | OFlag::O_EXCL | OWN_FLAGS;
-            let file = openat(&entry.folder, &*entry.name, exclusive, self.caller.masked(mode)?)?;
-            if temporary {
-                self.live().claim_temporary(&found.path, time);
-            }
+            let mode = self.creation_mode(&entry.folder, mode)?;
+            let file = openat(&entry.folder, &*entry.name, exclusive, mode)?;
+            claims.put(&found.path, Some(file.as_fd()));
             Ok(inject(file, flags))
         })
     }
 
     fn create_unnamed(&self, folder: &Path, object: &Object, flags: OFlag, mode: u64) -> Answer {
         let path = folder.join("#unnamed");
-        let judgement = self.live().judge_files(&[(&path, Access::Write)], None);
+        let (judgement, claims) = self.live().judge(&[need(&path, Access::Write, None)], None);
         self.settle(self.seen(Op::Create, &path, judgement), || {
-            let file = openat(&object.fd, ".", flags | OWN_FLAGS, self.caller.masked(mode)?)?;
+            let mode = self.creation_mode(&object.fd, mode)?;
+            let file = openat(&object.fd, ".", flags | OWN_FLAGS, mode)?;
+            claims.put(&path, Some(file.as_fd()));
             Ok(inject(file, flags))
         })
     }
 
-    fn reopen(&self, object: &Object, flags: OFlag) -> Answer {
-        // /dev/tty would be mcpbox's terminal. The server has none.
+    pub fn reopen(&self, object: &Object, flags: OFlag) -> Answer {
+        // /dev/tty would be mcpbox's terminal. The caller's own is Landlock's to open.
         if object.is(libc::S_IFCHR) && object.stat.st_rdev == makedev(5, 0) {
             return Err(Errno::ENXIO);
         }
         let again = flags.difference(OFlag::O_CREAT | OFlag::O_NOFOLLOW) | OWN_FLAGS;
         let name = object.fd.as_raw_fd().to_string();
-        Ok(inject(openat(&self.broker.descriptors.folder, &*name, again, Mode::empty())?, flags))
+        let folder = &self.broker.descriptors.folder;
+        let open = || Ok(inject(openat(folder, &*name, again, Mode::empty())?, flags));
+        let waits =
+            object.is(libc::S_IFIFO) && !flags.intersects(OFlag::O_NONBLOCK | OFlag::O_RDWR);
+        if waits { self.wait_for_fifo(open) } else { open() }
     }
 
     /// Landlock holds a continued open, except that before ABI 3 it overlooks a truncation that

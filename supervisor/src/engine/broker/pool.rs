@@ -1,28 +1,32 @@
-//! The broker's threads. One is enough until an operation is slow; then another takes over.
+//! The broker's threads. One is enough until an operation is slow, or syscalls queue up.
+//!
+//! A signal can fail a syscall with EINTR until the broker has received it, so none should queue.
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, umask};
 use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
-use super::{Broker, Trap, syscalls};
+use super::{Broker, Trap, syscalls, umask};
 use crate::sandbox::account::{Account, drop_privileges};
 
 /// How long every worker may be busy with one operation before another worker starts.
 const PATIENCE: Duration = Duration::from_millis(5);
+
+/// After a syscall has had to queue, this many workers may be idle for so many more syscalls.
+const SPARES: usize = 4;
+const CROWDED_FOR: u64 = 1024;
 
 /// With this many operations stalled at once, the next one waits.
 const MAX_WORKERS: usize = 512;
 const STACK_SIZE: usize = 256 << 10;
 
 #[derive(Default)]
-struct Pool {
+pub struct Pool {
     broker: OnceLock<Option<Broker>>,
     state: Mutex<State>,
     all_busy: Condvar,
@@ -33,6 +37,7 @@ struct State {
     workers: usize,
     busy: usize,
     received: u64,
+    crowded_until: u64,
     overseer_sleeps: bool,
     closed: bool,
 }
@@ -74,10 +79,6 @@ impl Drop for Threads {
 /// Credentials are per thread, and every worker inherits this one's.
 fn become_like_server(account: Option<&Account>) -> Result<()> {
     SigSet::all().thread_block()?;
-    // The caller's umask is applied by hand. Where a container refuses this, mcpbox's applies too.
-    if unshare(CloneFlags::CLONE_FS).is_ok() {
-        umask(Mode::empty());
-    }
     drop_privileges(account)
 }
 
@@ -101,6 +102,15 @@ impl Pool {
         }
     }
 
+    /// Sees to it that some worker is free for the next syscall.
+    pub fn relieve(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.crowded_until = state.received + CROWDED_FOR;
+        if state.busy == state.workers && state.workers < MAX_WORKERS {
+            let _ = self.hire(&mut state);
+        }
+    }
+
     fn hire(self: &Arc<Self>, state: &mut State) -> std::io::Result<()> {
         let pool = self.clone();
         thread::Builder::new().stack_size(STACK_SIZE).spawn(move || pool.work())?;
@@ -109,6 +119,7 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>) {
+        umask::separate();
         while let Some(broker) = self.broker.wait()
             && let Some(notification) = broker.listener.receive()
         {
@@ -117,11 +128,20 @@ impl Pool {
                 state.received += 1;
             });
             let caller = Caller::new(&notification, &broker.listener);
-            broker.listener.answer(notification.id, syscalls::handle(&Trap { broker, caller }));
+            let trap = Trap { broker, pool: &self, caller };
+            let answer = match broker.sandbox.refusals.find(&notification.data) {
+                Some((name, errno)) => trap.refuse(&name, errno),
+                None => syscalls::handle(&trap),
+            };
+            if broker.listener.has_queue() {
+                self.relieve();
+            }
+            trap.caller.answer(answer);
             let mut state = self.state.lock();
             state.busy -= 1;
-            // Every idle worker is woken for each syscall, so only one stays.
-            if state.workers - state.busy > 1 {
+            // Every idle worker is woken for each syscall, so few stay.
+            let wanted = if state.received < state.crowded_until { SPARES } else { 1 };
+            if state.workers - state.busy > wanted {
                 state.workers -= 1;
                 return;
             }

@@ -7,12 +7,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
+use mcpbox_policy::files::Access;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat, lstat};
 use nix::unistd::geteuid;
 
 use super::Trap;
+use crate::grants::live::Need;
+use crate::grants::made;
 use crate::paths;
 
 const MAX_LINKS: usize = 40;
@@ -239,7 +242,17 @@ fn descend<'a>(start: BorrowedFd, text: &'a [u8]) -> nix::Result<(OwnedFd, &'a [
     }
 }
 
+/// `object` is what is at `path`, if anything is.
+pub fn need<'a>(path: &'a Path, access: Access, object: Option<&'a Object>) -> Need<'a> {
+    let object = object.map_or(made::Object::Vacant, |it| made::Object::Held(it.fd.as_fd()));
+    Need { path, access, object }
+}
+
 impl Found {
+    pub fn need(&self, access: Access) -> Need<'_> {
+        need(&self.path, access, self.object.as_ref())
+    }
+
     pub fn miss(&self, errno: Errno) -> Miss {
         Miss { errno, path: self.path.clone(), truncated: false }
     }
@@ -277,7 +290,7 @@ impl Object {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()
     }
 
-    fn is_same(&self, other: &FileStat) -> bool {
+    pub fn is_same(&self, other: &FileStat) -> bool {
         (self.stat.st_dev, self.stat.st_ino) == (other.st_dev, other.st_ino)
     }
 }

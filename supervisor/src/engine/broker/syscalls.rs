@@ -24,8 +24,6 @@ pub struct Duties {
 pub enum FileDuty {
     /// The eBPF gate has the files.
     None,
-    /// Landlock holds all reading, and the probes record it.
-    Changes,
     All,
 }
 
@@ -44,21 +42,24 @@ const SIGNAL_CALLS: &[c_long] =
 
 impl Duties {
     pub fn trapped(self) -> Vec<Rule> {
-        let mut rules = vec![call(SYS_kill).has(0, i32::MIN), call(SYS_getpgid).other_than(0, 0)];
+        let mut rules = vec![call(SYS_kill).is(0, -1), call(SYS_setsid), call(SYS_setpgid)];
+        rules.push(call(SYS_ioctl).is(1, TIOCGPTPEER as i32));
         rules.extend(socket_calls());
         if self.signals {
             rules.extend(SIGNAL_CALLS.iter().copied().map(call));
         }
-        let open_flags: &[c_int] = match self.files {
-            FileDuty::None => return rules,
-            FileDuty::Changes => &[O_WRONLY, O_RDWR, O_CREAT, O_TRUNC],
-            FileDuty::All => &[0],
+        let opens = |mask, flags| {
+            let calls = [(SYS_open, 1), (SYS_openat, 2)];
+            calls.map(|(open, at)| call(open).masked(at, O_PATH | mask, flags))
         };
-        for &flag in open_flags {
-            let opens = [(SYS_open, 1), (SYS_openat, 2)];
-            rules.extend(opens.map(|(open, flags)| call(open).masked(flags, O_PATH | flag, flag)));
+        match self.files {
+            // This is how a terminal is opened, and little else.
+            FileDuty::None => rules.extend(opens(O_ACCMODE | O_CREAT | O_DIRECTORY, O_RDWR)),
+            FileDuty::All => {
+                rules.extend(opens(0, 0));
+                rules.extend(FILE_CALLS.iter().copied().map(call));
+            }
         }
-        rules.extend(FILE_CALLS.iter().copied().map(call));
         rules
     }
 }
@@ -111,7 +112,11 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
     use Last::{Entry, Follow, Keep};
     use Resolution::{Microseconds, Nanoseconds, Seconds};
 
+    let has_files = trap.broker.sandbox.files != FileDuty::None;
     match caller.syscall {
+        SYS_open if !has_files => trap.open_if_terminal(path(0, Follow), int(1)),
+        SYS_openat if !has_files => trap.open_if_terminal(at(1, Follow), int(2)),
+        SYS_ioctl if int(1) == TIOCGPTPEER as i32 => trap.open_peer(int(0), int(2)),
         SYS_open => trap.open(path(0, Follow), int(1), args[2]),
         SYS_openat => trap.open(at(1, Follow), int(2), args[3]),
         SYS_openat2 => trap.open_how(at(1, Follow), args[2], args[3]),
@@ -162,7 +167,7 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
         SYS_socket => trap.socket(int(0), int(1), int(2)),
         SYS_socketpair => trap.datagram_pair(int(1), args[3]),
         SYS_connect => trap.connect(int(0), args[1], int(2)),
-        SYS_bind => trap.bind(int(0), args[1], int(2)),
+        SYS_bind => trap.adopt_umask().and_then(|_| trap.bind(int(0), args[1], int(2))),
         SYS_listen => trap.listen(int(0), int(1)),
         SYS_sendto => trap.send_to(args),
         SYS_sendmsg => trap.send_message(args[0], args[1]),
@@ -175,11 +180,12 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
         SYS_setsockopt => trap.set_option(args),
         SYS_getsockopt => trap.get_option(args),
 
-        SYS_kill => trap.kill(int(0), int(1)),
+        SYS_kill => trap.kill(int(0)),
         SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => {
             trap.signal_one(int(0))
         }
-        SYS_getpgid => trap.process_group(int(0)),
+        SYS_setsid => trap.new_session(),
+        SYS_setpgid => trap.set_group(int(0), int(1)),
 
         _ => Err(Errno::ENOSYS),
     }

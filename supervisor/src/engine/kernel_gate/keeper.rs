@@ -20,7 +20,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, ForkResult, Pid};
 
-use crate::sandbox::tree::arm;
+use crate::sandbox::tree::family::parent_of;
+use crate::sandbox::tree::{arm, close_all_but};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -28,13 +29,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Once this is dropped, the process leaves as soon as the tree is empty.
 pub struct Keeper {
     pid: Pid,
-    group: Pid,
+    reaper: Pid,
     line: UnixStream,
 }
 
 impl Keeper {
     /// Returns once the keeper has closed everything but `links`.
     pub fn start<'a>(links: impl Iterator<Item = BorrowedFd<'a>>, group: Pid) -> Result<Self> {
+        let reaper = parent_of(group).context("the server has died")?;
         let (mut line, theirs) = UnixStream::pair()?;
         let mut kept: Vec<_> = links.map(|link| link.as_raw_fd()).collect();
         kept.push(theirs.as_raw_fd());
@@ -46,7 +48,7 @@ impl Keeper {
         // takes no lock of Rust's, and leaves only through _exit.
         let forked = unsafe { unistd::fork() };
         if let Ok(ForkResult::Child) = forked {
-            let status = i32::from(keep(&kept, &theirs, group).is_err());
+            let status = i32::from(keep(&kept, &theirs, group, reaper).is_err());
             // SAFETY: _exit runs none of the parent's destructors or exit handlers.
             unsafe { libc::_exit(status) }
         }
@@ -56,11 +58,11 @@ impl Keeper {
             unreachable!("the child does not return");
         };
         line.read_exact(&mut [0]).context("it died")?;
-        Ok(Self { pid: child, group, line })
+        Ok(Self { pid: child, reaper, line })
     }
 
     pub fn is_idle(&self) -> bool {
-        is_gone(self.group)
+        is_gone(self.reaper)
     }
 
     /// Ends an idle keeper, and reaps it.
@@ -71,7 +73,7 @@ impl Keeper {
 }
 
 /// All that the keeper does.
-fn keep(kept: &[RawFd], mut line: &UnixStream, group: Pid) -> Result<()> {
+fn keep(kept: &[RawFd], mut line: &UnixStream, group: Pid, reaper: Pid) -> Result<()> {
     unistd::setsid()?;
     close_all_but(kept)?;
     unistd::chdir("/")?;
@@ -83,7 +85,7 @@ fn keep(kept: &[RawFd], mut line: &UnixStream, group: Pid) -> Result<()> {
 
     // Nothing is ever sent, so this returns when mcpbox has finished or died.
     let _ = line.read_exact(&mut [0]);
-    wait_until_empty(group);
+    [reaper, group].into_iter().for_each(wait_until_empty);
     Ok(())
 }
 
@@ -97,16 +99,6 @@ pub fn wait_until_empty(group: Pid) {
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(2 * pause);
     }
-}
-
-pub fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
-    let firsts = [0].into_iter().chain(sorted.iter().map(|fd| fd + 1));
-    let ends = sorted.iter().copied().chain([RawFd::MAX]);
-    for (first, end) in firsts.zip(ends).filter(|(first, end)| first < end) {
-        // SAFETY: this process never returns to the code that owns these descriptors.
-        Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
-    }
-    Ok(())
 }
 
 /// Has the kernel kill the group when this process ends. Closing either end does it, and one lies

@@ -20,8 +20,13 @@ impl Sockets {
 /// The bits of a socket's type that are not flags.
 pub const SOCKET_KIND: i32 = 0xf;
 
+/// Each constant with its name.
+macro_rules! named {
+    ($($constant:ident),* $(,)?) => { [$(($constant as _, stringify!($constant))),*] };
+}
+
 #[rustfmt::skip]
-const FORBIDDEN: &[c_long] = &[
+const FORBIDDEN: &[(c_long, &str)] = &named![
     // Other processes' memory and descriptors.
     SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise,
     SYS_process_mrelease, SYS_pidfd_getfd, SYS_kcmp,
@@ -44,36 +49,33 @@ const FORBIDDEN: &[c_long] = &[
     SYS_vhangup,
 ];
 
-/// Programs fall back to an older call when these seem to be missing.
-#[rustfmt::skip]
-const HIDDEN: &[c_long] = &[
-    // seccomp does not see the operations of a ring.
-    SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
-    // Its flags are in memory, where a filter cannot read them.
-    SYS_clone3,
-];
+/// seccomp does not see the operations of a ring.
+const RINGS: &[(c_long, &str)] =
+    &named![SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register];
 
 #[rustfmt::skip]
-const NAMESPACES: &[c_int] = &[
+const NAMESPACES: &[(c_int, &str)] = &named![
     CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS,
     CLONE_NEWCGROUP,
 ];
 
 #[rustfmt::skip]
-const FORBIDDEN_IOCTLS: &[u32] = &[
+const FORBIDDEN_IOCTLS: &[(u32, &str)] = &[
     // Typing into a terminal.
-    TIOCSTI as u32, TIOCLINUX as u32,
+    (TIOCSTI as u32, "TIOCSTI"),
+    (TIOCLINUX as u32, "TIOCLINUX"),
     // Changing a file through a descriptor that was opened for reading.
-    FS_IOC_SETFLAGS as u32, FS_IOC_SETVERSION as u32,
-    0x401c_5820, // FS_IOC_FSSETXATTR
-    0x4080_6685, // FS_IOC_ENABLE_VERITY
-    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
-    0x5000_9401, // BTRFS_IOC_SNAP_CREATE
-    0x5000_9417, // BTRFS_IOC_SNAP_CREATE_V2
-    0x5000_940e, // BTRFS_IOC_SUBVOL_CREATE
-    0x5000_9418, // BTRFS_IOC_SUBVOL_CREATE_V2
-    0x5000_940f, // BTRFS_IOC_SNAP_DESTROY
-    0x5000_943f, // BTRFS_IOC_SNAP_DESTROY_V2
+    (FS_IOC_SETFLAGS as u32, "FS_IOC_SETFLAGS"),
+    (FS_IOC_SETVERSION as u32, "FS_IOC_SETVERSION"),
+    (0x401c_5820, "FS_IOC_FSSETXATTR"),
+    (0x4080_6685, "FS_IOC_ENABLE_VERITY"),
+    (0x800c_6613, "FS_IOC_SET_ENCRYPTION_POLICY"),
+    (0x5000_9401, "BTRFS_IOC_SNAP_CREATE"),
+    (0x5000_9417, "BTRFS_IOC_SNAP_CREATE_V2"),
+    (0x5000_940e, "BTRFS_IOC_SUBVOL_CREATE"),
+    (0x5000_9418, "BTRFS_IOC_SUBVOL_CREATE_V2"),
+    (0x5000_940f, "BTRFS_IOC_SNAP_DESTROY"),
+    (0x5000_943f, "BTRFS_IOC_SNAP_DESTROY_V2"),
 ];
 
 const F_SETOWN_EX: c_int = 15;
@@ -81,8 +83,11 @@ const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 
 /// Each errno with the calls that get it. The first match wins, and 0 makes a call do nothing.
+/// A rule without a name is not recorded: programs expect that answer, and fall back.
 pub fn all(landlock_abi: u32, sockets: Sockets, brokered: bool) -> Vec<(c_int, Vec<Rule>)> {
-    let mut hidden: Vec<_> = HIDDEN.iter().copied().map(call).collect();
+    let mut hidden = whole(RINGS);
+    // Its flags are in memory, where a filter cannot read them.
+    hidden.push(call(SYS_clone3));
     let mut forbidden = forbidden();
     if landlock_abi < 3 {
         // Landlock does not see truncation yet, and this call's flags are out of a filter's sight.
@@ -95,69 +100,77 @@ pub fn all(landlock_abi: u32, sockets: Sockets, brokered: bool) -> Vec<(c_int, V
     if landlock_abi < 6 {
         // Landlock does not confine signals yet, and these name a target that no filter can check.
         hidden.push(call(SYS_pidfd_send_signal));
-        forbidden.extend([F_SETOWN, F_SETOWN_EX].map(|command| call(SYS_fcntl).is(1, command)));
-        forbidden.extend([FIOSETOWN, SIOCSPGRP].map(|request| call(SYS_ioctl).is(1, request)));
+        let fcntl = |(command, name)| call(SYS_fcntl).is(1, command).named("fcntl", name);
+        forbidden.extend(named![F_SETOWN, F_SETOWN_EX].map(fcntl));
+        forbidden.extend(named![FIOSETOWN, SIOCSPGRP].map(ioctl));
     }
     vec![
         (ENOSYS, hidden),
         (EPERM, forbidden),
-        (0, ignored()),
-        (
-            EAFNOSUPPORT,
-            vec![other_families(SYS_socket), call(SYS_socketpair).other_than(0, AF_UNIX)],
-        ),
+        // The broker could no longer read the process's syscalls.
+        (0, vec![call(SYS_prctl).is(0, PR_SET_DUMPABLE).is(1, 0)]),
+        (EAFNOSUPPORT, other_families()),
         (EPROTONOSUPPORT, other_protocols()),
         (EOPNOTSUPP, other_connections()),
         (EACCES, closed_sockets(sockets)),
     ]
 }
 
-fn forbidden() -> Vec<Rule> {
-    let mut rules: Vec<_> = FORBIDDEN.iter().copied().map(call).collect();
-    for &flag in NAMESPACES {
-        rules.extend([call(SYS_clone).has(0, flag), call(SYS_unshare).has(0, flag)]);
-    }
-    rules.push(call(SYS_unshare).has(0, CLONE_NEWTIME));
-    // It would make the new process a child of mcpbox that is not the server.
-    rules.push(call(SYS_clone).masked(0, CLONE_PARENT | CLONE_THREAD, CLONE_PARENT));
-    rules.extend(FORBIDDEN_IOCTLS.iter().map(|&request| call(SYS_ioctl).is(1, request as i32)));
-    // A listener of the server's own could let its trapped calls through.
-    rules.push(call(SYS_seccomp).has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as i32));
-    // A source route sends packets through a host that was not judged.
-    let routes =
-        [(IPPROTO_IP, IP_OPTIONS), (IPPROTO_IPV6, IPV6_RTHDR), (IPPROTO_IPV6, IPV6_2292PKTOPTIONS)];
-    rules.extend(routes.map(|(level, option)| call(SYS_setsockopt).is(1, level).is(2, option)));
-    // Lowering another process's limits can kill it.
-    rules.push(call(SYS_prlimit64).other_than(0, 0).not_null(2));
-    // This mode asks for neither reading nor writing, so Landlock checks nothing.
-    rules.extend(opens(O_ACCMODE | O_PATH, O_ACCMODE));
-    rules
+fn whole(syscalls: &[(c_long, &'static str)]) -> Vec<Rule> {
+    syscalls.iter().map(|&(syscall, name)| call(syscall).named(name, "")).collect()
 }
 
-fn ignored() -> Vec<Rule> {
-    vec![
-        // The tree stays one process group, so that one signal reaches all of it.
-        call(SYS_setsid),
-        call(SYS_setpgid),
-        // The broker could no longer read the process's syscalls.
-        call(SYS_prctl).is(0, PR_SET_DUMPABLE).is(1, 0),
-    ]
+fn ioctl((request, name): (u32, &'static str)) -> Rule {
+    call(SYS_ioctl).is(1, request as i32).named("ioctl", name)
+}
+
+fn socket_option(level: c_int, (option, name): (c_int, &'static str)) -> Rule {
+    call(SYS_setsockopt).is(1, level).is(2, option).named("setsockopt", name)
+}
+
+fn forbidden() -> Vec<Rule> {
+    let mut rules = whole(FORBIDDEN);
+    for &(flag, detail) in NAMESPACES {
+        let asks = |(syscall, name)| call(syscall).has(0, flag).named(name, detail);
+        rules.extend(named![SYS_clone, SYS_unshare].map(asks));
+    }
+    rules.push(call(SYS_unshare).has(0, CLONE_NEWTIME).named("unshare", "CLONE_NEWTIME"));
+    // It would make the new process a child of the reaper that is not the server.
+    let sibling = call(SYS_clone).masked(0, CLONE_PARENT | CLONE_THREAD, CLONE_PARENT);
+    rules.push(sibling.named("clone", "CLONE_PARENT"));
+    rules.extend(FORBIDDEN_IOCTLS.iter().copied().map(ioctl));
+    // A listener of the server's own could let its trapped calls through.
+    let listener = call(SYS_seccomp).has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as i32);
+    rules.push(listener.named("seccomp", "SECCOMP_FILTER_FLAG_NEW_LISTENER"));
+    // A source route sends packets through a host that was not judged.
+    rules.push(socket_option(IPPROTO_IP, (IP_OPTIONS, "IP_OPTIONS")));
+    let routes = named![IPV6_RTHDR, IPV6_2292PKTOPTIONS];
+    rules.extend(routes.map(|option| socket_option(IPPROTO_IPV6, option)));
+    // Lowering another process's limits can kill it.
+    let limits = call(SYS_prlimit64).other_than(0, 0).not_null(2);
+    rules.push(limits.named("prlimit", "a process by its id"));
+    // This mode asks for neither reading nor writing, so Landlock checks nothing.
+    rules.extend(opens(O_ACCMODE | O_PATH, O_ACCMODE).map(|it| it.named("open", "O_ACCMODE")));
+    rules
 }
 
 fn opens(mask: c_int, flags: c_int) -> [Rule; 2] {
     [call(SYS_open).masked(1, mask, flags), call(SYS_openat).masked(2, mask, flags)]
 }
 
-fn other_families(syscall: c_long) -> Rule {
+fn other_families() -> Vec<Rule> {
     let known = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK];
-    known.into_iter().fold(call(syscall), |rule, family| rule.other_than(0, family))
+    let socket = known.into_iter().fold(call(SYS_socket), |it, family| it.other_than(0, family));
+    let pair = call(SYS_socketpair).other_than(0, AF_UNIX);
+    vec![socket.named("socket", "another family"), pair.named("socketpair", "another family")]
 }
 
 /// Leaves TCP, UDP, and the netlink protocol that lists network interfaces.
 fn other_protocols() -> Vec<Rule> {
-    let mut rules = vec![call(SYS_socket).is(0, AF_NETLINK).other_than(2, NETLINK_ROUTE)];
+    let netlink = call(SYS_socket).is(0, AF_NETLINK).other_than(2, NETLINK_ROUTE);
+    let mut rules = vec![netlink.named("socket", "AF_NETLINK")];
     for family in [AF_INET, AF_INET6] {
-        let socket = || call(SYS_socket).is(0, family);
+        let socket = || call(SYS_socket).is(0, family).named("socket", "neither TCP nor UDP");
         for (kind, protocol) in [(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)] {
             rules.push(
                 socket().masked(1, SOCKET_KIND, kind).other_than(2, 0).other_than(2, protocol),
@@ -172,9 +185,9 @@ fn other_protocols() -> Vec<Rule> {
 /// TCP Fast Open connects without `connect`, and an upper-layer protocol can turn TCP into SMC.
 fn other_connections() -> Vec<Rule> {
     let flags = [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)];
-    let sends = flags.map(|(syscall, argument)| call(syscall).has(argument, MSG_FASTOPEN));
-    let option = |option| call(SYS_setsockopt).is(1, IPPROTO_TCP).is(2, option);
-    sends.into_iter().chain([TCP_FASTOPEN_CONNECT, TCP_ULP].map(option)).collect()
+    let send = |(syscall, at)| call(syscall).has(at, MSG_FASTOPEN).named("send", "MSG_FASTOPEN");
+    let options = named![TCP_FASTOPEN_CONNECT, TCP_ULP].map(|it| socket_option(IPPROTO_TCP, it));
+    flags.map(send).into_iter().chain(options).collect()
 }
 
 fn closed_sockets(open: Sockets) -> Vec<Rule> {

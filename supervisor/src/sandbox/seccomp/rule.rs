@@ -8,13 +8,19 @@ use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule}
 pub struct Rule {
     pub(super) syscall: i64,
     conditions: Vec<(u8, SeccompCmpArgLen, SeccompCmpOp, u64)>,
+    /// For a refusal that is recorded: the syscall's name, and what was asked of it.
+    pub(super) name: Option<(&'static str, &'static str)>,
 }
 
 pub fn call(syscall: i64) -> Rule {
-    Rule { syscall, conditions: Vec::new() }
+    Rule { syscall, conditions: Vec::new(), name: None }
 }
 
 impl Rule {
+    pub(super) fn named(self, syscall: &'static str, detail: &'static str) -> Self {
+        Self { name: Some((syscall.trim_start_matches("SYS_"), detail)), ..self }
+    }
+
     pub fn is(self, argument: u8, value: i32) -> Self {
         self.integer(argument, SeccompCmpOp::Eq, value)
     }
@@ -39,6 +45,22 @@ impl Rule {
     fn integer(mut self, argument: u8, op: SeccompCmpOp, value: i32) -> Self {
         self.conditions.push((argument, SeccompCmpArgLen::Dword, op, (value as u32).into()));
         self
+    }
+
+    /// Says what the compiled rule does.
+    pub(super) fn matches(&self, call: &libc::seccomp_data) -> bool {
+        let holds = |(argument, size, op, value): &(u8, SeccompCmpArgLen, SeccompCmpOp, u64)| {
+            let given = match (call.args[usize::from(*argument)], size) {
+                (given, SeccompCmpArgLen::Dword) => (given as u32).into(),
+                (given, SeccompCmpArgLen::Qword) => given,
+            };
+            match op {
+                SeccompCmpOp::MaskedEq(mask) => given & mask == *value,
+                SeccompCmpOp::Ne => given != *value,
+                _ => given == *value,
+            }
+        };
+        self.syscall == i64::from(call.nr) && self.conditions.iter().all(holds)
     }
 
     pub(super) fn unconditional(&self) -> Option<i64> {

@@ -20,15 +20,26 @@ pub enum Resume {
     /// It stays suspended until SIGCONT.
     WhenContinued = libc::PTRACE_LISTEN as isize,
     Untraced = libc::PTRACE_DETACH as isize,
+    /// For one that runs: it stops before its next instruction.
+    NotYet = libc::PTRACE_INTERRUPT as isize,
 }
 
 impl Tracee {
     /// The next that stops or ends, with its wait status. `None` once none is left.
     pub fn next() -> Option<(Self, i32)> {
+        Self::wait(-1)
+    }
+
+    /// The status of this one's next stop. `None` if it ends instead.
+    pub fn stop(self) -> Option<i32> {
+        Self::wait(self.0).map(|(_, status)| status).filter(|&status| libc::WIFSTOPPED(status))
+    }
+
+    fn wait(pid: i32) -> Option<(Self, i32)> {
         let mut status = 0;
         loop {
             // SAFETY: `status` outlives the call.
-            match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::__WALL) }) {
+            match Errno::result(unsafe { libc::waitpid(pid, &mut status, libc::__WALL) }) {
                 Err(Errno::EINTR) => {}
                 pid => return pid.ok().map(|pid| (Self(pid), status)),
             }
@@ -50,6 +61,24 @@ impl Tracee {
     pub fn resume(self, how: Resume, signal: i32) {
         // SAFETY: the data is a number.
         let _ = unsafe { self.request(how as _, 0, signal as u64) };
+    }
+
+    /// One that was killed meanwhile is waited for, since its parent hears of it only then.
+    pub fn let_go(self) {
+        // SAFETY: the data is a number.
+        while unsafe { self.request(libc::PTRACE_DETACH as _, 0, 0) }.is_err()
+            && self.stop().is_some()
+        {}
+    }
+
+    pub fn swap_signal_mask(self, new: u64) -> nix::Result<u64> {
+        let (mut old, size) = (0_u64, size_of::<u64>() as u64);
+        // SAFETY: the first request writes `size` bytes, and the second reads as many.
+        unsafe {
+            self.request(libc::PTRACE_GETSIGMASK as _, size, &raw mut old as u64)?;
+            self.request(libc::PTRACE_SETSIGMASK as _, size, &raw const new as u64)?;
+        }
+        Ok(old)
     }
 
     pub fn registers(self) -> nix::Result<user_regs_struct> {
