@@ -17,6 +17,8 @@ pub struct Observation {
     pub target: OsString,
     pub to: Option<OsString>,
     pub addr: Option<String>,
+    /// For a connection by address: a name that had resolved to it, and by which it was judged.
+    pub resolved_from: Option<String>,
     pub ending: Ending,
     pub judgement: Judgement,
     pub truncated: bool,
@@ -42,6 +44,7 @@ impl Observation {
             target,
             to: None,
             addr: None,
+            resolved_from: None,
             ending,
             judgement,
             truncated: false,

@@ -50,7 +50,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { tools: 1000, pages: 100, name: 128, description: 256, uri: 512 }
+        Self { tools: 1000, pages: 100, name: 128, description: 8192, uri: 8192 }
     }
 }
 

@@ -49,6 +49,11 @@ pub fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// A glob that matches this name and no other.
+pub fn exact_glob(name: &str) -> String {
+    globset::escape(name).replace('\\', "\\\\")
+}
+
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -387,6 +387,48 @@ fn verify_catches_each_kind_of_change() {
 }
 
 #[test]
+fn verify_does_not_take_anothers_log_for_a_changed_one() {
+    let (theirs, keyless, own) = (State::new(), State::empty(), State::empty());
+    own.write("keys/log.key", json!({ "v": 1, "secret": hex::encode([8; 32]) }).to_string());
+    let lines = chain(A, &events("nightly"), KEY);
+    let edited = lines.concat().replace("blocked", "allowed");
+    for state in [&keyless, &own] {
+        let in_place = format!("verify {}", theirs.log(A, &lines).display());
+        state.says(&in_place, 0, "intact, complete, 13 records; by the key in");
+        theirs.log(A, &lines[..9]);
+        state.says(&in_place, 1, "tail was cut");
+        state.write("copy", lines.concat());
+        state.says("verify state/copy", 2, "NOT CHECKED: its hashes agree");
+        state.write("copy", edited.clone());
+        state.says("verify state/copy", 1, "line 6 was changed");
+    }
+
+    // A copy of one's own that has outlived its log and head.
+    let lines = chain(A, &events("nightly"), [8; 32]);
+    own.write("copy", lines.concat());
+    own.says("verify state/copy", 0, "intact, complete");
+    own.write("copy", lines[..9].concat());
+    own.says("verify state/copy", 2, "a cut would not show");
+}
+
+#[test]
+fn the_tree_marks_a_prediction_and_folds_quiet_denials() {
+    let mut predicted = read("/guess", "startup", &[]);
+    predicted["predicted"] = true.into();
+    let mut records = vec![events("nightly").remove(0), predicted];
+    records.extend((0..5).map(|n| {
+        let mut probe = read(&format!("/probe{n}"), "startup", &[]);
+        probe["verdict"] = "quiet".into();
+        probe
+    }));
+    let state = State::empty();
+    state.log(A, &chain(A, &records, KEY));
+    state.says("", 0, "allowed read     /guess  (predicted)");
+    state.says("", 0, "/probe2\n│    quiet   and 2 more");
+    state.says("--verdict quiet", 0, "/probe4\n└─");
+}
+
+#[test]
 fn verify_tells_a_crash_and_a_live_run_from_tampering() {
     let state = State::new();
     let mut lines = chain(A, &events("nightly")[..8], KEY);

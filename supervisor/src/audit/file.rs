@@ -3,14 +3,18 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::room::Room;
+use super::store;
+
 /// Holds a `lost` record for each reason and the longest `run_end`.
 pub const RESERVE: u64 = 32 << 10;
-const ALLOCATION_STEP: u64 = 256 << 10;
+const ALLOCATION_STEP: u64 = 64 << 10;
 
 pub struct LogFile {
     file: File,
@@ -18,10 +22,13 @@ pub struct LogFile {
     allocated: u64,
     limit: u64,
     limit_name: &'static str,
+    room: Room,
+    /// Evicting did not help the last time, so more of it would only lose logs.
+    is_refused: bool,
 }
 
 impl LogFile {
-    pub fn new(file: File, max_size: u64) -> io::Result<Self> {
+    pub fn new(file: File, max_size: u64, room: Room) -> io::Result<Self> {
         file.lock()?;
         let (process_limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
         let (limit, limit_name) = if process_limit < max_size {
@@ -29,9 +36,10 @@ impl LogFile {
         } else {
             (max_size, "max_run_size")
         };
-        let mut log = Self { file, len: 0, allocated: 0, limit, limit_name };
+        let mut log =
+            Self { file, len: 0, allocated: 0, limit, limit_name, room, is_refused: false };
         log.check_limit(RESERVE)?;
-        log.allocate(RESERVE)?;
+        log.grow(RESERVE, 0)?;
         Ok(log)
     }
 
@@ -42,7 +50,27 @@ impl LogFile {
         if end <= self.allocated {
             return Ok(());
         }
-        self.allocate((end + ALLOCATION_STEP).min(self.limit)).or_else(|_| self.allocate(end))
+        self.grow(end, ALLOCATION_STEP)
+    }
+
+    /// Allocates up to `end`, and `ahead` more if it can.
+    fn grow(&mut self, end: u64, ahead: u64) -> io::Result<()> {
+        let (lacking, may_evict) = (end - self.allocated, !self.is_refused);
+        if may_evict {
+            self.room.keep(lacking + ahead);
+        }
+        let mut outcome =
+            self.allocate((end + ahead).min(self.limit)).or_else(|_| self.allocate(end));
+        if outcome.is_err() && may_evict {
+            self.room.free_after_refusal(lacking);
+            outcome = self.allocate(end);
+        }
+        self.is_refused = outcome.is_err();
+        outcome
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        store::is_at(&self.file, path)
     }
 
     fn check_limit(&self, end: u64) -> io::Result<()> {

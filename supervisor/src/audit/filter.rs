@@ -8,11 +8,11 @@ use super::reader::Envelope;
 use crate::settings::parse_duration;
 
 #[rustfmt::skip]
-pub const TYPES: [&str; 11] = [
-    "run_start", "run_end", "call", "result", "file", "exec", "net", "tool_seen", "tool_changed",
-    "detection", "lost",
+pub const TYPES: [&str; 14] = [
+    "run_start", "run_end", "call", "result", "file", "exec", "net", "syscall", "tool_seen",
+    "tool_changed", "detection", "lost", "evicted", "evicted_denial",
 ];
-pub const VERDICTS: [&str; 5] = ["allowed", "warned", "blocked", "audited", "failed"];
+pub const VERDICTS: [&str; 6] = ["allowed", "warned", "blocked", "audited", "failed", "quiet"];
 
 /// A record must meet every part. An empty list is met by all.
 pub struct Filter {

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use super::file::LogFile;
 use super::queue::{Entry, Queue};
 use super::record::{CallRef, CallStart, Event, Ruling};
+use super::room::Room;
 use super::store::{self, Store};
 use super::writer::{self, Setup};
 use super::{Tap, args};
@@ -52,7 +53,8 @@ impl Log {
         store::make_private_folder(&store.logs)?;
         let path = store.unpublished_log(&run);
         let settings = options.settings.log.clone();
-        let file = LogFile::new(store::create_private_file(&path)?, settings.max_run_size)
+        let room = Room::new(options.state_dir, options.server, &settings);
+        let file = LogFile::new(store::create_private_file(&path)?, settings.max_run_size, room)
             .inspect_err(|_| drop(std::fs::remove_file(&path)))
             .with_context(|| format!("cannot start a log in {}", store.logs.display()))?;
 
@@ -87,7 +89,10 @@ impl Log {
         let (calls, text_bytes) = match &mut event {
             Event::Call(call) => (&mut call.calls[..], MAX_QUEUED_ARGS),
             Event::Result(result) => (&mut result.calls[..], 0),
-            Event::File(operation) | Event::Exec(operation) | Event::Net(operation) => {
+            Event::File(operation)
+            | Event::Exec(operation)
+            | Event::Net(operation)
+            | Event::Syscall(operation) => {
                 let optional = [&operation.to, &operation.fix].into_iter().flatten();
                 let bytes = operation.target.len() + optional.map(String::len).sum::<usize>();
                 (&mut operation.calls[..], bytes)

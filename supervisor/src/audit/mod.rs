@@ -2,17 +2,21 @@
 
 mod args;
 mod chain;
+pub mod evicted;
 mod file;
 pub mod filter;
 mod head;
 pub mod jobs;
 mod key;
+mod line;
 mod log;
+mod masking;
 mod progress;
 mod queue;
 pub mod reader;
 pub mod record;
 mod retention;
+mod room;
 mod sink;
 pub mod store;
 mod tap;
@@ -24,6 +28,7 @@ pub mod words;
 mod writer;
 
 pub use log::{Log, LogOptions};
+pub use room::make_room;
 pub use tap::Tap;
 
 /// The version of records, heads and keys that this mcpbox writes, and the newest that it reads.

@@ -94,6 +94,13 @@ impl Reader {
     }
 }
 
+pub fn first_record(path: &Path) -> Option<Envelope> {
+    match Reader::open(path, Position::default()).ok()?.next_line().ok()?? {
+        Line::Record(envelope, _) => Some(envelope),
+        _ => None,
+    }
+}
+
 fn parse(bytes: &[u8]) -> Line<'_> {
     match serde_json::from_slice::<Envelope>(bytes) {
         Ok(envelope) if envelope.v == VERSION => Line::Record(envelope, bytes),

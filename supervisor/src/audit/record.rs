@@ -19,6 +19,7 @@ pub enum Event {
     File(Operation),
     Exec(Operation),
     Net(Operation),
+    Syscall(Operation),
     ToolSeen(ToolSeen),
     ToolChanged(ToolChanged),
     Detection(Detection),
@@ -152,6 +153,9 @@ pub struct Operation {
     /// The address behind a host name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub addr: Option<String>,
+    /// For a connection by address: a name that had resolved to it, and by which it was judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_from: Option<String>,
     pub verdict: Verdict,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
@@ -164,6 +168,9 @@ pub struct Operation {
     pub pid: u32,
     pub phase: Phase,
     pub calls: Vec<Arc<CallRef>>,
+    /// How many more calls may have made it than `calls` has room for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub more_calls: u64,
     /// Absent outside a call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attribution: Option<Attribution>,
@@ -174,6 +181,30 @@ pub struct Operation {
     /// The path was too long or too deep to resolve, and `target` is a part of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+}
+
+/// `host:port` with the host by which it was judged, which is what a policy has to name.
+pub fn by_name(target: &str, resolved_from: Option<&str>) -> String {
+    match resolved_from.zip(target.rsplit_once(':')) {
+        Some((name, (_, port))) => format!("{name}:{port}"),
+        None => target.into(),
+    }
+}
+
+impl Operation {
+    pub fn target_by_name(&self) -> String {
+        by_name(&self.target, self.resolved_from.as_deref())
+    }
+
+    /// Whether a name of its own is one that no policy can spell.
+    pub fn has_raw_bytes(&self) -> bool {
+        let mut names = [&self.target].into_iter().chain(&self.to);
+        self.fix.is_none() && names.any(|name| name.contains(char::REPLACEMENT_CHARACTER))
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// A tool's definition, the first time in a run that the server gives it in this form.
@@ -276,6 +307,8 @@ pub enum Verdict {
     Blocked,
     Audited,
     Failed,
+    /// Denied, with no alarm.
+    Quiet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

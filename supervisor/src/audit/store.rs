@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,12 +15,15 @@ pub(super) const UNPUBLISHED_SUFFIX: &str = ".new";
 pub struct Store {
     pub logs: PathBuf,
     pub(super) heads: PathBuf,
-    pub(super) keys: PathBuf,
+    pub keys: PathBuf,
+    pub(super) evicted: PathBuf,
 }
 
 impl Store {
     pub fn new(state: &Path) -> Self {
-        Self { logs: state.join("logs"), heads: state.join("heads"), keys: state.join("keys") }
+        let [logs, heads, keys, evicted] =
+            ["logs", "heads", "keys", "evicted"].map(|it| state.join(it));
+        Self { logs, heads, keys, evicted }
     }
 
     pub fn log(&self, run: &str) -> PathBuf {
@@ -34,6 +37,24 @@ impl Store {
 
     pub(crate) fn head(&self, run: &str) -> PathBuf {
         self.heads.join(run)
+    }
+
+    /// The one that a log lies in, if it does.
+    pub fn around(log: &Path) -> Option<Self> {
+        let store = Self::new(log.parent()?.parent()?);
+        (store.log(run_named(log, LOG_SUFFIX)?) == log && store.keys.exists()).then_some(store)
+    }
+
+    /// Whether it has the run's log or its head.
+    pub fn knows(&self, run: &str) -> bool {
+        [self.log(run), self.head(run)].iter().any(|path| path.symlink_metadata().is_ok())
+    }
+
+    /// A head goes with its log.
+    pub(super) fn remove(&self, run: &str) -> io::Result<()> {
+        fs::remove_file(self.log(run))?;
+        let _ = fs::remove_file(self.head(run));
+        Ok(())
     }
 
     /// The runs that have a log, oldest first.
@@ -74,6 +95,20 @@ pub(super) fn is_live(log: &File) -> bool {
     let locked = matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock));
     let _ = log.unlock();
     locked
+}
+
+pub(super) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// Whether `path` still leads to this file.
+pub(super) fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |found: fs::Metadata| (found.dev(), found.ino());
+    match (file.metadata(), fs::symlink_metadata(path)) {
+        (Ok(own), Ok(found)) => identity(own) == identity(found),
+        (_, Err(error)) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+        (Err(_), _) => true,
+    }
 }
 
 pub fn make_private_folder(path: &Path) -> Result<()> {

@@ -1,5 +1,8 @@
 //! The writer, judged by the files that it leaves.
 
+mod eviction;
+
+use std::ffi::OsString;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -21,9 +24,18 @@ use super::{Log, LogOptions, retention};
 use crate::settings::{LogSettings, Settings, WhenFull};
 
 fn try_start(state: &Path, log: LogSettings, socket: Option<&Path>) -> anyhow::Result<Log> {
+    try_start_as("demo", state, log, socket)
+}
+
+fn try_start_as(
+    server: &str,
+    state: &Path,
+    log: LogSettings,
+    socket: Option<&Path>,
+) -> anyhow::Result<Log> {
     Log::create(LogOptions {
         state_dir: state,
-        server: "demo",
+        server,
         settings: &Settings { log, ..Settings::default() },
         events_socket: socket,
         taps: Vec::new(),
@@ -181,25 +193,31 @@ fn the_size_limit_stops_or_counts() {
     }
 }
 
-/// Runs itself again in a mount namespace of its own, on a small tmpfs.
+/// Runs the test again in a mount namespace of its own, where this gives a tmpfs of 2 MiB.
+fn small_disk(test: &str) -> Option<OsString> {
+    if let Some(disk) = std::env::var_os("SMALL_DISK") {
+        return Some(disk);
+    }
+    let disk = tempdir().unwrap();
+    let on_small_disk = || {
+        let script = r#"mount -t tmpfs -o size=2m,nr_inodes=200 none "$SMALL_DISK" && exec "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["-rm", "sh", "-c", script, "sh"]).env("SMALL_DISK", disk.path());
+        command
+    };
+    if !on_small_disk().arg("true").output().is_ok_and(|it| it.status.success()) {
+        did_not_run("this host allows no private tmpfs");
+        return None;
+    }
+    let output = on_small_disk().arg(std::env::current_exe().unwrap()).arg(test).output();
+    let report = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(report.contains("1 passed"), "{report}");
+    None
+}
+
 #[test]
 fn a_full_disk_stops_or_counts() {
-    let Some(disk) = std::env::var_os("SMALL_DISK") else {
-        let disk = tempdir().unwrap();
-        let on_small_disk = || {
-            let script = r#"mount -t tmpfs -o size=2m none "$SMALL_DISK" && exec "$@""#;
-            let mut command = Command::new("unshare");
-            command.args(["-rm", "sh", "-c", script, "sh"]).env("SMALL_DISK", disk.path());
-            command
-        };
-        if !on_small_disk().arg("true").output().is_ok_and(|it| it.status.success()) {
-            return did_not_run("this host allows no private tmpfs");
-        }
-        let mut test = on_small_disk();
-        test.arg(std::env::current_exe().unwrap()).arg("a_full_disk_stops_or_counts");
-        let report = String::from_utf8(test.output().unwrap().stdout).unwrap();
-        return assert!(report.contains("1 passed"), "{report}");
-    };
+    let Some(disk) = small_disk("a_full_disk_stops_or_counts") else { return };
     for when_full in [WhenFull::Stop, WhenFull::Continue] {
         let state = tempfile::tempdir_in(&disk).unwrap();
         let state = state.path();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use ed25519_dalek::VerifyingKey;
 
 use super::head::{Head, HeadError};
-use super::reader::{Envelope, Line, Position, Reader};
+use super::reader::{Line, Position, Reader, first_record};
 use super::store::{self, LOG_SUFFIX, Store};
 use super::{chain, key};
 
@@ -91,6 +91,9 @@ impl<'a> Verifier<'a> {
     }
 
     fn summarise(&self, run: &str, path: &Path) -> Result<Summary, Finding> {
+        if !self.store.knows(run) {
+            return self.summarise_stray(run, path);
+        }
         let Some(key) = &self.key else {
             return tampered(format!("the key is missing from {}", self.store.keys.display()));
         };
@@ -119,7 +122,7 @@ impl<'a> Verifier<'a> {
             }
         }
         match head {
-            Ok(head) => walk(&mut log, &head, key),
+            Ok(head) => walk(&mut log, run, Some(&head), Some(key)),
             Err(HeadError::Missing) => {
                 let path = self.store.head(run);
                 tampered(format!("its head {} is missing, which can hide a cut", path.display()))
@@ -133,6 +136,33 @@ impl<'a> Verifier<'a> {
             Err(HeadError::Unreadable(error)) => Err(error.into()),
         }
     }
+
+    /// For a file whose run this state folder knows nothing of: another's, or a copy that has
+    /// outlived its log.
+    fn summarise_stray(&self, run: &str, path: &Path) -> Result<Summary, Finding> {
+        let open = || Reader::open(path, Position::default());
+        let context = chain::record_context(&chain::BEFORE_FIRST);
+        let key = match open()?.next_line()? {
+            Some(Line::Newer(version)) => {
+                return Err(Finding::Unchecked(format!("version {version} needs a newer mcpbox")));
+            }
+            Some(Line::Record(_, line)) => self.key.filter(|key| {
+                chain::unseal(line)
+                    .is_some_and(|(body, _)| chain::is_signed_by(body, &context, key))
+            }),
+            _ => None,
+        };
+        let summary = walk(&mut open()?.showing_progress("checking"), run, None, key.as_ref())?;
+        let doubt = match key {
+            Some(_) if summary.ending == Ending::Complete => return Ok(summary),
+            Some(_) => "it has no end, and without its head a cut would not show",
+            None => {
+                "its hashes agree, but this state folder's key did not sign it: set \
+                 MCPBOX_STATE_DIR to the one that it came from"
+            }
+        };
+        Err(Finding::Unchecked(doubt.into()))
+    }
 }
 
 /// The run that a file claims to hold: by its name, or else by its first record.
@@ -142,16 +172,16 @@ pub fn run_of(path: &Path) -> Result<String> {
     named.or_else(recorded).with_context(|| format!("{} is not an mcpbox log", path.display()))
 }
 
-fn first_record(path: &Path) -> Option<Envelope> {
-    match Reader::open(path, Position::default()).ok()?.next_line().ok()?? {
-        Line::Record(envelope, _) => Some(envelope),
-        _ => None,
-    }
-}
-
-fn walk(log: &mut Reader, head: &Head, key: &VerifyingKey) -> Result<Summary, Finding> {
+/// Without a key, only the hashes are checked.
+fn walk(
+    log: &mut Reader,
+    run: &str,
+    head: Option<&Head>,
+    key: Option<&VerifyingKey>,
+) -> Result<Summary, Finding> {
     let ending = if log.live { Ending::Running } else { Ending::Crashed };
-    let mut summary = Summary { ending, lost: head.lost, ..Summary::default() };
+    let mut summary =
+        Summary { ending, lost: head.map_or(0, |head| head.lost), ..Summary::default() };
     let mut previous = chain::BEFORE_FIRST;
     while let Some(line) = log.next_line()? {
         let n = summary.records + 1;
@@ -166,7 +196,7 @@ fn walk(log: &mut Reader, head: &Head, key: &VerifyingKey) -> Result<Summary, Fi
             }
             Line::Newer(_) | Line::Damaged => return tampered(format!("line {n} is damaged")),
         };
-        if record.run != head.run {
+        if record.run != run {
             return tampered(format!("line {n} belongs to another run, {}", record.run));
         }
         if record.seq != n {
@@ -181,20 +211,23 @@ fn walk(log: &mut Reader, head: &Head, key: &VerifyingKey) -> Result<Summary, Fi
 
         let is_end = record.kind == "run_end";
         let is_checkpoint = is_end || chain::split_signature(body).is_some();
-        if (is_checkpoint && !chain::is_signed_by(body, &chain::record_context(&previous), key))
-            || (n == head.seq && hash != head.hash.as_bytes())
+        let is_signed = |key| chain::is_signed_by(body, &chain::record_context(&previous), key);
+        let vouching = head.filter(|head| head.seq == n);
+        if (is_checkpoint && !key.is_none_or(is_signed))
+            || vouching.is_some_and(|head| hash != head.hash.as_bytes())
         {
             let first = n - summary.unsigned;
             return tampered(format!("lines {first} to {n} are not the ones that were signed"));
         }
-        summary.unsigned = if is_checkpoint || n == head.seq { 0 } else { summary.unsigned + 1 };
+        summary.unsigned =
+            if is_checkpoint || vouching.is_some() { 0 } else { summary.unsigned + 1 };
         summary.records = n;
         previous = *hash;
         if is_end {
             summary.ending = Ending::Complete;
         }
     }
-    if summary.records < head.seq {
+    if let Some(head) = head.filter(|head| summary.records < head.seq) {
         let (records, signed) = (summary.records, head.seq);
         let doubt = if head.ended { "" } else { " (a power failure can also do this)" };
         return tampered(format!("its tail was cut: {records} of {signed} records remain{doubt}"));

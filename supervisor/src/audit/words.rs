@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::evicted::Evicted;
 use super::record::{Attribution, CallEnd, Lost, Operation, RunEnd, RunStart};
 use crate::text::plural;
 
@@ -49,12 +50,14 @@ pub fn operation_target(Operation { target, to, count, .. }: &Operation) -> Stri
 
 pub fn operation_notes(operation: &Operation) -> Vec<String> {
     let mut notes: Vec<String> = operation.addr.iter().chain(&operation.errno).cloned().collect();
+    notes.extend(operation.resolved_from.iter().map(|name| format!("an address of {name}")));
     notes.extend(operation.rule.iter().map(|rule| format!("rule: {rule}")));
     notes.extend(operation.truncated.then(|| "part of the path".into()));
     notes.extend(operation.predicted.then(|| "predicted".into()));
     if operation.attribution == Some(Attribution::Ambiguous) {
         let named = operation.calls.iter().take(MAX_CALLS_NAMED).map(|call| call.n.to_string());
-        let more = (operation.calls.len() > MAX_CALLS_NAMED).then(|| "…".into());
+        let total = operation.more_calls.saturating_add(operation.calls.len() as u64);
+        let more = (total > MAX_CALLS_NAMED as u64).then(|| format!("… of {total}"));
         let calls: Vec<_> = named.chain(more).collect();
         notes.push(format!("ambiguous: one of calls {}", calls.join(", ")));
     }
@@ -63,6 +66,23 @@ pub fn operation_notes(operation: &Operation) -> Vec<String> {
 
 pub fn lost(lost: &Lost) -> String {
     format!("lost {}: {}", plural(lost.count, "record"), lost.reason)
+}
+
+/// `latest` is the run that the record names.
+pub fn evicted_runs(evicted: &Evicted, latest: &str) -> String {
+    match evicted.runs {
+        1 => format!("run {latest}"),
+        runs => format!("{runs} runs, {} to {latest}", evicted.first_run),
+    }
+}
+
+pub fn eviction(evicted: &Evicted) -> String {
+    let why =
+        if evicted.reason == "disk_full" { "the disk was full" } else { "over max_total_size" };
+    let mut text = format!("evicted, {}: {why}", plural(evicted.bytes, "byte"));
+    let more = evicted.more_denials;
+    text.extend((more > 0).then(|| format!("; no room to name {}", plural(more, "more denial"))));
+    text
 }
 
 /// A value after its label, or nothing.

@@ -1,7 +1,5 @@
 //! The thread that turns queued events into chained lines, and accounts for those it cannot keep.
 
-use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,29 +9,24 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use ed25519_dalek::SigningKey;
-use serde::Serialize;
 use tokio::sync::watch;
 
 use super::chain::{self, Hash};
 use super::file::{LogFile, RESERVE};
 use super::head::Head;
+use super::masking::masked;
 use super::queue::{Batch, Entry, Queue};
-use super::record::{CallRef, CallStart, Detection, Event, Lost, ToolChanged, ToolSeen};
+use super::record::{Detection, Event, Lost};
 use super::sink::Sink;
 use super::store::{self, Store};
-use super::{MAX_LINE, Tap, VERSION, args, key, retention};
+use super::{MAX_LINE, Tap, VERSION, key, line, retention};
 use crate::secrets::Masker;
 use crate::settings::{LogSettings, WhenFull};
-use crate::text::{plural, printable};
+use crate::text::plural;
 
 const CHECKPOINT_RECORDS: u64 = 1000;
 const CHECKPOINT_TIME: Duration = Duration::from_secs(10);
 const WRITE_SIZE: usize = 128 << 10;
-const MAX_PATH: usize = 8192;
-const MAX_MESSAGE: usize = 1024;
-const MAX_NAME: usize = 256;
-/// Of one tool's findings, or of its changed fields.
-const MAX_LISTED: usize = 64;
 
 pub struct Setup {
     pub store: Store,
@@ -102,17 +95,6 @@ impl Tip {
     const START: Self = Self { seq: 0, hash: chain::BEFORE_FIRST };
 }
 
-#[derive(Serialize)]
-struct Record<'a> {
-    v: u64,
-    seq: u64,
-    time: std::fmt::Arguments<'a>,
-    run: &'a str,
-    server: &'a str,
-    #[serde(flatten)]
-    event: &'a Event,
-}
-
 struct Writer {
     setup: Setup,
     file: LogFile,
@@ -162,8 +144,10 @@ impl Writer {
     }
 
     fn write_batch(&mut self, batch: Batch) {
+        if let Err(error) = self.check_still_there() {
+            self.fail(&error);
         // A disk can gain room again, so a run that goes on tries each time.
-        if self.outage.is_some()
+        } else if self.outage.is_some()
             && self.setup.settings.when_full == WhenFull::Continue
             && self.file.make_room(RESERVE + WRITE_SIZE as u64).is_ok()
             && self.tell_losses(RESERVE).is_ok()
@@ -180,6 +164,15 @@ impl Writer {
         // The start of an outage is told from the reserve, in case the run never ends cleanly.
         if was_writable && let Err(error) = self.tell_losses(RESERVE / 2) {
             self.fail(&error);
+        }
+    }
+
+    /// Writes to a file that has lost its name succeed, and nobody can ever read them.
+    fn check_still_there(&self) -> io::Result<()> {
+        let Setup { store, run, .. } = &self.setup;
+        match self.file.is_at(&store.log(run)) && store::is_at(&self.head, &store.head(run)) {
+            true => Ok(()),
+            false => Err(io::Error::new(io::ErrorKind::NotFound, "it was removed or moved")),
         }
     }
 
@@ -231,14 +224,7 @@ impl Writer {
         let seq = self.tip.seq + 1;
         let time = jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::UNIX_EPOCH);
         let Setup { run, server, .. } = &self.setup;
-        let time = format_args!("{time:.6}");
-        self.line.clear();
-        serde_json::to_writer(
-            &mut self.line,
-            &Record { v: VERSION, seq, time, run, server, event },
-        )?;
-        self.line.pop();
-        escape_unprintable(&mut self.line);
+        line::body(&mut self.line, seq, time, run, server, event)?;
 
         let checkpoint = matches!(event, Event::RunStart(_) | Event::RunEnd(_))
             || seq.is_multiple_of(CHECKPOINT_RECORDS)
@@ -297,9 +283,8 @@ impl Writer {
     fn fail(&mut self, error: &io::Error) -> &'static str {
         let (reason, remedy) = match error.kind() {
             io::ErrorKind::FileTooLarge => ("size_limit", "Raise the limit"),
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                ("disk_full", "Free some space")
-            }
+            _ if store::is_disk_full(error) => ("disk_full", "Free some space"),
+            io::ErrorKind::NotFound => ("log_removed", "Start the server again"),
             _ => ("write_error", "Check the disk"),
         };
         self.outage = Some(reason);
@@ -338,120 +323,5 @@ impl Writer {
         let Some((time, run_end)) = self.run_end.take() else { return Ok(()) };
         self.stage(time, &run_end, 0)?;
         self.flush()
-    }
-}
-
-fn masked(entry: Entry, masker: &Masker) -> Event {
-    let mut event = match entry {
-        Entry::Event(event) => event,
-        Entry::RawCall { call, method, args, ruling } => {
-            let args = args::summarise(&args, masker);
-            Event::Call(CallStart { calls: vec![call], method, args, ruling })
-        }
-    };
-    // In names, only known secrets: a server must not hide one by making it look like a token.
-    let name = |text: &mut String, limit| {
-        if let Cow::Owned(masked) = masker.exact(text, limit) {
-            *text = masked;
-        }
-    };
-    let prose = |text: &mut String| *text = masker.text(text, MAX_MESSAGE);
-    match &mut event {
-        Event::RunStart(start) => {
-            for words in [&mut start.command, &mut start.given.path_args, &mut start.given.set_env]
-            {
-                *words = args::command(words, masker);
-            }
-        }
-        Event::RunEnd(end) => end.error.iter_mut().for_each(prose),
-        Event::Call(CallStart { ruling: Some(ruling), .. }) => {
-            name(&mut ruling.rule, MAX_MESSAGE);
-            prose(&mut ruling.reason);
-        }
-        Event::ToolSeen(ToolSeen { tool, findings, rule, .. }) => {
-            name(tool, MAX_NAME);
-            rule.iter_mut().for_each(|rule| name(rule, MAX_MESSAGE));
-            findings.sort_by_key(|finding| Reverse(finding.severity));
-            findings.truncate(MAX_LISTED);
-            for finding in findings {
-                name(&mut finding.field, MAX_NAME);
-                prose(&mut finding.excerpt);
-            }
-        }
-        Event::ToolChanged(ToolChanged { tool, fields, .. }) => {
-            fields.truncate(MAX_LISTED);
-            fields.iter_mut().chain([tool]).for_each(|text| name(text, MAX_NAME));
-        }
-        Event::Detection(Detection { detail, tool, field, excerpt, calls, .. }) => {
-            excerpt.iter_mut().chain([detail]).for_each(prose);
-            tool.iter_mut().chain(field).for_each(|text| name(text, MAX_NAME));
-            for CallRef { id, tool, .. } in calls.iter_mut().map(Arc::make_mut) {
-                name(tool, MAX_NAME);
-                if let serde_json::Value::String(id) = id {
-                    name(id, MAX_NAME);
-                }
-            }
-        }
-        Event::File(operation) | Event::Exec(operation) | Event::Net(operation) => {
-            let optional = [&mut operation.to, &mut operation.fix].into_iter().flatten();
-            optional.chain([&mut operation.target]).for_each(|text| name(text, MAX_PATH));
-        }
-        Event::Call(_) | Event::Result(_) | Event::Lost(_) => {}
-    }
-    event
-}
-
-/// JSON escapes only C0 controls. The rest can stand only inside strings, so this keeps the value.
-fn escape_unprintable(json: &mut Vec<u8>) {
-    if json.is_ascii() && memchr::memchr(0x7f, json).is_none() {
-        return;
-    }
-    let original = std::mem::take(json);
-    for character in String::from_utf8_lossy(&original).chars() {
-        let mut buffer = [0; 4];
-        let text = &*character.encode_utf8(&mut buffer);
-        if printable(text) == text {
-            json.extend_from_slice(text.as_bytes());
-        } else {
-            for unit in character.encode_utf16(&mut [0; 2]) {
-                let _ = write!(json, "\\u{unit:04x}");
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json};
-
-    use super::*;
-
-    #[test]
-    fn what_a_server_or_client_chose_is_masked_and_cut() {
-        let text = format!("kept canary-value {}", "x ".repeat(20_000));
-        let finding = |severity| json!({ "category": "c", "severity": severity, "field": text, "excerpt": text });
-        let findings = [vec![finding("low"); 99], vec![finding("high")]].concat();
-        let record = json!({
-            "tool": text, "status": "new", "definition": "1", "pinned": "0", "findings": findings,
-            "verdict": "blocked", "rule": text, "reason": text, "fields": vec![&text; 100],
-            "category": "c", "from": "server", "detail": text, "field": text, "excerpt": text,
-            "calls": [{ "n": 1, "id": text, "tool": text }],
-        });
-        let call = Arc::new(CallRef { n: 1, id: 1.into(), tool: "t".into() });
-        let ruling = Some(from_value(record.clone()).unwrap());
-        let masker = Masker::new(vec!["canary-value".into()]);
-        let written = [
-            (Entry::Event(Event::ToolSeen(from_value(record.clone()).unwrap())), 2 + 2 * 64),
-            (Entry::Event(Event::ToolChanged(from_value(record.clone()).unwrap())), 1 + 64),
-            (Entry::Event(Event::Detection(from_value(record).unwrap())), 6),
-            (Entry::RawCall { call, method: "m".into(), args: "{}".into(), ruling }, 2),
-        ]
-        .map(|(entry, texts)| (json!(masked(entry, &masker)).to_string(), texts));
-        assert!(written[0].0.contains("high"));
-        for (line, texts) in written {
-            assert!(!line.contains("canary"));
-            assert_eq!(line.matches("kept [masked]").count(), texts);
-            assert_eq!(line.matches("[cut from").count(), texts);
-        }
     }
 }

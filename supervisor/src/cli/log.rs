@@ -1,6 +1,7 @@
 //! `mcpbox log`.
 
 mod describe;
+mod evicted;
 mod inspected;
 mod show;
 mod tree;

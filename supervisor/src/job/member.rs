@@ -70,6 +70,10 @@ impl Membership {
         Attendance::begin(&self.folder, server)
     }
 
+    pub fn has_policy(&self, name: &str) -> bool {
+        self.terms.policies.has(name)
+    }
+
     /// A hash of a command differs between machines, so a file's name can choose a policy too.
     pub fn policy(&self, choice: Option<&str>, server: &Identity, flags: &Flags) -> Result<Loaded> {
         let policies = &self.terms.policies;

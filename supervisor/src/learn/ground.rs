@@ -56,8 +56,7 @@ impl Ground {
         let recorded = history.runs.last().and_then(|run| run.package_dir.clone());
         let package_dir = recorded.or_else(installed).filter(|folder| is_installed(folder));
         let runtime = Runtime { package_dir, ..runtime::system::runtime() };
-        let identity =
-            Identity { address: None, id: server.into(), package, key, path_args, file: None };
+        let identity = Identity::recorded(server, key, package, path_args);
         let mut ground = Self { dirs, invocation, homes, identity, runtime, private, bare: None };
         ground.bare = Some(ground.judge("version = 1")?);
         Ok(ground)
@@ -84,7 +83,7 @@ impl Ground {
             role: Role::Server,
             registries: &[],
         };
-        Ok(Judge { grants: Grants::new(context, true, Default::default()) })
+        Ok(Judge::new(Grants::new(context, true, Default::default())))
     }
 
     /// Why an empty policy denies this, if it does.

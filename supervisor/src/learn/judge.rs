@@ -1,6 +1,8 @@
 //! Asks a policy about recorded operations. It changes nothing on disk.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use mcpbox_policy::net::{Request, Target, TargetHost};
 use mcpbox_policy::{Decision, Denial, Scope};
@@ -11,13 +13,25 @@ use crate::audit::record::{Op, Phase};
 use crate::grants::Grants;
 use crate::grants::timed::Held;
 
+const MAX_MADE: usize = 16_384;
+
 pub struct Judge {
     pub grants: Grants,
+    /// The names that the server created in the work so far.
+    made: HashSet<PathBuf>,
 }
 
 impl Judge {
+    pub fn new(grants: Grants) -> Self {
+        Self { grants, made: HashSet::new() }
+    }
+
     /// What start-up, or each of the calls, would hold, beside the grants for life.
     pub fn held(&mut self, work: &Work) -> Vec<Held> {
+        if self.made.len() > MAX_MADE {
+            self.made.clear();
+        }
+        self.made.extend(work.made().map(Into::into));
         let timed = &mut self.grants.timed;
         timed.cwd.clone_from(&work.run.cwd);
         if work.phase == Phase::Startup {
@@ -39,13 +53,16 @@ impl Judge {
             let leases = held.iter().flat_map(|held| &held.leases).map(|lease| (None, lease));
             self.grants.files.decide(need.path(), need.access(), leases)
         };
-        let is_temporary = || {
-            let mut targets = held.iter().flat_map(|held| &held.targets);
-            targets.any(|target| target.names_temporary(need.path())) && !need.path().exists()
+        let is_own_file = || {
+            let targets = held.iter().flat_map(|held| &held.targets);
+            targets.chain(&self.grants.timed.lifelong_targets).any(|target| {
+                let entry = self.grants.files.made_entry(target, need.path(), need.access());
+                entry.is_some_and(|entry| self.made.contains(entry))
+            })
         };
         match decision {
-            Decision::Denied(Denial::NoGrant) if is_temporary() => None,
-            Decision::Denied(denial) if denial != Denial::Quiet => Some(denial),
+            Decision::Denied(Denial::NoGrant) if is_own_file() => None,
+            Decision::Denied(denial) if !denial.is_quiet() => Some(denial),
             _ => None,
         }
     }

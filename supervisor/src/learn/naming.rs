@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
-use mcpbox_policy::files::{Lease, LeaseKind, Rights};
+use mcpbox_policy::files::is_named_after;
 use mcpbox_policy::net::{Target, TargetHost};
 use serde_json::Value;
 
@@ -47,6 +47,8 @@ struct Name<'a> {
     path: PathBuf,
     base: Option<PathBuf>,
     was_missing: bool,
+    /// The files named after it that the call created.
+    siblings: Vec<PathBuf>,
     /// The most that the call is already known to need here.
     used: Option<Key>,
 }
@@ -54,7 +56,7 @@ struct Name<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Relation {
     Within,
-    Temporary,
+    Sibling,
     Parent,
 }
 
@@ -134,7 +136,9 @@ fn names<'a>(texts: &'a [Text], work: &Work, ground: &Ground) -> Vec<Name<'a>> {
             |path: &PathBuf| !ground.holds_a_home(path) || files().any(|need| need.path() == path);
         let name = |path: PathBuf| {
             let was_missing = was_missing(&path, text, work);
-            Name { text, path, base: base.map(Into::into), was_missing, used: None }
+            let siblings = work.made().filter(|made| is_named_after(made, &path));
+            let siblings = siblings.map(Into::into).collect();
+            Name { text, path, base: base.map(Into::into), was_missing, siblings, used: None }
         };
         found.filter(is_meant).map(name).collect()
     };
@@ -187,16 +191,6 @@ fn was_missing(path: &Path, text: &Text, work: &Work) -> bool {
         })
 }
 
-fn is_named_after(sibling: &Path, path: &Path) -> bool {
-    let lease = || Lease {
-        path: path.into(),
-        rights: Rights::EDIT,
-        kind: LeaseKind::Tree,
-        rule: "".into(),
-    };
-    sibling.parent() == path.parent() && lease().names_temporary(sibling)
-}
-
 impl Name<'_> {
     fn relation(&self, need: &Need) -> Option<Relation> {
         let target = need.path();
@@ -209,8 +203,10 @@ impl Name<'_> {
             (self.was_missing && is_inside && matches!(need.op, Op::Read | Op::Create))
                 .then_some(Relation::Parent)
         } else {
-            let is_temporary = need.key() == Key::Write && is_named_after(target, &self.path);
-            (is_temporary && !target.exists()).then_some(Relation::Temporary)
+            // Overlapping calls are cut into several batches, so it may be made in another.
+            let is_own = self.siblings.iter().any(|made| made == target)
+                || (is_named_after(target, &self.path) && !target.exists());
+            (is_own && need.key() == Key::Write).then_some(Relation::Sibling)
         }
     }
 

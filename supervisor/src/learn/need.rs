@@ -6,6 +6,7 @@ use std::path::Path;
 use mcpbox_policy::files::Access;
 
 use crate::audit::record::{Op, Operation, Verdict};
+use crate::grants::shared;
 use crate::observation::moves_folder_or_link;
 
 /// The kernel gives these before it asks the sandbox, or would give them under any policy.
@@ -49,18 +50,20 @@ pub enum Outcome {
 
 impl Need {
     pub fn of(operation: Operation) -> Vec<Self> {
-        let Operation { op, target, to, addr, verdict, rule, errno, truncated, .. } = operation;
+        let target = operation.target_by_name();
+        let Operation { op, to, addr, verdict, rule, errno, truncated, .. } = operation;
         let addr = addr.and_then(|addr| addr.parse().ok());
         let need = |op, target, outcome| Self { target, op, addr, outcome };
         let rule = if truncated { "truncated".into() } else { rule.unwrap_or_default() };
         let is_refused = match verdict {
+            Verdict::Quiet => return Vec::new(),
             Verdict::Blocked => true,
             Verdict::Audited | Verdict::Warned => !matches!(&*rule, "no-grant" | "private-address"),
             Verdict::Allowed | Verdict::Failed => truncated,
         };
         match (errno.as_deref(), to) {
             (_, to) if is_refused => vec![need(op, target, Outcome::Refused { rule, to })],
-            _ if rule == "runtime" => Vec::new(),
+            _ if rule == "runtime" || rule == shared::RULE => Vec::new(),
             (Some("ENOENT"), _) if op != Op::Resolve => vec![need(op, target, Outcome::Missing)],
             (Some(errno), _) if NEEDS_NO_GRANT.contains(&errno) => Vec::new(),
             (_, Some(to)) => {

@@ -7,12 +7,12 @@ use mcpbox_policy::builtin;
 use mcpbox_policy::net::IpNet;
 
 use super::draft::{Draft, Scope, Section, implied_programs};
-use super::ground::Ground;
+use super::ground::{Ground, is_garbled};
 use super::history::History;
 use super::need::Key;
 use super::review::Review;
 use super::work::Tally;
-use crate::text::printable;
+use crate::text::{exact_glob, printable};
 
 const WIDTH: usize = 100;
 const MAX_SHOWN: usize = 200;
@@ -85,7 +85,7 @@ pub fn grants(draft: &Draft, ground: &Ground, tally: &Tally) -> String {
                 if own.is_guessed {
                     comment += "\n# Calls overlapped, so some of this may be another tool's.";
                 }
-                add(&comment, &format!("tools.{}", key(tool)), body);
+                add(&comment, &format!("tools.{}", key(&exact_glob(tool))), body);
             }
         }
     }
@@ -203,8 +203,9 @@ fn names(what: &str, tools: BTreeSet<&String>) -> String {
 
 /// Whether a section of this name would match this tool and no other.
 pub fn can_name(tool: &str) -> bool {
-    (1..=MAX_PATTERN).contains(&tool.len())
-        && tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+    (1..=MAX_PATTERN).contains(&exact_glob(tool).len())
+        && printable(tool) == tool
+        && !is_garbled(tool)
 }
 
 fn key(name: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -36,6 +37,11 @@ pub struct Work<'a> {
 }
 
 impl Work<'_> {
+    /// The names that it created.
+    pub fn made(&self) -> impl Iterator<Item = &Path> {
+        self.needs.iter().filter(|need| need.op == Op::Create && need.is_done()).map(Need::path)
+    }
+
     pub fn has_overlap(&self) -> bool {
         self.calls.iter().any(|call| call.overlapped.get())
     }
@@ -140,7 +146,8 @@ impl Batches<'_> {
 
     /// A failure has no rule, so an installer's is known only by its host.
     fn is_installers(&mut self, operation: &Operation) -> bool {
-        let host = host_of(&operation.target);
+        let target = operation.target_by_name();
+        let host = host_of(&target);
         let is_registry = operation.rule.as_deref() == Some("registry");
         if is_registry && self.registries.len() < MAX_REGISTRIES {
             self.registries.insert(host.into());
@@ -156,23 +163,31 @@ impl Batches<'_> {
         for name in [&mut operation.target].into_iter().chain(&mut operation.to) {
             self.ground.move_to_latest_package(name, self.run);
         }
-        let (phase, calls) = (operation.phase, std::mem::take(&mut operation.calls));
+        let (phase, named) = (operation.phase, std::mem::take(&mut operation.calls));
+        let is_crowded = operation.more_calls > 0;
         let needs = Need::of(operation);
         if needs.is_empty() {
             return;
         }
+        let mut calls: BTreeMap<_, _> = named.iter().map(|call| (call.n, &call.tool)).collect();
+        if is_crowded {
+            // The record names a call of each tool, and the others are still open.
+            let is_alike = |call: &Call| named.iter().any(|named| named.tool == call.tool);
+            let others = self.open.iter().filter(|(_, call)| is_alike(call));
+            calls.extend(others.map(|(n, call)| (*n, &call.tool)));
+        }
         self.tally.has_shared_work |= calls.len() > 1;
-        let find = |call: &CallRef| {
-            let ended = || self.ended.iter().find(|(n, _)| *n == call.n).map(|(_, call)| call);
-            self.open.get(&call.n).or_else(ended).cloned().unwrap_or_else(|| {
-                let tool = call.tool.clone();
+        let find = |(n, tool): (&u64, &&String)| {
+            let ended = || self.ended.iter().find(|(its, _)| its == n).map(|(_, call)| call);
+            self.open.get(n).or_else(ended).cloned().unwrap_or_else(|| {
+                let tool = (*tool).clone();
                 Rc::new(Call { tool, args: Value::Null, overlapped: Cell::new(true) })
             })
         };
-        let key = (phase == Phase::Startup, calls.iter().map(|call| call.n).collect());
+        let key = (phase == Phase::Startup, calls.keys().copied().collect());
         let work = self.waiting.entry(key).or_insert_with(|| {
             self.needs += calls.len();
-            let calls = calls.iter().map(|call| find(call)).collect();
+            let calls = calls.iter().map(find).collect();
             Work { run: self.run, phase, calls, needs: BTreeSet::new() }
         });
         self.needs += needs.into_iter().filter(|need| work.needs.insert(need.clone())).count();

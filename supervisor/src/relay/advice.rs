@@ -3,14 +3,15 @@
 use std::fmt::Write;
 use std::net::IpAddr;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use mcpbox_policy::net::IpNet;
 use mcpbox_policy::{Decision, Denial, Policy, Scope, ToolPattern};
 
-use crate::audit::record::{Attribution, CallRef, Op, Operation};
+use crate::audit::record::{Attribution, CallRef, Op, Operation, by_name};
 use crate::observation::Observation;
-use crate::text::printable;
+use crate::text::{exact_glob, printable};
 
 /// How many denials a result spells out, and how many characters of each path.
 const SHOWN: usize = 5;
@@ -42,7 +43,7 @@ impl Advice {
                 let tool = &call.tool;
                 format!(
                     "tools.{}",
-                    if tool.chars().all(plain) { tool.clone() } else { quoted(tool) }
+                    if tool.chars().all(plain) { tool.clone() } else { quoted(&exact_glob(tool)) }
                 )
             }
             [_] if self.gated && self.has_other_tools => "other_tools".into(),
@@ -77,7 +78,8 @@ impl Advice {
             let port =
                 (seen.op == Op::Resolve).then(|| format!(":{}", seen.likely_port.unwrap_or(443)));
             // `$` starts a placeholder.
-            let target = target.to_str()?.replace('$', "$$");
+            let target =
+                by_name(target.to_str()?, seen.resolved_from.as_deref()).replace('$', "$$");
             values.push(quoted(&(target + &port.unwrap_or_default())));
         }
         values.dedup();
@@ -95,23 +97,19 @@ fn quoted(text: &str) -> String {
 #[derive(Default)]
 pub struct Denials {
     count: u64,
-    lines: Vec<String>,
+    lines: Vec<Rc<str>>,
     more: bool,
     records_lost: bool,
 }
 
 impl Denials {
-    pub fn add(&mut self, operation: &Operation, denial: Option<&Denial>) {
+    pub fn add(&mut self, line: &Rc<str>) {
         self.count += 1;
-        if self.more {
-            return;
-        }
-        let line = describe(operation, denial);
-        if self.lines.contains(&line) {
+        if self.more || self.lines.contains(line) {
             return;
         }
         self.more = self.lines.len() == SHOWN;
-        self.lines.extend((!self.more).then_some(line));
+        self.lines.extend((!self.more).then(|| line.clone()));
     }
 
     pub fn note_loss(&mut self) {
@@ -142,13 +140,14 @@ impl Denials {
     }
 }
 
-/// The server chose these names, so they are quoted, escaped and cut.
-fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
-    let shown = |name: &str| {
-        let cut: String = name.chars().take(SHOWN_LENGTH).collect();
-        let ellipsis = if cut.len() < name.len() { "..." } else { "" };
-        format!("{}{ellipsis}", printable(&quoted(&cut)))
-    };
+/// The server chose the name, so it is quoted, escaped and cut.
+pub fn shown(name: &str) -> String {
+    let cut: String = name.chars().take(SHOWN_LENGTH).collect();
+    let ellipsis = if cut.len() < name.len() { "..." } else { "" };
+    format!("{}{ellipsis}", printable(&quoted(&cut)))
+}
+
+pub fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
     let mut line = format!("{} {}", operation.op, shown(&operation.target));
     if let Some(to) = &operation.to {
         let _ = write!(line, " to {}", shown(to));
@@ -162,6 +161,8 @@ fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
     let fix = operation.fix.as_ref().filter(|fix| fix.len() <= 2 * SHOWN_LENGTH);
     if let Some(fix) = fix.filter(|_| denial <= Some(&Denial::PrivateAddress)) {
         let _ = write!(line, ". The user can allow it with: {}", printable(fix));
+    } else if denial == Some(&Denial::NoGrant) && operation.has_raw_bytes() {
+        line.push_str(". The name is not UTF-8, so the user can only grant a folder above it");
     }
     line
 }

@@ -1,24 +1,32 @@
 //! Turns observations into records: links them to calls, folds repeats, and notes denials.
 
-use std::collections::HashMap;
+mod attribution;
+mod recent;
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use mcpbox_policy::{Decision, Denial, Mode};
 use nix::errno::Errno;
 
-use super::advice::{Advice, Denials};
+use super::advice::{self, Advice, Denials};
 use crate::audit::Log;
 use crate::audit::record::{
-    Attribution, CallEnd, CallRef, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
+    CallEnd, CallRef, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
 };
-use crate::grants::live::{self, Judgement};
+use crate::grants::live;
 use crate::observation::{Ending, Observation};
-use crate::protocol::Call;
+use crate::protocol::{Call, Outcome};
 use crate::text::lossless;
+use recent::Recent;
 
 /// Distinct operations that wait to be folded. Past this they are written as they are.
 const MAX_PENDING: usize = 4096;
+
+/// Distinct quiet denials outside calls that get a record. The rest are only counted.
+const MAX_QUIET: usize = 1024;
 
 /// How long an operation of a running call waits for its repeats.
 const FOLD_WINDOW: Duration = Duration::from_secs(1);
@@ -29,6 +37,9 @@ pub struct Journal<'a> {
     advice: Advice,
     calls: HashMap<u64, Tally>,
     pending: HashMap<Repeat, Pending>,
+    recent: Recent,
+    /// A runtime may poll for as long as it idles, so outside calls each of these is written once.
+    quiet_written: HashSet<(Op, String)>,
     pub total_calls: u64,
     pub blocked: u64,
     /// Use of the runtime that belongs to no single call.
@@ -48,9 +59,9 @@ struct Tally {
 struct Repeat {
     op: Op,
     names: (String, Option<String>, Option<String>),
-    outcome: (Verdict, Option<String>),
+    outcome: (Verdict, Option<String>, bool),
     phase: Phase,
-    calls: Vec<u64>,
+    calls: (Vec<u64>, u64),
 }
 
 struct Pending {
@@ -66,6 +77,8 @@ impl<'a> Journal<'a> {
             advice,
             calls: HashMap::new(),
             pending: HashMap::new(),
+            recent: Recent::default(),
+            quiet_written: HashSet::new(),
             total_calls: 0,
             blocked: 0,
             runtime: RuntimeUse::new(),
@@ -89,28 +102,39 @@ impl<'a> Journal<'a> {
         );
     }
 
-    /// Returns the text for the call's result, if anything was blocked. `score` is told whether
-    /// it was, and gives the server's trust.
+    /// Returns the text for the call's result, if anything was blocked or may have made it fail.
+    /// `outcome` is absent if mcpbox refused it. `score` is told whether anything was blocked, and
+    /// gives the server's trust.
     pub fn close_call(
         &mut self,
         n: u64,
-        outcome: &str,
+        outcome: Option<Outcome>,
         score: impl FnOnce(bool) -> Option<u16>,
     ) -> Option<String> {
-        self.write_pending(|pending| pending.operation.calls.iter().any(|call| call.n == n));
+        self.write_pending(|Pending { operation, .. }| {
+            outcome == Some(Outcome::ServerExit)
+                || operation.more_calls > 0
+                || operation.calls.iter().any(|call| call.n == n)
+        });
         let Tally { call, started, traceparent, runtime, denials } = self.calls.remove(&n)?;
-        let note = denials.text();
         let end = CallEnd {
             calls: vec![call],
-            outcome: outcome.to_owned(),
+            outcome: outcome.map_or("refused", Outcome::as_str).to_owned(),
             duration_us: live::now().saturating_sub(started) / 1000,
             blocked: denials.count(),
             runtime,
-            trust: score(note.is_some()),
+            trust: score(denials.count() > 0),
             traceparent,
         };
         self.log.record(SystemTime::now(), Event::Result(end));
-        note
+        let has_failed = matches!(outcome, Some(Outcome::ToolError | Outcome::Error));
+        let quiet = has_failed.then(|| self.recent.during(started)).flatten();
+        denials.text().into_iter().chain(quiet).reduce(|blocked, quiet| blocked + "\n" + &quiet)
+    }
+
+    /// The denials that may be why the server has ended.
+    pub fn last_denials(&self) -> Option<String> {
+        self.recent.before_exit()
     }
 
     pub fn lost(&mut self, count: u64) {
@@ -127,32 +151,57 @@ impl<'a> Journal<'a> {
             };
             let runtime = tally.map_or(&mut self.runtime, |tally| &mut tally.runtime);
             *runtime.entry(seen.op).or_default() += 1;
-            return;
+            if !is_quiet(&seen) {
+                return;
+            }
         }
         let time = seen.judgement.time;
-        let denial = match &seen.judgement.decision {
-            Decision::Denied(denial) => Some(denial.clone()),
-            _ => None,
-        };
-        let operation = self.describe(seen);
-        if operation.verdict == Verdict::Blocked {
-            self.blocked += 1;
-            for call in &operation.calls {
-                if let Some(tally) = self.calls.get_mut(&call.n) {
-                    tally.denials.add(&operation, denial.as_ref());
-                }
-            }
+        let (suspects, attribution) = attribution::suspects(&seen.judgement);
+        let calls = attribution::named(&suspects);
+        let more_calls = (suspects.len() - calls.len()) as u64;
+        let operation = Operation { calls, more_calls, attribution, ..self.describe(&seen) };
+        match operation.verdict {
+            Verdict::Blocked => self.note_blocked(&seen, &operation, &suspects),
+            Verdict::Quiet => self.recent.add_quiet(time, &operation),
+            _ => {}
         }
         let repeat = Repeat {
             op: operation.op,
             names: (operation.target.clone(), operation.to.clone(), operation.addr.clone()),
-            outcome: (operation.verdict, operation.errno.clone()),
+            outcome: (operation.verdict, operation.errno.clone(), operation.predicted),
             phase: operation.phase,
-            calls: operation.calls.iter().map(|call| call.n).collect(),
+            calls: (operation.calls.iter().map(|call| call.n).collect(), more_calls),
         };
+        let is_news = |written: &mut HashSet<_>| {
+            written.len() < MAX_QUIET && written.insert((operation.op, operation.target.clone()))
+        };
+        if operation.verdict == Verdict::Quiet
+            && suspects.is_empty()
+            && !self.pending.contains_key(&repeat)
+            && !is_news(&mut self.quiet_written)
+        {
+            return;
+        }
         self.pending.entry(repeat).or_insert(Pending { time, operation }).operation.count += 1;
         if self.pending.len() >= MAX_PENDING {
             self.write_all();
+        }
+    }
+
+    fn note_blocked(&mut self, seen: &Observation, operation: &Operation, calls: &[&Arc<CallRef>]) {
+        self.blocked += 1;
+        let denial = match &seen.judgement.decision {
+            Decision::Denied(denial) => Some(denial),
+            _ => None,
+        };
+        let line: Rc<str> = advice::describe(operation, denial).into();
+        for call in calls {
+            if let Some(tally) = self.calls.get_mut(&call.n) {
+                tally.denials.add(&line);
+            }
+        }
+        if calls.is_empty() {
+            self.recent.add_outside_calls(seen.judgement.time, &line);
         }
     }
 
@@ -178,6 +227,7 @@ impl<'a> Journal<'a> {
         for Pending { time, operation } in selected {
             let event = match operation.op {
                 Op::Exec => Event::Exec(operation),
+                Op::Syscall => Event::Syscall(operation),
                 Op::Resolve | Op::Connect | Op::Send | Op::Listen => Event::Net(operation),
                 _ => Event::File(operation),
             };
@@ -185,10 +235,13 @@ impl<'a> Journal<'a> {
         }
     }
 
-    fn describe(&self, seen: Observation) -> Operation {
+    /// All but its calls.
+    fn describe(&self, seen: &Observation) -> Operation {
         let denied = matches!(seen.judgement.decision, Decision::Denied(_));
         let (verdict, errno) = match seen.ending {
+            Ending::Blocked if is_quiet(seen) => (Verdict::Quiet, None),
             Ending::Blocked => (Verdict::Blocked, None),
+            Ending::Failed(errno) if is_quiet(seen) => (Verdict::Quiet, Some(format!("{errno:?}"))),
             Ending::Failed(errno) => (Verdict::Failed, Some(format!("{errno:?}"))),
             _ if !denied => (Verdict::Allowed, None),
             _ if self.mode == Mode::Audit => (Verdict::Audited, None),
@@ -196,20 +249,22 @@ impl<'a> Journal<'a> {
             _ => (Verdict::Warned, None),
         };
         let wants_fix = matches!(verdict, Verdict::Blocked | Verdict::Audited);
-        let (calls, attribution) = attribute(&seen.judgement);
+        let rule = if seen.op == Op::Syscall { "seccomp" } else { seen.judgement.decision.rule() };
         Operation {
             op: seen.op,
             target: lossless(&seen.target),
             to: seen.to.as_deref().map(lossless),
             verdict,
-            rule: (verdict != Verdict::Failed).then(|| seen.judgement.decision.rule().to_owned()),
+            rule: (verdict != Verdict::Failed).then(|| rule.to_owned()),
             errno,
-            fix: if wants_fix { self.advice.fix(&seen) } else { None },
-            addr: seen.addr,
+            fix: if wants_fix { self.advice.fix(seen) } else { None },
+            addr: seen.addr.clone(),
+            resolved_from: seen.resolved_from.clone(),
             pid: seen.pid,
             phase: seen.judgement.phase,
-            calls,
-            attribution,
+            calls: Vec::new(),
+            more_calls: 0,
+            attribution: None,
             count: 0,
             predicted: seen.ending == Ending::Predicted,
             truncated: seen.truncated,
@@ -217,28 +272,22 @@ impl<'a> Journal<'a> {
     }
 }
 
-/// Whether an operation is only counted: use of the runtime, a harmless probe, or a search for a
+/// Whether an operation is counted under `runtime`: use of the runtime, a harmless probe, or a search for a
 /// module or program that found nothing.
 fn is_routine(seen: &Observation) -> bool {
     let missing = matches!(seen.ending, Ending::Failed(Errno::ENOENT | Errno::ENOTDIR));
     let searching = seen.op == Op::Exec || seen.judgement.phase == Phase::Startup;
     match seen.judgement.decision {
-        Decision::Denied(Denial::Quiet) => true,
+        Decision::Denied(ref denial) if denial.is_quiet() => true,
         Decision::Runtime => missing || (seen.op != Op::Exec && seen.ending != Ending::Blocked),
         Decision::Denied(Denial::NoGrant) | Decision::Granted { .. } => missing && searching,
         Decision::Denied(_) => false,
     }
 }
 
-fn attribute(judgement: &Judgement) -> (Vec<Arc<CallRef>>, Option<Attribution>) {
-    let all = &judgement.in_flight;
-    match (&all[..], &judgement.decision) {
-        ([], _) => (Vec::new(), None),
-        ([_], _) => (all.clone(), Some(Attribution::Exact)),
-        (_, Decision::Granted { calls, .. }) if !calls.is_empty() => {
-            let how = if calls.len() == 1 { Attribution::ByGrant } else { Attribution::Ambiguous };
-            (all.iter().filter(|call| calls.contains(&call.n)).cloned().collect(), Some(how))
-        }
-        _ => (all.clone(), Some(Attribution::Ambiguous)),
-    }
+/// Whether the sandbox stopped it, and that is no cause for alarm.
+fn is_quiet(seen: &Observation) -> bool {
+    seen.op == Op::Syscall
+        || (seen.ending == Ending::Blocked
+            && matches!(&seen.judgement.decision, Decision::Denied(denial) if denial.is_quiet()))
 }

@@ -11,16 +11,21 @@ use crate::engine::Session;
 use crate::inspect::Inspector;
 use crate::protocol::guard::Guard;
 use crate::protocol::{Call, Observer, Outcome, Side};
+use crate::sandbox::tree::Exit;
 
 /// While a server is busy its records are collected this often, so that no operation costs a
 /// wake-up. When it falls quiet the ticks stop, and its next operation starts them again.
 const TICK: Duration = Duration::from_millis(100);
+
+const STOP_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL];
 
 pub struct Watcher<'a, 'log> {
     session: Session,
     journal: &'a mut Journal<'log>,
     /// An installer has none.
     inspector: Option<&'a mut Inspector<'log>>,
+    /// Runs when a call has ended, before its response is passed on.
+    pub after_call: Option<&'a dyn Fn()>,
     next_tick: Option<Instant>,
     startup_ends: Option<Instant>,
     busy: bool,
@@ -33,7 +38,15 @@ impl<'a, 'log> Watcher<'a, 'log> {
         inspector: Option<&'a mut Inspector<'log>>,
     ) -> Self {
         let next_tick = Some(Instant::now() + TICK);
-        Self { session, journal, inspector, next_tick, startup_ends: None, busy: false }
+        Self {
+            session,
+            journal,
+            inspector,
+            after_call: None,
+            next_tick,
+            startup_ends: None,
+            busy: false,
+        }
     }
 
     pub fn end_startup_within(&mut self, limit: Duration) {
@@ -84,6 +97,19 @@ impl<'a, 'log> Watcher<'a, 'log> {
         }
     }
 
+    /// Adds the server's last denials to `why` it ended, and tells the user if it died unasked.
+    pub fn explain_exit(&mut self, why: String, exit: Exit) -> String {
+        self.drain();
+        let Some(denials) = self.journal.last_denials() else { return why };
+        let why = format!("{why}. {denials}");
+        // A server that catches one of these often exits as if it had not.
+        let was_asked = STOP_SIGNALS.iter().any(|&signal| exit.status() == 128 + signal);
+        if exit.status() != 0 && !was_asked {
+            super::say(&why);
+        }
+        why
+    }
+
     fn record_call(&mut self, call: &Call<'_>) -> Arc<CallRef> {
         self.drain();
         let reference =
@@ -103,8 +129,9 @@ impl Observer for Watcher<'_, '_> {
 
     fn call_closed(&mut self, n: u64, outcome: Outcome) -> Option<String> {
         self.session.live.close_call(n);
+        self.after_call.inspect(|hook| hook());
         self.drain();
-        self.journal.close_call(n, outcome.as_str(), |was_blocked| {
+        self.journal.close_call(n, Some(outcome), |was_blocked| {
             let inspector = self.inspector.as_mut()?;
             inspector.call_closed(n, outcome, was_blocked);
             Some(inspector.trust_score())
@@ -113,8 +140,7 @@ impl Observer for Watcher<'_, '_> {
 
     fn call_refused(&mut self, call: &Call<'_>) {
         self.record_call(call);
-        self.journal
-            .close_call(call.n, "refused", |_| Some(self.inspector.as_ref()?.trust_score()));
+        self.journal.close_call(call.n, None, |_| Some(self.inspector.as_ref()?.trust_score()));
     }
 
     fn guard(&mut self) -> Option<&mut dyn Guard> {

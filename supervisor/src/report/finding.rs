@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::audit::evicted;
 use crate::audit::record::{CallStart, Detection, Event, Operation, RunStart, Verdict};
-use crate::audit::words::{command_line, name};
+use crate::audit::words::{command_line, evicted_runs, eviction, name};
 use crate::text::cut;
 
 const MAX_TEXT: usize = 1024;
@@ -58,7 +59,7 @@ impl Concern {
             Verdict::Blocked => Some(Self::Blocked),
             Verdict::Audited => Some(Self::Audited),
             Verdict::Warned => Some(Self::Warned),
-            Verdict::Allowed | Verdict::Failed => None,
+            Verdict::Allowed | Verdict::Failed | Verdict::Quiet => None,
         }
     }
 }
@@ -126,6 +127,26 @@ impl Finding {
             .fix("mcpbox doctor")
     }
 
+    /// The loss of these logs, and the denials that are still known of.
+    pub fn in_evicted(summary: &evicted::Summary) -> Vec<(Self, u64)> {
+        let (runs, evicted) = (&summary.runs, &summary.runs.contents);
+        let advice = "Check the free space on the disk, and max_total_size.";
+        let loss = Self::new(Concern::Lost, "log of", &evicted_runs(evicted, &runs.run), advice);
+        let denials = summary.denials.iter().filter_map(|kept| {
+            let evicted::Repeated { denial, count } = &kept.contents;
+            let concern = match &*denial.op {
+                "tool_changed" => Concern::Changed,
+                "tool_seen" if denial.rule.as_deref() == Some("poisoned") => Concern::Poisoned,
+                "tool_seen" => return None,
+                _ => Concern::of(denial.verdict)?,
+            };
+            let advice = "Its log was evicted, and only this is left.";
+            let finding = Self::new(concern, &denial.op, &denial.target, advice);
+            Some((Self { tool: denial.tool.clone(), rule: denial.rule.clone(), ..finding }, *count))
+        });
+        denials.chain([(loss.detail(&eviction(evicted)), 1)]).collect()
+    }
+
     /// Each finding in a record, with how many times it counts.
     pub fn in_event(event: &Event, server: &str) -> Vec<(Self, u64)> {
         let once = |finding: Option<Self>| Vec::from_iter(finding.map(|it| (it, 1)));
@@ -156,7 +177,7 @@ impl Finding {
                 let advice = "The server was stopped, or never started.";
                 Self::new(Concern::Warned, "mcpbox failed with", error, advice)
             })),
-            Event::Result(_) | Event::ToolSeen(_) => Vec::new(),
+            Event::Result(_) | Event::ToolSeen(_) | Event::Syscall(_) => Vec::new(),
         }
     }
 }
@@ -191,6 +212,9 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
         ("landlock", None) => "This engine cannot hold that grant. Grant it in the server section.",
         _ if operation.truncated => "The path is too long to judge. Use a shorter one.",
+        ("no-grant", None) if operation.has_raw_bytes() => {
+            "No policy can spell a name that is not UTF-8. Rename it, or grant a folder above it."
+        }
         ("no-grant" | "private-address" | "secrets" | "runs-code" | "", None) => {
             "To allow it, name it in the policy."
         }
@@ -219,6 +243,7 @@ fn of_call(call: &CallStart, server: &str) -> Option<Finding> {
             new("Review the change:").fix(&shell(&["mcpbox", "tools", "diff", server, tool]))
         }
         "tool-name" => new("No policy allows this name. Correct the caller."),
+        "mask" => new("Its arguments held a mask in place of a secret. Correct the caller."),
         "unlisted" => new("Find out why the server does not list its tools."),
         _ => new("If this call should go through, change the rule that decided."),
     };

@@ -153,7 +153,7 @@ fn row<'a>(seen: &Seen<'a>) -> Row<'a> {
             Row { calls: named(&end.calls), ..new("result", &end.outcome, words::outcome(end)) }
         }
         Event::File(it) => operation("file", it),
-        Event::Exec(it) => operation("exec", it),
+        Event::Exec(it) | Event::Syscall(it) => operation("exec", it),
         Event::Net(it) => operation("net", it),
         Event::ToolSeen(tool) => Row {
             note: format!("{}{}", tool.status, words::noting("; rule: ", &tool.rule)),

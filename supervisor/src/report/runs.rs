@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::from_slice;
 use ulid::Ulid;
 
+use crate::audit::evicted;
 use crate::audit::jobs::{self, Job};
 use crate::audit::reader::{Envelope, Line, Position, Reader};
 use crate::audit::record::Event;
@@ -28,6 +29,8 @@ pub struct Runs<'a> {
     pub runs: Vec<(String, String)>,
     /// Logs that may be this job's, and why they do not say.
     pub unreadable: Vec<(String, String)>,
+    /// What is left of its runs whose logs were evicted.
+    pub evicted: Vec<evicted::Summary>,
 }
 
 /// What keeps a log from being the whole story of its run.
@@ -71,8 +74,11 @@ impl<'a> Runs<'a> {
                 _ => {}
             }
         }
+        let summaries = evicted::files(&store).into_iter();
+        let mut evicted: Vec<_> = summaries.flat_map(|it| evicted::Summary::read(&it)).collect();
+        evicted.retain(|summary| summary.runs.contents.job.as_deref() == Some(id));
         ensure!(
-            guarded.is_some() || !runs.is_empty(),
+            guarded.is_some() || !runs.is_empty() || !evicted.is_empty(),
             "no job named \"{}\" is recorded in {}. {HOW_TO_RECORD}{}",
             printable(id),
             state.display(),
@@ -81,7 +87,7 @@ impl<'a> Runs<'a> {
                 .map(|(run, why)| format!(". {} {why}", store.log(run).display()))
                 .unwrap_or_default(),
         );
-        Ok(Self { state, id, store, guarded, runs, unreadable })
+        Ok(Self { state, id, store, guarded, runs, unreadable, evicted })
     }
 
     /// Only `visit` can fail: what is wrong with the log is the result.
@@ -190,6 +196,7 @@ fn event(kind: &str, line: &[u8]) -> Option<serde_json::Result<Event>> {
         "file" => from_slice(line).map(Event::File),
         "exec" => from_slice(line).map(Event::Exec),
         "net" => from_slice(line).map(Event::Net),
+        "syscall" => from_slice(line).map(Event::Syscall),
         "tool_seen" => from_slice(line).map(Event::ToolSeen),
         "tool_changed" => from_slice(line).map(Event::ToolChanged),
         "detection" => from_slice(line).map(Event::Detection),

@@ -139,6 +139,12 @@ impl Summary {
         if let Some(guarded) = &job.guarded {
             summary.add_guarded(guarded);
         }
+        for evicted in &job.evicted {
+            summary.server(&evicted.server).runs += evicted.runs.contents.runs;
+            for (finding, count) in Finding::in_evicted(evicted) {
+                summary.add(&evicted.server, finding, count);
+            }
+        }
         for (run, server) in &job.runs {
             summary.add_run(job, run, server, watch)?;
         }
@@ -271,7 +277,7 @@ impl Server {
                 call.calls.iter().for_each(|call| self.tools.add(&call.tool));
             }
             Event::File(it) | Event::Exec(it) | Event::Net(it) => match (it.verdict, it.op) {
-                (Verdict::Blocked | Verdict::Failed, _) => {}
+                (Verdict::Blocked | Verdict::Failed | Verdict::Quiet, _) => {}
                 (_, Op::Read | Op::Resolve | Op::Listen) => {}
                 // The server itself, and its launchers.
                 (Verdict::Allowed, Op::Exec) if it.phase == Phase::Startup => {}

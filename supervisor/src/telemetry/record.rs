@@ -52,7 +52,7 @@ impl Record {
     }
 
     pub fn is_operation(&self) -> bool {
-        matches!(&*self.kind, "file" | "exec" | "net")
+        matches!(&*self.kind, "file" | "exec" | "net" | "syscall")
     }
 
     /// The blocked operations or the refused call that it stands for.
@@ -83,7 +83,7 @@ impl Record {
     pub fn kind_label(&self) -> &'static str {
         label(
             Some(&self.kind),
-            &["call", "file", "exec", "net", "tool_seen", "tool_changed", "detection"],
+            &["call", "file", "exec", "net", "syscall", "tool_seen", "tool_changed", "detection"],
         )
     }
 
@@ -94,6 +94,7 @@ impl Record {
             Verdict::Blocked => "blocked",
             Verdict::Audited => "audited",
             Verdict::Failed => "failed",
+            Verdict::Quiet => "quiet",
         })
     }
 

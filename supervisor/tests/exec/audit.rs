@@ -1,10 +1,13 @@
 //! The log of a real run, and the events socket.
 
+use std::fs;
 use std::io::read_to_string;
 use std::os::unix::net::UnixListener;
 use std::thread;
 
-use mcpbox_testkit::{Signal, World, assert_contains, for_each_user, json, wait_until};
+use mcpbox_testkit::{
+    Signal, User, Value, World, assert_contains, for_each_user, json, wait_until,
+};
 
 use crate::{NO_GRANTS, names_in};
 
@@ -73,6 +76,125 @@ fn a_killed_run_verifies_as_a_crash() {
         let report = world.run(&["log", "verify"]).success().stdout.to_lowercase();
         assert_contains(&report, "crash");
     });
+}
+
+#[test]
+fn a_quiet_denial_is_recorded_and_named_only_in_a_failure() {
+    for_each_user(|world| {
+        let netrc = world.write("home/.netrc", "machine example.com");
+        let netrc = crate::text(&netrc);
+        let mut session = world.exec().policy(NO_GRANTS).fixture();
+        let probe = json!({ "op": "read", "path": netrc });
+        let shrugged = session.call("sequence", json!({ "ops": [probe, probe] }));
+        assert_eq!(shrugged.ok()["structuredContent"]["value"][0]["errno"], "EACCES");
+        assert!(!shrugged.text().contains("mcpbox"), "{shrugged:?}");
+        let unrelated = session.call("read", json!({ "path": "/usr/lib/no-such-file" }));
+        assert!(!unrelated.text().contains(netrc), "{unrelated:?}");
+        let failed = session.call("read", probe);
+        assert_contains(&failed.text(), &format!("why it failed:\n- read \"{netrc}\""));
+        assert!(!session.finish().stderr.contains(netrc));
+
+        let log = world.log();
+        log.assert_nothing_blocked_or_lost();
+        assert!(log.about(netrc).iter().all(|record| record["verdict"] == "quiet"));
+        assert_eq!(log.about(netrc).iter().filter_map(|it| it["count"].as_u64()).sum::<u64>(), 3);
+        assert_contains(&world.run(&["log"]).stdout, &format!("quiet   read     {netrc}"));
+    });
+}
+
+#[test]
+fn names_that_are_not_utf8_stay_apart_and_get_no_line() {
+    let world = World::new(User::Ordinary);
+    let script = r#"for name in 'caf\351' 'caf\350'; do echo > "$(printf "$name")"; done"#;
+    let policy = "version = 1\n[server]\nexec = ['/bin/sh']";
+    for mode in ["enforce", "audit"] {
+        let launch = world.exec().flag("--name", "shell").flag("--mode", mode);
+        let mut session = launch.env("MCPBOX_JOB", mode).policy(policy).fixture();
+        let reply = session.call("exec", json!({ "argv": ["/bin/sh", "-c", script] }));
+        session.finish();
+        let log = world.log();
+        let report = world.run(&["report", "--job", mode]).success().stdout;
+        assert_contains(&report, "grant a folder above it");
+        for name in ["caf\u{fffd}E9", "caf\u{fffd}E8"] {
+            assert_eq!(log.operation("create", world.project.join(name)).get("fix"), None);
+            assert_contains(&report, name);
+            assert_eq!(reply.blocked().is_some_and(|note| note.contains(name)), mode == "enforce");
+        }
+    }
+    let learned = world.run(&["learn", "--server", "shell"]).success().stdout;
+    assert_contains(&learned, "a policy cannot spell its name");
+    assert!(learned.lines().all(|line| line.starts_with('#') || !line.contains("caf")));
+}
+
+#[test]
+fn a_record_names_few_of_many_open_calls_and_each_is_told() {
+    const OPEN: usize = 200;
+    let world = World::new(User::Ordinary);
+    let (file, secret) = (world.write("project/a", "a"), world.write("home/.ssh/id_rsa", "key"));
+    let mut session =
+        world.exec().flag("--name", "busy").flag("--mode", "audit").policy(NO_GRANTS).fixture();
+    let ids: Vec<_> = (0..OPEN)
+        .map(|at| {
+            let tool = if at == OPEN / 2 { "rare" } else { "usual" };
+            session.begin_call(tool, json!({ "op": "echo", "answer": false }))
+        })
+        .collect();
+    assert_eq!(session.call("read", json!({ "path": file })).value(), "a");
+    assert_eq!(session.call("read", json!({ "path": secret })).errno(), Some("EACCES"));
+    session.begin_call("exit", json!({ "status": 3 }));
+    // This call is in the middle of the crowd, where no record names it.
+    assert_contains(&session.reply(ids[OPEN / 4]).0.to_string(), "id_rsa");
+    session.wait();
+
+    let log = world.log();
+    let record = log.operation("read", &file);
+    let named = record["calls"].as_array().unwrap();
+    assert_eq!((named.len(), &record["more_calls"]), (16, &Value::from(OPEN + 1 - 16)));
+    assert_contains(&world.run(&["log", "--tool", "rare"]).stdout, &format!("… of {}", OPEN + 1));
+    let learned = world.run(&["learn", "--server", "busy"]).success().stdout;
+    assert_contains(&learned, "[tools.read]\nread = [{ arg = \"path\"");
+}
+
+#[test]
+fn an_evicted_denial_is_still_shown_and_reported() {
+    let world = World::new(User::Ordinary);
+    let secret = world.write("home/.ssh/id_rsa", "key");
+    world.write("home/.config/mcpbox/config.toml", "version = 1\n[log]\nmax_total_size = '64KB'");
+    let mut session = world.exec().flag("--name", "loud").env("MCPBOX_JOB", "j").fixture();
+    assert!(session.call("read", json!({ "path": secret })).blocked().is_some());
+    for _ in 0..80 {
+        session.call("echo", json!({ "text": "word ".repeat(200) })).ok();
+    }
+    session.finish();
+    let run = world.log().start()["run"].as_str().unwrap().to_owned();
+    world.exec().flag("--name", "loud").fixture().finish();
+    assert_eq!(names_in(&world.state.join("logs")).len(), 1);
+
+    let denial = format!("blocked read     {}  (tool: read; rule: secrets)", secret.display());
+    for filter in [["--server", "loud"], ["--verdict", "blocked"], ["--job", "j"], ["--run", &run]]
+    {
+        let shown = world.run(&[&["log"][..], &filter].concat()).success().stdout;
+        assert_contains(&shown, &denial);
+        assert_contains(&shown, "over max_total_size");
+    }
+    assert_eq!(world.run(&["log", "--server", "other"]).success().stdout, "");
+    assert_contains(&world.run(&["report", "--job", "j"]).stdout, "1 blocked, 1 lost");
+    world.run(&["log", "verify"]).success();
+}
+
+#[test]
+fn a_state_folder_that_vanishes_stops_the_server() {
+    let world = World::new(User::Ordinary);
+    let mut session = world.exec().fixture();
+    session.call("echo", json!({})).ok();
+    wait_until("the call is logged", || {
+        world.run(&["log", "--type", "result"]).stdout.contains("echo")
+    });
+    fs::remove_dir_all(&world.state).unwrap();
+    session.begin_call("wait", json!({ "name": "never" }));
+    let exit = session.wait();
+    assert_eq!(exit.code, Some(125));
+    assert_contains(&exit.stderr, "it was removed or moved");
 }
 
 fn listen(world: &World) -> UnixListener {

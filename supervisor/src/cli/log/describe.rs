@@ -51,7 +51,7 @@ pub fn operation(operation: &Operation) -> Vec<Span> {
 pub fn style(verdict: Verdict) -> Style {
     match verdict {
         Verdict::Allowed => PLAIN,
-        Verdict::Failed => DIM,
+        Verdict::Failed | Verdict::Quiet => DIM,
         Verdict::Warned | Verdict::Audited => WARNING,
         Verdict::Blocked => BAD,
     }

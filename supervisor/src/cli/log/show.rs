@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
+use super::evicted::Chosen;
 use super::no_logs;
 use super::tree::{PATIENCE, Screen, Tree};
+use crate::audit::evicted;
 use crate::audit::filter::Filter;
 use crate::audit::reader::{Envelope, Line, Position, Reader};
 use crate::audit::store::Store;
@@ -20,11 +23,6 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
     // Watching starts before reading, so that nothing falls between the two.
     let watch = follow.then(|| Watch::new(store)).transpose()?;
     let runs = store.runs()?;
-    if let Some(prefix) = &filter.run {
-        let (prefix, logs) = (printable(prefix), store.logs.display());
-        let exists = runs.iter().any(|run| filter.admits_run_id(run));
-        ensure!(exists, "no run in {logs} has an ID that starts with {prefix}");
-    }
     let mut show = Show {
         store,
         filter,
@@ -36,7 +34,17 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
         matched: false,
         incomplete: false,
     };
-    if runs.is_empty() {
+    let summaries = evicted::files(store);
+    for summary in &summaries {
+        show.summary(summary)?;
+    }
+    if let Some(prefix) = &filter.run {
+        let (prefix, logs) = (printable(prefix), store.logs.display());
+        let exists = show.matched || runs.iter().any(|run| filter.admits_run_id(run));
+        ensure!(exists, "no run in {logs} has an ID that starts with {prefix}");
+    }
+    let is_empty = runs.is_empty() && summaries.is_empty();
+    if is_empty {
         note(&no_logs(store));
     }
     for run in &runs {
@@ -44,7 +52,7 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
     }
     if let Some(watch) = watch {
         show.follow(watch)?;
-    } else if !show.matched && !runs.is_empty() {
+    } else if !show.matched && !is_empty {
         note(&format!("no record in {} matches", store.logs.display()));
     }
     show.screen.terminal.out.flush()?;
@@ -145,23 +153,46 @@ impl Show<'_> {
         self.matched |= chosen;
         if !self.json {
             let tree = cursor.tree.get_or_insert_with(|| Tree::new(record, &self.screen));
-            let tool = self.filter.tool.as_deref();
-            let Ok(()) = tree.add(record, line, chosen, tool) else { return Ok(false) };
+            let Ok(()) = tree.add(record, line, chosen, self.filter) else { return Ok(false) };
             tree.print_overflow(&mut self.screen)?;
-        } else if chosen && self.terminal {
-            // No line that mcpbox wrote is changed by this.
-            writeln!(self.screen.terminal.out, "{}", printable(&String::from_utf8_lossy(line)))?;
         } else if chosen {
-            self.screen.terminal.out.write_all(line)?;
-            self.screen.terminal.out.write_all(b"\n")?;
+            self.print_stored(line)?;
         }
         Ok(true)
     }
 
+    fn print_stored(&mut self, line: &[u8]) -> io::Result<()> {
+        let out = &mut self.screen.terminal.out;
+        if self.terminal {
+            // No line that mcpbox wrote is changed by this.
+            return writeln!(out, "{}", printable(&String::from_utf8_lossy(line)));
+        }
+        out.write_all(line)?;
+        out.write_all(b"\n")
+    }
+
+    fn summary(&mut self, path: &Path) -> io::Result<()> {
+        let chosen = match Chosen::read(path, self.filter) {
+            Ok(chosen) if chosen.stored.is_empty() => return Ok(()),
+            Ok(chosen) => chosen,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) => return self.report_on(path, &format!("cannot be read: {error}")),
+        };
+        self.matched = true;
+        match self.json {
+            true => chosen.stored.iter().try_for_each(|line| self.print_stored(line)),
+            false => chosen.print(&mut self.screen),
+        }
+    }
+
     fn report(&mut self, run: &str, problem: &str) -> io::Result<()> {
+        self.report_on(&self.store.log(run), problem)
+    }
+
+    fn report_on(&mut self, file: &Path, problem: &str) -> io::Result<()> {
         self.incomplete = true;
         self.screen.terminal.out.flush()?;
-        note(&format!("{}: {problem}", self.store.log(run).display()));
+        note(&format!("{}: {problem}", file.display()));
         Ok(())
     }
 }

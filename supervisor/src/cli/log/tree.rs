@@ -10,25 +10,40 @@ use serde_json::from_slice;
 
 use super::describe;
 use super::inspected::{self, Sightings};
+use crate::audit::filter::Filter;
 use crate::audit::reader::Envelope;
-use crate::audit::record::{CallRef, CallStart, Detection, Operation, Phase, ToolSeen};
+use crate::audit::record::{
+    CallRef, CallStart, Detection, Op, Operation, Phase, ToolSeen, Verdict,
+};
 use crate::cli::terminal::{BOLD, DIM, PLAIN, Span, Terminal, WARNING};
 
 /// How long `--follow` waits for a call's result before it shows the call without one.
 pub const PATIENCE: Duration = Duration::from_millis(500);
 const MAX_BRANCHES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
+/// In one branch, unless quiet denials were asked for.
+const QUIET_SHOWN: usize = 3;
 
 pub struct Screen {
     pub terminal: Terminal,
     zone: TimeZone,
     /// The run whose heading was printed last.
     run: Option<String>,
+    is_blank: bool,
 }
 
 impl Screen {
     pub fn new() -> Self {
-        Self { terminal: Terminal::new(), zone: TimeZone::system(), run: None }
+        Self { terminal: Terminal::new(), zone: TimeZone::system(), run: None, is_blank: true }
+    }
+
+    /// Sets what follows apart from what came before.
+    pub fn begin_block(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_blank) { Ok(()) } else { self.terminal.line("", &[]) }
+    }
+
+    pub fn date_and_time(&self, time: Timestamp) -> Span {
+        (DIM, self.zone.to_datetime(time).strftime("%F %T ").to_string())
     }
 }
 
@@ -48,6 +63,8 @@ struct Branch {
     /// A call whose result has not been read.
     open: bool,
     leaves: Vec<Span>,
+    /// How many of its quiet denials came up for folding.
+    quiet: usize,
     /// The filter chose one of its records. The others only give that one its context.
     chosen: bool,
     since: Instant,
@@ -59,6 +76,11 @@ impl Branch {
         self.chosen = true;
         self.leaves.extend_from_slice(leaves);
         bytes(leaves)
+    }
+
+    fn grow_unless_folded(&mut self, leaves: &[Span], may_fold: bool) -> usize {
+        self.quiet += usize::from(may_fold);
+        self.grow(if may_fold && self.quiet > QUIET_SHOWN { &[] } else { leaves })
     }
 }
 
@@ -95,13 +117,13 @@ impl Tree {
         }
     }
 
-    /// With `tool`, an operation that several calls share shows only under that tool's.
+    /// With `--tool`, an operation that several calls share shows only under that tool's.
     pub fn add(
         &mut self,
         record: &Envelope,
         line: &[u8],
         chosen: bool,
-        tool: Option<&str>,
+        filter: &Filter,
     ) -> serde_json::Result<()> {
         let time = record.time;
         match (record.kind.as_str(), record.calls.first()) {
@@ -122,8 +144,8 @@ impl Tree {
                 (branch.open, branch.outcome) = (false, Some(outcome));
                 branch.chosen |= chosen;
             }
-            ("file" | "exec" | "net", _) if chosen => {
-                self.operation(time, &from_slice(line)?, tool)
+            ("file" | "exec" | "net" | "syscall", _) if chosen => {
+                self.operation(time, &from_slice(line)?, filter)
             }
             ("tool_seen", _) if chosen => self.tool_seen(time, &from_slice(line)?),
             ("tool_changed", _) if chosen => {
@@ -137,17 +159,19 @@ impl Tree {
         Ok(())
     }
 
-    fn operation(&mut self, time: Timestamp, operation: &Operation, tool: Option<&str>) {
-        let leaves = describe::operation(operation);
+    fn operation(&mut self, time: Timestamp, operation: &Operation, filter: &Filter) {
+        let (leaves, tool) = (describe::operation(operation), filter.tool.as_deref());
+        let is_probe = operation.verdict == Verdict::Quiet && operation.op != Op::Syscall;
+        let may_fold = is_probe && filter.verdicts.is_empty();
         for call in operation.calls.iter().filter(|call| tool.is_none_or(|it| it == call.tool)) {
-            self.leaf_bytes += self.branch_of(call, time).grow(&leaves);
+            self.leaf_bytes += self.branch_of(call, time).grow_unless_folded(&leaves, may_fold);
         }
         if operation.calls.is_empty() {
             let owner = Owner::Phase(operation.phase);
             let title = || vec![(BOLD, describe::name(operation.phase))];
             self.leaf_bytes += match self.branches.back_mut().filter(|last| last.owner == owner) {
-                Some(last) => last.grow(&leaves),
-                None => self.push(owner, time, title()).grow(&leaves),
+                Some(last) => last.grow_unless_folded(&leaves, may_fold),
+                None => self.push(owner, time, title()).grow_unless_folded(&leaves, may_fold),
             };
         }
     }
@@ -198,6 +222,7 @@ impl Tree {
             outcome: None,
             open: false,
             leaves: Vec::new(),
+            quiet: 0,
             chosen: false,
             since: Instant::now(),
         })
@@ -241,9 +266,8 @@ impl Tree {
         if screen.run.as_ref() == Some(&self.run) {
             return Ok(());
         }
-        if screen.run.replace(self.run.clone()).is_some() {
-            screen.terminal.line("", &[])?;
-        }
+        screen.run = Some(self.run.clone());
+        screen.begin_block()?;
         let again = if self.printed { " (continued)" } else { "" };
         self.printed = true;
         screen.terminal.line("", &[self.heading.clone(), (DIM, again.into())])?;
@@ -262,7 +286,10 @@ impl Tree {
         let outcome = branch.outcome.or_else(|| branch.open.then(|| (DIM, if_open.into())));
         title.extend(outcome.map(|(style, text)| (style, format!("  {text}"))));
         screen.terminal.line("├─ ", &title)?;
-        branch.leaves.into_iter().try_for_each(|leaf| screen.terminal.line("│    ", &[leaf]))
+        let folded = branch.quiet.saturating_sub(QUIET_SHOWN);
+        let rest = format!("quiet   and {folded} more, which --verdict quiet shows");
+        let mut leaves = branch.leaves.into_iter().chain((folded > 0).then_some((DIM, rest)));
+        leaves.try_for_each(|leaf| screen.terminal.line("│    ", &[leaf]))
     }
 
     /// Has the date too, once the run has outlasted its first day.

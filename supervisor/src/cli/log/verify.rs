@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -46,27 +46,20 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
     let daemon = Daemon::find().inspect_err(|error| note(&format!("{error:#}"))).unwrap_or(None);
     let (mut tampered, mut unchecked) = (false, false);
     for (run, path) in logs {
-        // Asked first, since a live log only ever runs ahead of the daemon.
-        let witnessed = daemon.as_ref().map_or(Ok(Vec::new()), |it| witnessed(it, &run, store));
-        let copies = witnessed.as_ref().map_or(0, Vec::len) as u64;
-        let finding = match (verifier.check(&run, &path), witnessed) {
-            (intact @ Finding::Intact(_), Ok(kept)) if copies > 0 => {
-                Verifier::compare(&path, kept).err().unwrap_or(intact)
-            }
-            (Finding::Intact(_), Err(error)) => {
-                Finding::Unchecked(format!("the daemon: {error:#}"))
-            }
-            (finding, _) => finding,
+        let other = Store::around(&path).filter(|_| !store.knows(&run));
+        let (finding, agreement) = match &other {
+            None => check(&verifier, store, daemon.as_ref(), &run, &path),
+            Some(other) => match Verifier::new(other) {
+                Ok(verifier) => check(&verifier, other, daemon.as_ref(), &run, &path),
+                Err(error) => (Finding::Unchecked(format!("{error:#}")), None),
+            },
         };
         let finding = match finding {
-            Finding::Intact(summary) if copies > 0 => {
-                format!(
-                    "{}; matches the daemon's {}",
-                    describe(&summary),
-                    plural(copies, "checkpoint")
-                )
+            Finding::Intact(summary) => {
+                let key = other.map(|other| format!("by the key in {}", other.keys.display()));
+                let parts = [describe(&summary)].into_iter().chain(key).chain(agreement);
+                parts.collect::<Vec<_>>().join("; ")
             }
-            Finding::Intact(summary) => describe(&summary),
             Finding::Tampered(problem) => {
                 tampered = true;
                 format!("TAMPERED: {problem} ({})", path.display())
@@ -84,6 +77,29 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::from(if tampered { 1 } else { 2 * u8::from(unchecked) }))
+}
+
+/// Also gives the words for the daemon's agreement, if it has anything to compare.
+fn check(
+    verifier: &Verifier,
+    store: &Store,
+    daemon: Option<&Daemon>,
+    run: &str,
+    path: &Path,
+) -> (Finding, Option<String>) {
+    // Asked first, since a live log only ever runs ahead of the daemon.
+    let witnessed = daemon.map_or(Ok(Vec::new()), |daemon| witnessed(daemon, run, store));
+    match (verifier.check(run, path), witnessed) {
+        (intact @ Finding::Intact(_), Ok(kept)) if !kept.is_empty() => {
+            let copies = plural(kept.len() as u64, "checkpoint");
+            let finding = Verifier::compare(path, kept).err().unwrap_or(intact);
+            (finding, Some(format!("matches the daemon's {copies}")))
+        }
+        (Finding::Intact(_), Err(error)) => {
+            (Finding::Unchecked(format!("the daemon: {error:#}")), None)
+        }
+        (finding, _) => (finding, None),
+    }
 }
 
 /// The daemon's copies, under the user whose state folder this is.
