@@ -67,7 +67,7 @@ impl Running {
 
     /// Makes calls one after another. Only writing the request and reading the response are timed.
     pub fn time(&mut self, calls: usize) -> Result<Vec<f64>> {
-        let is_served = matches!(self.stage.wrapper, Wrapper::Serve(_) | Wrapper::ServeOffLane(_));
+        let is_served = matches!(self.stage.wrapper, Wrapper::Serve(_));
         let prefix = if is_served { PREFIX } else { "" };
         let (tool, arguments) = self.workload.call(&self.stage.world);
         let params = json!({ "name": format!("{prefix}{tool}"), "arguments": arguments });

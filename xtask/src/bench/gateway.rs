@@ -19,9 +19,8 @@ pub fn measure(bench: &Bench) -> Result<()> {
     for workload in [Workload::Echo, Workload::Filesystem] {
         let pairs =
             Sandbox::available().into_iter().map(|it| [Wrapper::Exec(it), Wrapper::Serve(it)]);
-        let others = [Wrapper::ServeOffLane, Wrapper::RelayedExec]
-            .map(|other| [Wrapper::Exec, other].map(|it| it(Sandbox::Broker)));
-        let wrappers: Vec<_> = pairs.chain(others).flatten().collect();
+        let floor = [Wrapper::Exec, Wrapper::RelayedExec].map(|it| it(Sandbox::Broker));
+        let wrappers: Vec<_> = pairs.chain([floor]).flatten().collect();
         let rows = calls::race(bench, workload, &wrappers)?;
         println!("| Contender | `exec`, µs | `serve`, µs | × `exec` | Spread |");
         println!("|---|--:|--:|--:|--:|");

@@ -26,8 +26,6 @@ pub enum Wrapper {
     ExecForLife(Sandbox),
     /// `mcpbox serve`, in front of the same `exec`.
     Serve(Sandbox),
-    /// The same with a `timeout`, which keeps its calls out of the lane.
-    ServeOffLane(Sandbox),
     /// The byte relay in place of `serve`: the floor for a gateway that is a process of its own.
     RelayedExec(Sandbox),
 }
@@ -95,7 +93,6 @@ impl Stage {
             Wrapper::Exec(it)
             | Wrapper::ExecForLife(it)
             | Wrapper::Serve(it)
-            | Wrapper::ServeOffLane(it)
             | Wrapper::RelayedExec(it) => Some(it),
             _ => None,
         }
@@ -124,7 +121,7 @@ impl Stage {
             Wrapper::ExecForLife(it) => {
                 world.exec().engine(it.engine()).policy(FOR_LIFE).command(server)
             }
-            Wrapper::Serve(_) | Wrapper::ServeOffLane(_) => {
+            Wrapper::Serve(_) => {
                 self.configure(server);
                 behind(&world.mcpbox.clone().into(), &["serve".into()])
             }
@@ -142,10 +139,7 @@ impl Stage {
     pub fn configure(&self, server: &[OsString]) {
         let words: Vec<_> = server.iter().map(|word| word.to_string_lossy()).collect();
         let engine = self.sandbox().map(Sandbox::engine);
-        let mut entry = json!({ "command": words[0], "args": words[1..], "engine": engine });
-        if let Wrapper::ServeOffLane(_) = self.wrapper {
-            entry["timeout"] = 60.into();
-        }
+        let entry = json!({ "command": words[0], "args": words[1..], "engine": engine });
         let config = json!({ "mcpServers": { "bench": entry } });
         self.world.write("home/.config/mcpbox/servers.json", config.to_string());
     }
@@ -169,7 +163,6 @@ impl Stage {
             Wrapper::Peer(peer) => peer.name().into(),
             Wrapper::Exec(it) | Wrapper::Serve(it) => it.name(&self.world.log()),
             Wrapper::ExecForLife(it) => it.name(&self.world.log()) + ", granted for life",
-            Wrapper::ServeOffLane(it) => it.name(&self.world.log()) + ", outside the lane",
             Wrapper::RelayedExec(it) => it.name(&self.world.log()) + ", a byte relay for serve",
         }
     }
