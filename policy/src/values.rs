@@ -159,10 +159,11 @@ impl ToolPattern {
             Problem::new(format!("{} is not a tool's name or a glob", quoted(text)), help)
         };
         // These bounds also keep the glob within what `compile_matcher` takes without a panic.
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-./*?[]!{},".contains(c);
-        if text.is_empty() || text.len() > MAX_TOOL_PATTERN || !text.chars().all(allowed) {
+        if !(1..=MAX_TOOL_PATTERN).contains(&text.chars().count())
+            || text.contains(char::is_control)
+        {
             return Err(invalid(format!(
-                "use 1 to {MAX_TOOL_PATTERN} of `A-Z a-z 0-9 _ - . /`, and `*` for any text"
+                "use 1 to {MAX_TOOL_PATTERN} characters, and `*` for any text"
             )));
         }
         let glob = globset::Glob::new(text).map_err(|error| invalid(error.kind().to_string()))?;
