@@ -5,11 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::command::{Command, join_paths};
-use super::{Environment, Runtime, files, shown, system};
+use super::switches::is_safety_switch;
+use super::{Environment, Private, Runtime, files, git, shown, system};
 
 const PASSED: [&str; 7] = ["LANG", "LANGUAGE", "TERM", "TZ", "USER", "LOGNAME", "NO_COLOR"];
-/// They change how an interpreter behaves, and name no file and no secret.
-const TUNING: [&str; 6] = [
+/// They change how an interpreter behaves, and name no secret.
+const TUNING: [&str; 8] = [
+    "JAVA_HOME",
+    "PYTHONHASHSEED",
     "PYTHONUNBUFFERED",
     "PYTHONIOENCODING",
     "PYTHONUTF8",
@@ -28,7 +31,20 @@ const CERTIFICATE_FILES: [&str; 8] = [
     "DENO_CERT",
 ];
 
-/// Everything but `PATH` and the certificates.
+/// All that a server gets, but `PATH`.
+pub fn add_all(command: &Command, private: &Private, runtime: &mut Runtime) {
+    runtime.env = base(command, &private.home, &private.tmp);
+    let switches = command.env.iter().filter(|(name, value)| {
+        name.to_str().zip(value.to_str()).is_some_and(|(name, value)| is_safety_switch(name, value))
+    });
+    runtime.env.extend(switches.map(|(name, value)| (name.clone(), value.clone())));
+    // A definition that is built from a set would otherwise change at each start.
+    runtime.env.entry("PYTHONHASHSEED".into()).or_insert_with(|| "0".into());
+    add_certificates(command, runtime);
+    git::Settings::of(command).apply(command, &private.home, runtime);
+}
+
+/// What an installer gets too, but `PATH` and the certificates.
 pub fn base(command: &Command, home: &Path, tmp: &Path) -> Environment {
     let is_passed = |name: &OsStr| {
         name.as_bytes().starts_with(b"LC_")

@@ -3,13 +3,14 @@
 //! Nothing here runs a program. A server may have written the files that are read here, so a path
 //! that comes from a file or a link is granted only once it is seen to hold code.
 
+mod cgroup;
 mod chain;
 mod code;
 mod command;
 mod entry;
 mod environment;
 mod files;
-mod gitconfig;
+pub mod git;
 mod identity;
 pub mod launcher;
 mod lookup;
@@ -18,6 +19,7 @@ pub mod obstacle;
 mod path_args;
 mod python;
 pub mod shell;
+mod switches;
 pub mod system;
 pub mod target;
 #[cfg(test)]
@@ -31,7 +33,7 @@ use std::path::{Path, PathBuf};
 use chain::Chain;
 pub use command::Command;
 use entry::{Entry, Language};
-pub use gitconfig::home_files;
+pub use git::home_files;
 pub use identity::{Identity, id, id_named, identify};
 use launcher::{Plan, Proxy};
 pub use lookup::{SYSTEM_PATH, is_executable, is_stand_in};
@@ -80,6 +82,7 @@ pub struct Runtime {
     pub quiet: Vec<PathBuf>,
     /// What `${package}` stands for.
     pub package_dir: Option<PathBuf>,
+    pub git: git::Settings,
     /// Warnings of one line each.
     pub notes: Vec<String>,
 }
@@ -161,16 +164,29 @@ pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
         package.enter(&mut command, private, &mut runtime)?;
     }
     let mut chain = Chain::resolve(&mut command)?;
-    runtime.env = environment::base(&command, &private.home, &private.tmp);
-    environment::add_certificates(&command, &mut runtime);
+    environment::add_all(&command, private, &mut runtime);
     grant_program(&chain, &command, &mut runtime);
     grant_entry(&mut chain, &command, &mut runtime);
     runtime.env.insert("PATH".into(), lookup::server_path(&command, &chain.program));
+    if chain.language() == Language::Java && !chain.argv.is_empty() {
+        // Java ignores TMPDIR. A later option of the user's wins.
+        let mut option = OsString::from("-Djava.io.tmpdir=");
+        option.push(&private.tmp);
+        chain.argv.insert(1, option);
+    }
     runtime.notes.append(&mut command.notes);
     runtime.cwd = command.cwd;
     runtime.program = chain.program;
     runtime.argv = chain.argv;
     Ok(runtime.tidied())
+}
+
+/// What `discover` gives of the environment, which is known before the package is installed.
+pub fn environment_only(inv: &Invocation, private: &Private) -> Runtime {
+    let mut runtime = Runtime::default();
+    environment::add_all(&Command::unwrapped(inv), private, &mut runtime);
+    runtime.env.insert("PATH".into(), OsString::new());
+    runtime
 }
 
 /// What must be executable, and what readable, for a server to run a program that its policy names.
@@ -192,6 +208,11 @@ pub fn program_files(
     }
     let runtime = runtime.tidied();
     Some((runtime.exec, runtime.read))
+}
+
+/// The real path of the program that a name stands for.
+pub fn program_path(name_or_path: &OsStr, inv: &Invocation) -> Option<PathBuf> {
+    files::real(&lookup::find(name_or_path, &Command::unwrapped(inv)).ok()?)
 }
 
 /// Grants the binary at the end of the chain, with its libraries.

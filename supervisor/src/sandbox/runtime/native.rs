@@ -50,10 +50,6 @@ pub fn grant(binary: &Path, command: &Command, runtime: &mut Runtime) {
     let Some(binary_file) = Elf::open(binary) else { return };
     let Some(loader) = binary_file.loader() else { return };
     runtime.exec.extend(files::real(&loader).filter(|loader| is_library(loader)));
-    if files::name(binary) == "java" {
-        let settings = files::entries(Path::new("/etc")).into_iter().map(|(path, _)| path);
-        runtime.read.extend(settings.filter(|path| files::name(path).starts_with("java")));
-    }
     if system::covers(binary) {
         return;
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Runtime;
+use super::{Runtime, cgroup, files};
 
 /// Not all of `/usr`: its `etc` folders hold npm's credentials, and `/usr/src` people's projects.
 const CODE: &str = "
@@ -17,7 +17,7 @@ const CERTIFICATES: &str = "
     /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/ssl/openssl.cnf
     /etc/ssl/openssl.cnf.d /etc/ca-certificates /etc/crypto-policies /etc/gnutls/config
     /etc/pki/ca-trust /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt
-    /etc/pki/tls/openssl.cnf /etc/pki/tls/openssl.d /var/lib/ca-certificates
+    /etc/pki/java /etc/pki/tls/openssl.cnf /etc/pki/tls/openssl.d /var/lib/ca-certificates
     /opt/pyca/cryptography/openssl/openssl.cnf";
 
 const SETTINGS: &str = "
@@ -52,12 +52,25 @@ const QUIET: &str = "
 const TOOLS: &str = "/bin /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /nix/store";
 
 pub fn runtime() -> Runtime {
+    let fixed = [CODE, CERTIFICATES, SETTINGS, KERNEL].into_iter().flat_map(paths);
     Runtime {
-        read: [CODE, CERTIFICATES, SETTINGS, KERNEL].into_iter().flat_map(paths).collect(),
+        read: fixed.chain(java_settings()).chain(cgroup::limit_files()).collect(),
         write: paths(DEVICES).collect(),
         quiet: paths(QUIET).collect(),
         ..Runtime::default()
     }
+}
+
+/// Distributions move each JDK's `conf` to a folder such as `/etc/java-17-openjdk`.
+fn java_settings() -> Vec<PathBuf> {
+    let names = std::fs::read_dir("/etc").into_iter().flatten().flatten().map(|it| it.path());
+    let folders = names.filter(|path| files::name(path).starts_with("java"));
+    // `management` may also hold JMX's passwords.
+    let harmless = |(path, _): (PathBuf, _)| match path.ends_with("management") {
+        true => path.join("management.properties"),
+        false => path,
+    };
+    folders.flat_map(|folder| files::entries(&folder)).map(harmless).collect()
 }
 
 pub fn build_tools() -> impl Iterator<Item = PathBuf> {

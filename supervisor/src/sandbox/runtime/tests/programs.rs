@@ -209,20 +209,3 @@ fn a_named_program_brings_its_helpers() {
     assert!(read.contains(&world.path("conda/lib")));
     assert_eq!(program_files("missing".as_ref(), &world.inv), None);
 }
-
-#[test]
-fn git_keeps_only_the_name_and_address() {
-    let world = World::new();
-    assert!(home_files(&world.inv).is_empty());
-    world.file(".config/git/config", "[user]\nname = Old\nemail = home@example.com\n");
-    world.file(
-        ".gitconfig",
-        "\u{feff}[User]\r\n name = \"Zoë \\\"Z\\\"\" # me\r\n signingkey = K\r\n[include]\r\n\
-         path = .gitconfig\r\n[includeIf \"gitdir:~/work/\"]\r\npath = ~/at-work\r\n\
-         [includeIf \"gitdir:~/play/\"]\r\npath = at-play\r\n[credential]\r\nhelper = store\r\n",
-    );
-    world.file("at-work", "[user] email = work@example.com");
-    world.file("at-play", "[user] email = play@example.com");
-    let expected = "[user]\n\tname = \"Zoë \\\"Z\\\"\"\n\temail = \"work@example.com\"\n";
-    assert_eq!(home_files(&world.inv), [(".gitconfig".into(), expected.into())]);
-}
