@@ -186,16 +186,6 @@ impl Live {
         self.judge(&needs.collect::<Vec<_>>(), time).0
     }
 
-    pub fn judge_new_file(&self, path: &Path, time: Option<u64>) -> (Judgement, bool) {
-        let need = Need { path, access: Access::Write, object: Object::Vacant };
-        let (judgement, claims) = self.judge(&[need], time);
-        (judgement, claims.has(path))
-    }
-
-    pub fn claim_temporary(&self, path: &Path, _: u64) {
-        Claims { made: &self.grants.made, paths: vec![path] }.put(path, None);
-    }
-
     /// The names, each of some target in force, that would allow `need` if the server made them.
     fn entries<'a>(&self, timeline: &Timeline, time: u64, need: &Need<'a>) -> Vec<Entry<'a>> {
         let of_period = |period: &Period| -> Vec<_> {

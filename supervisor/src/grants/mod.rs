@@ -340,10 +340,6 @@ impl Grants {
         programs
     }
 
-    pub fn inside(&self, _: &Path) -> Vec<PathBuf> {
-        Vec::new()
-    }
-
     fn denial(&self, path: &Path, access: Access) -> Option<Denial> {
         match self.files.decide(path, access, []) {
             Decision::Denied(denial) => Some(denial),

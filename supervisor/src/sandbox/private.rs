@@ -105,8 +105,6 @@ impl PrivateFolders {
     pub fn clear_tmp(&self) {
         self.tmp.clear();
     }
-
-    pub fn link_from_home(&self, _: &Path, _: &Path) {}
 }
 
 fn others_can_enter(path: &Path) -> bool {

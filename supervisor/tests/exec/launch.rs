@@ -70,8 +70,15 @@ fn home_cache_and_temporary_folder_are_private_and_writable() {
         second.finish();
 
         let [in_home, _, temporary] = files;
-        assert!(!temporary.exists());
         assert_eq!(start("first").0.call("read", json!({ "path": in_home })).value(), "first's");
+        assert_eq!(world.read(&temporary), "first's");
+        let folder = temporary.parent().unwrap().canonicalize().unwrap();
+        Exit::of(world.command("touch").args(["-d", "25 hours ago"]).arg(&folder)).success();
+        start("second").0.finish();
+        assert!(temporary.exists(), "it has a newer file");
+        Exit::of(world.command("touch").args(["-d", "25 hours ago"]).arg(&temporary)).success();
+        start("second").0.finish();
+        assert!(!folder.exists() && !temporary.ancestors().nth(2).unwrap().exists());
         assert_eq!(names_in(&world.home), [".local"]);
         assert!(names_in(&world.project).is_empty());
     });

@@ -174,7 +174,7 @@ fn temporary_siblings(run: &mut Run) {
             Link(name, "project/kept"),
         ]);
         run.check(left == ["ok", "EACCES", "EACCES"], left);
-        run.check(!run.world.path(name).exists(), format!("{name} outlived its call"));
+        run.allows(Delete(name));
     }
     run.blocks(Read("project/t.txt.old"))
         .blocks(Write("project/t.txt.old"))
@@ -183,8 +183,8 @@ fn temporary_siblings(run: &mut Run) {
         .blocks(Create("project/t.txtx"))
         .blocks(Create("project/u.txt.tmp"))
         .blocks(Create("project/sub/t.txt.tmp"))
-        .blocks(Mkdir("project/t.txt.d"))
-        .blocks(Mkfifo("project/t.txt.fifo"))
+        .allows(Mkdir("project/t.txt.d"))
+        .allows(Mkfifo("project/t.txt.fifo"))
         .blocks(Symlink("project/t.txt.link", "outside"));
 }
 

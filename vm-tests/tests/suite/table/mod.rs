@@ -5,6 +5,7 @@ mod descriptors;
 mod for_life;
 mod identity;
 mod modes;
+mod own_files;
 mod protected;
 mod timing;
 
@@ -13,6 +14,7 @@ use mcpbox_testkit::World;
 use crate::run::{Run, install_program, make};
 use crate::setup::Setup;
 pub use modes::{audit_mode, serial_mode};
+pub use own_files::own_files;
 pub use protected::built_in_denials;
 
 /// What Landlock alone can hold too.
