@@ -30,7 +30,11 @@ pub enum Denial {
     Anchor,
     /// A link in the private home. A file in its place would hide the user's own.
     HomeLink,
+    /// A CI workflow or an agent's instructions, which no call in flight names.
+    NotNamed,
     RunsCode,
+    /// Runs code, and is no file of a work tree: a repository's settings or hooks.
+    GitSettings,
     /// A secret that runtimes look for, whether or not they need it.
     SecretProbe,
     Secrets,
@@ -38,6 +42,17 @@ pub enum Denial {
     Baseline(Arc<str>),
     /// mcpbox's own files.
     Mcpbox,
+}
+
+/// The least that lifts a built-in denial. Each also lifts what those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lift {
+    /// A call names that very file.
+    Argument,
+    /// A call checks out the work tree that holds it.
+    Checkout,
+    /// The policy spells the path out.
+    Policy,
 }
 
 impl Decision {
@@ -78,9 +93,35 @@ impl Decision {
     }
 }
 
+impl Lift {
+    /// The denial of a file that runs code, which this is the least to lift.
+    pub fn of_code(self) -> Denial {
+        match self {
+            Self::Argument => Denial::NotNamed,
+            Self::Checkout => Denial::RunsCode,
+            Self::Policy => Denial::GitSettings,
+        }
+    }
+}
+
 impl Denial {
     pub fn holds_in_audit(&self) -> bool {
         *self >= Self::Anchor
+    }
+
+    /// `None` if nothing lifts it.
+    pub fn lift(&self) -> Option<Lift> {
+        match self {
+            Self::NotNamed => Some(Lift::Argument),
+            Self::RunsCode => Some(Lift::Checkout),
+            Self::GitSettings | Self::Secrets => Some(Lift::Policy),
+            _ => None,
+        }
+    }
+
+    /// Whether it keeps a file from being changed, because something outside acts on it.
+    pub fn guards_code(&self) -> bool {
+        matches!(self, Self::NotNamed | Self::RunsCode | Self::GitSettings)
     }
 
     /// Whether it is a harmless probe's, and so raises no alarm.
@@ -94,7 +135,8 @@ impl Denial {
             Self::PrivateAddress => "private-address",
             Self::Rule(rule) | Self::Baseline(rule) => rule,
             Self::Anchor => "grant-root",
-            Self::RunsCode => "runs-code",
+            Self::NotNamed => "not-named",
+            Self::RunsCode | Self::GitSettings => "runs-code",
             Self::HomeLink => "home-link",
             Self::SecretProbe | Self::Secrets => "secrets",
             Self::Mcpbox => "mcpbox",
@@ -108,7 +150,13 @@ impl Denial {
             Self::PrivateAddress => "the name leads to a loopback, private or link-local address",
             Self::Rule(_) => "the policy denies it",
             Self::Anchor => "a symlink or a moved folder there would redirect a grant",
-            Self::RunsCode => "programs outside the sandbox run what is written there",
+            Self::NotNamed => {
+                "CI runners or agents follow what is written there, so only a call that names \
+                 that very file may change it"
+            }
+            Self::RunsCode | Self::GitSettings => {
+                "programs outside the sandbox run what is written there"
+            }
             Self::HomeLink => {
                 "it is a link to your own home, which can be written through but not replaced; \
                  `env = [\"HOME\"]` gives the server the real path"

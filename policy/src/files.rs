@@ -5,6 +5,7 @@
 
 mod built_in;
 mod lease;
+mod names;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -15,16 +16,18 @@ use std::ops::BitOr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use built_in::{CODE_NAMES, CODE_PAIRS, GIT_CODE_NAMES, protected_paths};
+pub use built_in::{GIT_CODE_NAMES, protected_paths, shell_files};
 pub use lease::{Lease, LeaseKind};
+pub use names::{Names, Reach, Step};
 pub use target::{Target, TargetKind, is_named_after};
 
-use crate::{Decision, Denial};
+use crate::{Decision, Denial, Lift};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rights(u8);
 
 impl Rights {
+    pub const NONE: Self = Self(0);
     pub const READ: Self = Self(1);
     pub const LIST: Self = Self(2);
     pub const WRITE: Self = Self(4);
@@ -79,6 +82,11 @@ impl Access {
             _ => Rights::WRITE,
         }
     }
+
+    /// Whether, done to a folder, it changes what the paths beneath lead to.
+    fn replaces(self) -> bool {
+        matches!(self, Self::Write | Self::Move | Self::Place)
+    }
 }
 
 /// What a rule does to a path and, unless it says otherwise, to everything beneath.
@@ -114,6 +122,7 @@ pub struct Mark {
 #[derive(Debug, Default)]
 pub struct FileRules {
     root: Node,
+    names: Names,
 }
 
 #[derive(Debug, Default)]
@@ -129,8 +138,9 @@ struct Node {
 #[derive(Default)]
 struct Standing<'a> {
     grant: Option<(usize, &'a Effect)>,
-    /// The deepest built-in denial that a named grant could still lift.
-    guard: Option<(usize, Denial)>,
+    /// The firmest built-in denial that could still be lifted, and the depth of the deepest.
+    guard: Option<Denial>,
+    guard_depth: usize,
     /// A denial that nothing lifts.
     firm: Option<Denial>,
     private: Option<usize>,
@@ -153,6 +163,20 @@ impl FileRules {
         }
     }
 
+    /// Denies writing what matches a [pattern](names), in any folder that is not private.
+    pub fn guard_name(&mut self, pattern: &str, denial: &Denial) {
+        self.names.add(pattern, denial);
+    }
+
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+
+    /// Whether some rule is about this very path.
+    pub fn has_mark(&self, path: &Path) -> bool {
+        self.node(path).is_some_and(|node| !node.marks.is_empty())
+    }
+
     /// Every rule, parents before children.
     pub fn marks(&self) -> Vec<(PathBuf, &Mark)> {
         let mut marks = Vec::new();
@@ -162,9 +186,8 @@ impl FileRules {
 
     /// The denials of `right` that lie strictly beneath `path`.
     pub fn denials_beneath(&self, path: &Path, right: Rights) -> Vec<(PathBuf, &Denial)> {
-        let node = names(path).try_fold(&self.root, |node, name| node.child(name));
         let mut marks = Vec::new();
-        if let Some(node) = node.filter(|node| node.holds.is_some()) {
+        if let Some(node) = self.node(path).filter(|node| node.holds.is_some()) {
             node.collect(&mut path.to_owned(), &mut marks);
         }
         marks
@@ -190,8 +213,7 @@ impl FileRules {
         leases: impl IntoIterator<Item = (Option<u64>, &'a Lease)>,
     ) -> Decision {
         let standing = self.standing(path, access);
-        let guard_depth = standing.guard.as_ref().map(|(depth, _)| *depth);
-        let mut guard = standing.guard.map(|(_, denial)| denial);
+        let (mut guard, mut found_later, mut lifted) = (standing.guard, None, None);
         let mut leased = None;
         let mut calls = Vec::new();
         for (call, lease) in leases {
@@ -200,15 +222,29 @@ impl FileRules {
             let shadowed = standing.private.is_some_and(|at| at > depth)
                 || matches!(standing.grant, Some((at, effect))
                     if at > depth && !matches!(effect, Effect::Grant { .. }));
-            if shadowed || !lease.covers(path, access) {
+            if shadowed {
                 continue;
             }
-            if lease.kind == LeaseKind::Named && guard_depth.is_some_and(|at| depth >= at) {
-                guard = None;
+            let is_tree = matches!(lease.kind, LeaseKind::Tree | LeaseKind::Named);
+            if is_tree && lease.path == path {
+                lifted = lifted.max(Some(Lift::Argument));
+            }
+            if !lease.covers(path, access) {
+                continue;
+            }
+            match lease.kind {
+                LeaseKind::Guard(lift) => {
+                    found_later = found_later.max(Some(lift));
+                    continue;
+                }
+                LeaseKind::Named if depth >= standing.guard_depth => guard = None,
+                LeaseKind::Checkout => lifted = Some(Lift::Checkout),
+                _ => {}
             }
             leased.get_or_insert(&lease.rule);
             calls.extend(call.filter(|call| calls.last() != Some(call)));
         }
+        guard = guard.max(found_later.map(Lift::of_code)).filter(|it| it.lift() > lifted);
         if guard == Some(Denial::Secrets) && standing.quiet {
             guard = Some(Denial::SecretProbe);
         }
@@ -227,15 +263,21 @@ impl FileRules {
     }
 
     fn standing(&self, path: &Path, access: Access) -> Standing<'_> {
-        let right = access.right();
         let last = names(path).count();
         let mut standing = Standing::default();
-        let mut code = built_in::CodeScan::default();
-        let mut node = Some(&self.root);
+        let (mut node, mut states, mut of_folder) = (Some(&self.root), 0, None);
         standing.apply(&self.root, access, 0, last);
         for (depth, name) in (1..).zip(names(path)) {
-            if code.runs_code(name) && right == Rights::WRITE && standing.private.is_none() {
-                standing.guard = Some((depth, Denial::RunsCode));
+            if access.right() == Rights::WRITE && standing.private.is_none() {
+                for step in self.names.taken(std::mem::take(&mut states), name) {
+                    states |= 1 << step.to;
+                    match step.reach {
+                        Reach::Tree => standing.add_guard(&step.denial, depth),
+                        _ if depth < last => {}
+                        Reach::Place if access != Access::Place => {}
+                        _ => of_folder = of_folder.max(Some(&step.denial)),
+                    }
+                }
             }
             node = node.and_then(|node| node.child(name));
             if let Some(node) = node {
@@ -243,19 +285,29 @@ impl FileRules {
             }
         }
         // Replacing or moving a folder on the way to a denied path would get round the denial.
-        if matches!(access, Access::Write | Access::Move | Access::Place) {
-            let placing = access == Access::Place;
-            let leads_to_code = code.leads_to_code() || (placing && code.inside_git());
+        if access.replaces() {
+            if let Some(denial) = of_folder.filter(|_| standing.private.is_none()) {
+                // It is about what lies beneath, so a grant that names the folder lifts nothing.
+                standing.add_guard(denial, last + 1);
+            }
             let held = node.and_then(|node| node.holds.clone());
-            let code = (leads_to_code && standing.private.is_none()).then_some(Denial::RunsCode);
-            let anchor = (placing && node.is_some()).then_some(Denial::Anchor);
-            standing.firm = standing.firm.max(held).max(code).max(anchor);
+            let anchor = (access == Access::Place && node.is_some()).then_some(Denial::Anchor);
+            standing.firm = standing.firm.max(held).max(anchor);
         }
         standing
+    }
+
+    fn node(&self, path: &Path) -> Option<&Node> {
+        names(path).try_fold(&self.root, |node, name| node.child(name))
     }
 }
 
 impl<'a> Standing<'a> {
+    fn add_guard(&mut self, denial: &Denial, depth: usize) {
+        self.guard = self.guard.take().max(Some(denial.clone()));
+        self.guard_depth = self.guard_depth.max(depth);
+    }
+
     fn apply(&mut self, node: &'a Node, access: Access, depth: usize, last: usize) {
         for mark in &node.marks {
             if mark.effect == Effect::Private {
@@ -275,9 +327,7 @@ impl<'a> Standing<'a> {
                     self.grant = Some((depth, &mark.effect));
                     self.guard.take_if(|_| *named);
                 }
-                Effect::Deny(denial @ (Denial::Secrets | Denial::RunsCode)) => {
-                    self.guard = Some((depth, denial.clone()));
-                }
+                Effect::Deny(denial) if denial.lift().is_some() => self.add_guard(denial, depth),
                 Effect::Deny(denial) => self.firm = self.firm.take().max(Some(denial.clone())),
                 Effect::Quiet | Effect::QuietHere => self.quiet = true,
                 Effect::Anchor => {}

@@ -19,7 +19,7 @@ mod tools;
 mod values;
 
 pub use condition::Condition;
-pub use decision::{Decision, Denial};
+pub use decision::{Decision, Denial, Lift};
 pub use diagnostic::{Diagnostic, Problem, nearest};
 pub use extends::{Loader, read_policy};
 pub use model::*;

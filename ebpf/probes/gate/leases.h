@@ -4,23 +4,16 @@
 #include "made.h"
 #include "rules.h"
 
-// MADE: the path is, or lies beneath, a name that the tree may make and has made, or is making.
-// AT_NAME: it is that name.
-enum { COVERED = 1 << 0, LIFTED = 1 << 1, MADE = 1 << 2, AT_NAME = 1 << 3 };
-
-static __always_inline u8 text_byte(struct check *c, u64 index)
-{
-    return ((u8 *)c->text)[below(index, TEXT_WORDS * 8)];
-}
-
-static long compare_byte(u32 index, struct both *both)
-{
-    struct check *c = both->c;
-    u8 theirs = word(both->tree, c->theirs + index / 8) >> index % 8 * 8;
-
-    c->differs = theirs ^ text_byte(c, c->ours + index);
-    return c->differs || is_spent(c) ? STOP : NEXT;
-}
+// What the leases say of a path.
+enum {
+    COVERED = 1 << 0,
+    LIFTED = 1 << 1,   // By a named lease.
+    EXACT = 1 << 2,    // A lease starts at this very path.
+    CHECKOUT = 1 << 3,
+    MADE = 1 << 4,     // It is, or lies beneath, a name that the tree has made or is making.
+    AT_NAME = 1 << 5,  // It is that name.
+    GUARDED = 1 << 6,  // Shifted left by each guard's lift.
+};
 
 // Whether the path, from its byte `at` on, has the `len` bytes at `target` and then a separator.
 __noinline int follows_target(struct check *c, struct tree *tree, u64 target, u64 len, u64 at)
@@ -35,6 +28,7 @@ __noinline int follows_target(struct check *c, struct tree *tree, u64 target, u6
     c->theirs = target;
     c->ours = at;
     c->differs = 1;
+    c->any_case = false;
     bpf_loop(len, compare_byte, &both, 0);
     return !c->differs;
 }
@@ -61,6 +55,20 @@ __noinline int apply_target(struct check *c, struct tree *tree, u64 span, u64 te
     return 0;
 }
 
+// For a guard lease, which also keeps the folders on the way to its path in place.
+__noinline int apply_guard(struct check *c, struct tree *tree, u64 span, u64 lift)
+{
+    if (!c || !tree || c->right != RIGHT_WRITE)
+        return 0;
+    u64 words = TEXT_WORDS - c->start;
+
+    if (replaces(c) && words < span >> 32)
+        span = (u32)span | words << 32;
+    if (has_words(c, tree, span, c->start))
+        c->pending |= GUARDED << lift % 4;
+    return 0;
+}
+
 static long apply_lease(u32 index, struct both *both)
 {
     struct check *c = both->c;
@@ -74,18 +82,27 @@ static long apply_lease(u32 index, struct both *both)
     // A wide lease must not claim the base's files, nor reach into a private folder.
     if (depth < c->private || depth < c->base)
         return NEXT;
-    if (depth > c->depth + 1 || (kind < LEASE_TARGET && !(rights & c->right)))
+    if (kind == LEASE_GUARD) {
+        apply_guard(c, both->tree, path, rights);
         return NEXT;
-    if (kind == LEASE_PARENT && depth != c->depth + 1)
+    }
+    if (depth > c->depth + 1 || (kind == LEASE_PARENT && depth != c->depth + 1))
         return NEXT;
     if (kind == LEASE_PARENT && c->access != MAKE_FOLDER && c->access != LIST)
         return NEXT;
     if (!has_words(c, both->tree, path, c->start))
         return NEXT;
-    if (kind >= LEASE_TARGET)
+    if (kind >= LEASE_TARGET) {
         apply_target(c, both->tree, path, terms);
-    else
-        c->pending |= kind == LEASE_NAMED && depth >= c->guard ? COVERED | LIFTED : COVERED;
+        return NEXT;
+    }
+    if (kind <= LEASE_NAMED && depth == c->depth + 1)
+        c->pending |= EXACT;
+    if (!(rights & c->right))
+        return NEXT;
+    c->pending |= kind == LEASE_CHECKOUT ? COVERED | CHECKOUT : COVERED;
+    if (kind == LEASE_NAMED && depth >= c->guard)
+        c->pending |= LIFTED;
     return NEXT;
 }
 
@@ -121,6 +138,16 @@ __noinline int apply_leases(struct check *c, struct tree *tree)
     return c->leased;
 }
 
+// Whether a guard, of the rules or of a lease, takes more than the leases can lift.
+__noinline int stays_guarded(struct check *c)
+{
+    if (!c)
+        return true;
+    u64 lifted = c->leased & CHECKOUT ? LIFT_CHECKOUT : c->leased & EXACT ? LIFT_EXACT : 0;
+
+    return (c->lift > lifted && !(c->leased & LIFTED)) || c->leased / GUARDED >> lifted > 1;
+}
+
 // The verdict on the object in `c`. Afterwards `private` says whether it is in a private folder.
 static __always_inline int decide(struct check *c, struct tree *tree, u64 access)
 {
@@ -132,15 +159,15 @@ static __always_inline int decide(struct check *c, struct tree *tree, u64 access
                : access == EXEC ? RIGHT_EXEC
                                 : RIGHT_WRITE;
     apply_rules(c, tree);
-    if (c->granted && !c->guard)
+    if (c->granted && !c->guard && c->right != RIGHT_WRITE)
         return c->denial;
 
     int leased = apply_leases(c, tree);
-    if (c->guard && !(leased & LIFTED))
+    if (stays_guarded(c))
         return FORBIDDEN;
-    if (c->denial || leased & COVERED)
+    if (c->denial || c->granted || leased & COVERED)
         return c->denial;
-    if (c->quiet || !(leased & MADE))
+    if (c->quiet || c->guard || !(leased & MADE))
         return NO_GRANT;
     c->claimed = leased & AT_NAME;
     return ALLOWED;

@@ -24,19 +24,19 @@ struct check {
     // The walk. It goes up, so it fills `text` backwards, and the path is all from `start` on.
     u64 dentry, mount, end;
     u64 start, depth, bytes;
-    struct { u64 dentry; u32 sequence, words; } names[MAX_STEPS]; // The last name first.
+    struct { u64 dentry; u32 sequence; u16 words, len; } names[MAX_STEPS]; // The last name first.
     u64 text[2 * TEXT_WORDS]; // The second half is slack for the verifier.
 
     u64 steps;
 
     // One comparison, and one search among a node's children.
     u64 theirs, ours, any_case, differs;
-    u64 children, name_words, found;
+    u64 children, name_words, name_len, found;
 
     // The rules that bear on the path. Depths here count from 1, so that 0 means none.
     u64 access, right;
-    u64 node, at, state;
-    u64 granted, base, private, guard, quiet, denial;
+    u64 node, at, level, states, next_states, folder_lift;
+    u64 granted, base, private, guard, lift, quiet, denial;
 
     // What leases add: those of the holder being read, and those of the holders before it.
     u64 stamp, leases, pending, leased;
@@ -111,6 +111,7 @@ static long climb(u32 step, struct both *both)
     if (len > NAME_MAX || c->bytes >= PATH_MAX || c->dentry == (u64)dentry)
         return STOP;
     c->names[index].words = len / 8 + 1;
+    c->names[index].len = len;
     c->text[below(c->start - 1, TEXT_WORDS)] = 0;
     c->start -= len / 8 + 1;
     const void *name = BPF_CORE_READ(dentry, d_name.name);
@@ -170,22 +171,13 @@ __noinline int find_path(struct check *c)
     return true;
 }
 
-static __always_inline u64 lower_case(u64 text)
-{
-    const u64 each = 0x0101010101010101;
-    u64 low = text & 0x7f * each;
-    u64 capitals = ((low + (0x80 - 'A') * each) ^ (low + (0x7f - 'Z') * each)) & ~text;
-
-    return text | (capitals & 0x80 * each) >> 2;
-}
-
 // From the end, where paths differ most.
 static long compare_word(u32 index, struct both *both)
 {
     struct check *c = both->c;
     u64 ours = c->text[below(c->ours - index, TEXT_WORDS)];
 
-    c->differs = word(both->tree, c->theirs - index) ^ (c->any_case ? lower_case(ours) : ours);
+    c->differs = word(both->tree, c->theirs - index) ^ ours;
     return c->differs || is_spent(c) ? STOP : NEXT;
 }
 
@@ -202,4 +194,22 @@ __noinline int has_words(struct check *c, struct tree *tree, u64 span, u64 at)
     c->differs = 0;
     bpf_loop(count, compare_word, &both, 0);
     return !c->differs;
+}
+
+static __always_inline u8 text_byte(struct check *c, u64 index)
+{
+    return ((u8 *)c->text)[below(index, TEXT_WORDS * 8)];
+}
+
+// Compares the path, from its byte `ours` on, with the name at the word `theirs`.
+static long compare_byte(u32 index, struct both *both)
+{
+    struct check *c = both->c;
+    u8 theirs = word(both->tree, c->theirs + index / 8) >> index % 8 * 8;
+    u8 ours = text_byte(c, c->ours + index);
+
+    if (c->any_case && ours >= 'A' && ours <= 'Z')
+        ours += 'a' - 'A';
+    c->differs = theirs ^ ours;
+    return c->differs || is_spent(c) ? STOP : NEXT;
 }

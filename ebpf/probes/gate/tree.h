@@ -14,8 +14,11 @@ enum { RIGHT_READ = 1 << 0, RIGHT_LIST = 1 << 1, RIGHT_WRITE = 1 << 2, RIGHT_EXE
 
 // The words of a node in the trie of rules.
 enum { NODE_NAME, NODE_CHILDREN, NODE_MARKS, NODE_WORDS };
-// The two nodes that have no parent. The children of the second are the reserved names.
-enum { ROOT_NODE = 0, RESERVED_NODE = NODE_WORDS };
+// The first words: the trie's root, and a span of steps.
+enum { ROOT_NODE = 0, STEPS = NODE_WORDS };
+
+// The least that lifts a guard.
+enum lift { LIFT_EXACT = 1, LIFT_CHECKOUT, LIFT_NAMED };
 
 // A rule's NODE_MARKS has four bits of rights for each of these, and then the flags below.
 enum mark {
@@ -24,31 +27,39 @@ enum mark {
     MARK_PRIVATE,
     MARK_GRANT,
     MARK_NAMED,
-    MARK_GUARD,
     MARK_DENY,
     MARK_FORBID,
     MARK_QUIET,
     MARK_QUIET_HERE,
+    MARK_GUARD_EXACT,
+    MARK_GUARD_CHECKOUT,
+    MARK_GUARD_NAMED,
 };
 #define IS_PRIVATE (1ULL << 60)
 #define HOLDS_DENIED (1ULL << 61)
 #define HOLDS_FORBIDDEN (1ULL << 62)
 
-// A reserved name's NODE_MARKS has the states in which it is guarded, and in its upper half the
-// states that follow it.
-enum {
-    ANYWHERE = 1 << 0,
-    AFTER_REPOSITORY = 1 << 1,
-    IN_REPOSITORY = 1 << 2,
-    IN_NEST = 1 << 3,
-    AFTER_FOLDER = 0x7ffffff0, // One bit for each folder that has guarded entries.
-};
+// A step of the automaton that guards by name is the index of its name, then a word with one byte
+// each for the states that it leads from and to, the name's length, whether it is a suffix, its
+// reach and its lift.
+enum { STEP_NAME, STEP_TERMS, STEP_WORDS };
+enum reach { REACH_TREE, REACH_FOLDER, REACH_PLACE };
 
 // A lease is a span for its path, then a word with one byte each for its kind, its rights and
 // the length of a target's name, and its depth in the upper half. A target's span leaves out its
-// own name, which follows. A shared folder's depth is that of its entries.
+// own name, which follows. A shared folder's depth is that of its entries. A guard has its lift in
+// place of rights.
 enum { LEASE_PATH, LEASE_TERMS, LEASE_WORDS };
-enum { LEASE_TREE, LEASE_NAMED, LEASE_PARENT, LEASE_TARGET, LEASE_SHARED, LEASE_MADE };
+enum {
+    LEASE_TREE,
+    LEASE_NAMED,
+    LEASE_PARENT,
+    LEASE_CHECKOUT,
+    LEASE_GUARD,
+    LEASE_TARGET,
+    LEASE_SHARED,
+    LEASE_MADE,
+};
 
 struct holder {
     u64 stamp; // Never used twice. 0 while the rest, or the words that it points to, may change.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::rules::{Effect, Lease, LeaseKind, Mark, Reserved, Rules};
+use super::rules::{Effect, Lease, LeaseKind, Mark, Rules, Step};
 
 // `struct tree`, in words.
 pub const GENERATION: usize = 0;
@@ -27,17 +27,13 @@ pub const MAX_MADE: usize = 16384;
 pub const REFUSALS_BYTES: usize = 256 << 10;
 
 const NODE_WORDS: usize = 3;
+const STEP_WORDS: usize = 2;
 const LEASE_WORDS: usize = 2;
+const STEPS: usize = NODE_WORDS;
 
 const IS_PRIVATE: u64 = 1 << 60;
 const HOLDS_DENIED: u64 = 1 << 61;
 const HOLDS_FORBIDDEN: u64 = 1 << 62;
-
-const ANYWHERE: u64 = 1 << 0;
-const AFTER_REPOSITORY: u64 = 1 << 1;
-const IN_REPOSITORY: u64 = 1 << 2;
-const IN_NEST: u64 = 1 << 3;
-const AFTER_FOLDER: std::ops::Range<usize> = 4..31;
 
 #[derive(Default)]
 struct Node {
@@ -53,9 +49,9 @@ pub fn flags(rules: &Rules) -> u64 {
 pub fn rules(rules: &Rules) -> Option<Vec<u64>> {
     let mut root = Node::default();
     rules.marks.iter().for_each(|mark| root.add(mark));
-    let reserved = reserved(&rules.reserved)?;
-    let mut words = vec![0; 2 * NODE_WORDS];
-    let mut pending = vec![(0, &root), (NODE_WORDS, &reserved)];
+    let mut words = vec![0; STEPS + 1];
+    push_steps(&mut words, &rules.steps)?;
+    let mut pending = vec![(0, &root)];
     while let Some((at, node)) = pending.pop() {
         let first = words.len();
         words.resize(first + node.children.len() * NODE_WORDS, 0);
@@ -87,17 +83,19 @@ pub fn leases(leases: &[Lease], start: usize) -> Vec<u64> {
             LeaseKind::Tree(rights) => [0, rights, 0, 0],
             LeaseKind::Named(rights) => [1, rights, 0, 0],
             LeaseKind::Parent(rights) => [2, rights, 0, 0],
+            LeaseKind::Checkout(rights) => [3, rights, 0, 0],
+            LeaseKind::Guard(lift) => [4, lift as u8, 0, 0],
             LeaseKind::Target => {
                 let name = names(lease.path).last();
                 count -= name.map_or(0, name_size);
                 // A length of 0 matches nothing.
-                [3, 0, name.and_then(|name| name.len().try_into().ok()).unwrap_or(0), 0]
+                [5, 0, name.and_then(|name| name.len().try_into().ok()).unwrap_or(0), 0]
             }
             LeaseKind::Shared => {
                 depth += 1;
-                [4, 0, 0, 0]
+                [6, 0, 0, 0]
             }
-            LeaseKind::Made => [5, 0, 0, 0],
+            LeaseKind::Made => [7, 0, 0, 0],
         };
         words[at] = span(start + first, count);
         words[at + 1] = span(u32::from_le_bytes(terms) as usize, depth);
@@ -113,15 +111,27 @@ impl Node {
     fn add(&mut self, mark: &Mark) {
         let holds = match mark.effect {
             Effect::Deny => HOLDS_DENIED,
-            Effect::Guard | Effect::Forbid => HOLDS_FORBIDDEN,
+            Effect::Guard(_) | Effect::Forbid => HOLDS_FORBIDDEN,
             _ => 0,
         };
         let node = names(&mark.path).fold(self, |node, name| {
             node.marks |= holds;
             node.children.entry(name.to_vec()).or_default()
         });
-        // `enum mark` has the order of `Effect`. The gate ignores an anchor's bits.
-        let shift = 4 * mark.effect as u32;
+        // `enum mark`.
+        let shift = 4 * match mark.effect {
+            Effect::Base => 0,
+            Effect::BaseHere => 1,
+            Effect::Private => 2,
+            Effect::Grant => 3,
+            Effect::Named => 4,
+            Effect::Deny => 5,
+            Effect::Forbid => 6,
+            Effect::Quiet => 7,
+            Effect::QuietHere => 8,
+            Effect::Guard(lift) => 8 + lift as u32,
+            Effect::Anchor => return,
+        };
         if mark.effect == Effect::Private {
             node.marks = node.marks & !(0xf << shift) | IS_PRIVATE;
         }
@@ -129,24 +139,19 @@ impl Node {
     }
 }
 
-fn reserved(reserved: &Reserved) -> Option<Node> {
-    let mut all = Node::default();
-    let mut add = |names: &[&str], marks: u64| {
-        for name in names {
-            all.children.entry(name.to_ascii_lowercase().into_bytes()).or_default().marks |= marks;
-        }
-    };
-    add(reserved.names, ANYWHERE);
-    add(&[reserved.repository], (AFTER_REPOSITORY | IN_REPOSITORY) << 32);
-    add(reserved.nests, IN_NEST << 32);
-    add(reserved.nested_names, IN_NEST);
-    let mut states = AFTER_FOLDER;
-    for (folder, entries) in reserved.pairs {
-        let state = 1 << states.next()?;
-        add(&[folder], state << 32);
-        add(entries, state);
+fn push_steps(words: &mut Vec<u64>, steps: &[Step]) -> Option<()> {
+    let first = words.len();
+    words[STEPS] = span(first, steps.len());
+    words.resize(first + steps.len() * STEP_WORDS, 0);
+    for (at, step) in (first..).step_by(STEP_WORDS).zip(steps) {
+        let Step { from, to, is_suffix, reach, lift, .. } = *step;
+        let length = step.name.len().try_into().ok()?;
+        let terms = [from, to, length, is_suffix.into(), reach as u8, lift as u8, 0, 0];
+        words[at] = words.len() as u64;
+        words[at + 1] = u64::from_le_bytes(terms);
+        push_name(words, step.name.as_bytes());
     }
-    Some(all)
+    Some(())
 }
 
 fn names(path: &Path) -> impl Iterator<Item = &[u8]> {

@@ -12,7 +12,8 @@ pub const EXEC: u8 = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub marks: Vec<Mark>,
-    pub reserved: Reserved,
+    /// An automaton over a path's names, which guards against writing outside private folders.
+    pub steps: Vec<Step>,
     /// Refuse only what is guarded or forbidden, or has no path.
     pub audit: bool,
     /// Refuse every `connect` but netlink's.
@@ -40,8 +41,8 @@ pub enum Effect {
     Grant,
     /// A grant that lifts the guards at and above it.
     Named,
-    /// A denial that a `Named` mark or lease can lift.
-    Guard,
+    /// A denial that can be lifted.
+    Guard(Lift),
     /// A denial that only audit mode lifts.
     Deny,
     /// A denial that nothing lifts.
@@ -54,17 +55,38 @@ pub enum Effect {
     Anchor,
 }
 
-/// Names that guard against writing in any folder that is not private. They match in any ASCII case.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reserved {
-    pub names: &'static [&'static str],
-    /// A folder's name, which may not be moved or replaced, and its guarded entries.
-    pub pairs: &'static [(&'static str, &'static [&'static str])],
-    /// No symlink or existing folder may be put beneath a folder of this name.
-    pub repository: &'static str,
-    /// Entries of a repository, beneath which `nested_names` are guarded at any depth.
-    pub nests: &'static [&'static str],
-    pub nested_names: &'static [&'static str],
+/// The least that lifts a guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lift {
+    /// A `Tree` or `Named` lease of that very path, whatever its rights.
+    Exact = 1,
+    Checkout,
+    /// A `Named` mark or lease.
+    Named,
+}
+
+/// What a name does after names that led to the state `from`. State 0 always holds.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// Both are below 64.
+    pub from: u8,
+    pub to: u8,
+    /// In lower case. It matches in any ASCII case.
+    pub name: String,
+    pub is_suffix: bool,
+    pub reach: Reach,
+    pub lift: Lift,
+}
+
+/// What a step guards against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Writing this path and all beneath it.
+    Tree,
+    /// Moving or replacing it.
+    Folder,
+    /// Putting a symlink or an existing folder here.
+    Place,
 }
 
 /// A grant that is held for a while.
@@ -80,6 +102,11 @@ pub enum LeaseKind {
     Tree(u8),
     /// The same, and lifts the guards at and above the path.
     Named(u8),
+    /// Like `Tree`, and lifts guards up to `Lift::Checkout`.
+    Checkout(u8),
+    /// Guards the path against writing, and its ancestors against being moved or replaced.
+    /// No `Named` lease lifts it.
+    Guard(Lift),
     /// Only making this folder, with `WRITE`, or listing it, with `LIST`.
     Parent(u8),
     /// Making a new name beside the path, and using whatever the tree has made under such a name,

@@ -1,16 +1,20 @@
 //! The denials that every policy has.
+//!
+//! A relative path starts from the user's home, and `$NAME` is a variable of the caller's.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::Rights;
 use crate::Denial;
 
-/// Relative paths start from the user's home.
+/// Closed to every access.
 const SECRETS: &[&str] = &[
     // Keys and password stores.
     ".ssh",
     ".gnupg",
+    "$GNUPGHOME",
     ".password-store",
     ".pki",
     ".local/share/keyrings",
@@ -36,8 +40,10 @@ const SECRETS: &[&str] = &[
     ".config/glab-cli",
     ".npmrc",
     ".pypirc",
+    ".local/share/uv/credentials",
     ".cargo/credentials",
     ".cargo/credentials.toml",
+    "$CARGO_HOME/credentials.toml",
     ".gem/credentials",
     ".cache/huggingface/token",
     // MCP clients: their tokens, and the secrets that they pass to other servers.
@@ -76,111 +82,148 @@ const SECRETS: &[&str] = &[
     "/run/credentials",
 ];
 
-/// Readable where granted, but not writable. Relative paths start from the user's home.
+/// What a shell reads as it starts or ends.
+#[rustfmt::skip]
+const SHELL_FILES: &[&str] = &[
+    ".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases",
+    ".bash_completion", "$BASH_ENV", ".zshenv", ".zshrc", ".zprofile", ".zlogin", ".zlogout",
+    "$ZDOTDIR/.zshenv", "$ZDOTDIR/.zshrc", "$ZDOTDIR/.zprofile", "$ZDOTDIR/.zlogin",
+    "$ZDOTDIR/.zlogout", ".kshrc", ".mkshrc", ".cshrc", ".tcshrc", ".login", ".logout",
+    ".config/fish/config.fish", ".xprofile", ".xinitrc", ".xsession", ".xsessionrc",
+];
+
+/// Readable where granted, but not writable, as `SHELL_FILES` are.
+#[rustfmt::skip]
 const CODE_PATHS: &[&str] = &[
-    // Shell and session start-up.
-    ".profile",
-    ".bashrc",
-    ".bash_profile",
-    ".bash_login",
-    ".bash_logout",
-    ".bash_aliases",
-    ".zshenv",
-    ".zshrc",
-    ".zprofile",
-    ".zlogin",
-    ".config/fish",
-    ".xprofile",
-    ".xinitrc",
-    ".xsessionrc",
-    ".pam_environment",
-    ".config/autostart",
-    ".config/environment.d",
-    ".config/systemd",
-    ".local/share/systemd",
-    ".local/bin",
-    ".gitconfig",
-    ".config/git/config",
-    // MCP clients, beyond what `CODE_NAMES` and `CODE_PAIRS` cover in any folder.
-    ".config/Code/User",
-    ".config/Code - Insiders/User",
-    ".codeium/windsurf/mcp_config.json",
-    ".config/devin/mcp_config.json",
-    ".config/zed/settings.json",
-    ".config/goose/config.yaml",
-    ".cline/data/settings",
+    // Shells, with their frameworks and completions.
+    ".bashrc.d", ".profile.d", ".zshrc.d", ".zsh", ".config/zsh", ".config/bash", ".config/fish",
+    ".config/nushell", ".config/powershell", ".xonshrc", ".inputrc", ".oh-my-zsh", ".oh-my-bash",
+    ".zprezto", ".bash_it", ".local/share/bash-completion", ".local/share/fish/vendor_conf.d",
+    ".config/starship.toml", ".direnvrc", ".config/direnv", ".local/share/direnv",
+    // The session.
+    ".pam_environment", ".forward", ".config/autostart", ".config/environment.d", ".config/systemd",
+    ".local/share/systemd", ".config/containers/systemd", ".local/share/dbus-1",
+    ".local/share/applications", ".local/share/gnome-shell/extensions", ".config/plasma-workspace",
+    ".config/i3", ".config/sway", ".config/hypr",
+    // Editors and other tools whose settings are programs.
+    ".vimrc", ".vim", ".config/nvim", ".local/share/nvim/site", ".local/share/nvim/lazy", ".emacs",
+    ".emacs.el", ".emacs.d", ".config/emacs", ".tmux.conf", ".tmux", ".config/tmux", ".screenrc",
+    ".gdbinit", ".psqlrc", ".sqliterc", ".irbrc", ".Rprofile", "$PYTHONSTARTUP",
+    ".ipython/profile_default/startup", ".gradle/init.gradle", ".gradle/init.d",
+    // Programs on `PATH`, and the version managers that put them there.
+    "bin", ".local/bin", "go/bin", ".cargo/env", ".cargo/env.fish", ".cargo/bin", ".cargo/config",
+    ".cargo/config.toml", "$CARGO_HOME/env", "$CARGO_HOME/bin", "$CARGO_HOME/config.toml",
+    ".rustup", ".nvm", ".config/nvm", "$NVM_DIR", ".volta", ".fnm", ".local/share/fnm", ".bun/bin",
+    ".deno/bin", ".deno/env", ".local/share/pnpm", ".npm-global", ".pyenv", ".rbenv", ".rvm",
+    ".asdf", ".sdkman", ".config/mise", ".local/share/mise", ".local/pipx", ".local/share/pipx",
+    // Launchers' settings, and what they run when they are not confined.
+    ".config/uv", ".config/pip", ".config/pnpm", ".pip", ".local/share/uv", ".cache/uv",
+    ".npm/_npx", "$NETRC", "$UV_CONFIG_FILE", "$PIP_CONFIG_FILE", "$npm_config_userconfig",
+    "$NPM_CONFIG_USERCONFIG", "$npm_config_globalconfig", "$NPM_CONFIG_GLOBALCONFIG",
+    ".gitconfig", ".config/git/config",
+    // MCP clients.
+    ".config/Code/User", ".config/Code - Insiders/User", ".codeium/windsurf/mcp_config.json",
+    ".config/devin/mcp_config.json", ".config/zed/settings.json", ".config/goose/config.yaml",
+    ".cline/data/settings", "/etc/gemini-cli",
     // The system's, for a server that runs as root.
-    "/etc/profile",
-    "/etc/profile.d",
-    "/etc/bash.bashrc",
-    "/etc/ld.so.preload",
-    "/etc/crontab",
-    "/etc/cron.d",
-    "/var/spool/cron",
-    "/etc/systemd",
-    "/etc/sudoers",
-    "/etc/sudoers.d",
-    "/etc/gitconfig",
-    "/etc/gemini-cli",
-    "/proc/sys",
-    "/proc/sysrq-trigger",
-    "/sys",
+    "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/zsh", "/etc/environment",
+    "/etc/ld.so.preload", "/etc/crontab", "/etc/cron.d", "/var/spool/cron", "/etc/systemd",
+    "/etc/sudoers", "/etc/sudoers.d", "/etc/gitconfig", "/etc/uv", "/proc/sys",
+    "/proc/sysrq-trigger", "/sys",
 ];
 
-/// Not writable in any folder. These three lists are in lower case, and match in any case.
-pub const CODE_NAMES: &[&str] = &[".mcp.json", "opencode.json", "opencode.jsonc"];
+/// The folders of the home that a variable can move.
+const MOVABLE: [(&str, &str); 3] =
+    [(".config", "XDG_CONFIG_HOME"), (".local/share", "XDG_DATA_HOME"), (".cache", "XDG_CACHE_HOME")];
 
-/// A folder's name, and the entries of such a folder that are not writable.
-pub const CODE_PAIRS: &[(&str, &[&str])] = &[
-    (".git", GIT_CODE_NAMES),
-    (".vscode", &["mcp.json", "tasks.json"]),
-    (".cursor", &["mcp.json", "hooks.json"]),
-    (".claude", &["settings.json", "settings.local.json"]),
-    (".zed", &["settings.json"]),
-    (".codex", &["config.toml"]),
-    (".gemini", &["settings.json"]),
-    (".continue", &["config.yaml", "mcpservers"]),
-];
-
-/// Also not writable at any depth beneath `.git/modules` and `.git/worktrees`.
+/// The entries of a repository that have git run something.
 pub const GIT_CODE_NAMES: &[&str] = &["hooks", "config", "config.worktree", "commondir"];
 
-/// The built-in denials that have a fixed place, for a user with this home.
-pub fn protected_paths(home: &Path) -> impl Iterator<Item = (PathBuf, Denial, Rights)> {
-    let secrets = SECRETS.iter().map(|path| (home.join(path), Denial::Secrets, Rights::ALL));
-    let code = CODE_PATHS.iter().map(|path| (home.join(path), Denial::RunsCode, Rights::WRITE));
-    secrets.chain(code)
+#[rustfmt::skip]
+const GIT_PATTERNS: &[&str] = &[
+    ".git/**", ".git/hooks", ".git/config", ".git/config.worktree", ".git/commondir",
+    ".git/modules/**/hooks", ".git/modules/**/config", ".git/modules/**/config.worktree",
+    ".git/modules/**/commondir", ".git/worktrees/**/hooks", ".git/worktrees/**/config",
+    ".git/worktrees/**/config.worktree", ".git/worktrees/**/commondir",
+];
+
+/// What runs when a folder is opened, a commit is made or a program starts.
+#[rustfmt::skip]
+const CODE_PATTERNS: &[&str] = &[
+    // Hook managers.
+    ".husky", ".githooks", ".git-hooks", ".pre-commit-config.yaml", ".pre-commit-config.yml",
+    "lefthook.yml", "lefthook.yaml", "lefthook-local.yml", ".lefthook.yml", ".lefthook",
+    // Editors.
+    ".vscode/settings.json", ".vscode/tasks.json", ".vscode/mcp.json", "*.code-workspace",
+    ".zed/settings.json", ".zed/tasks.json", "devcontainer.json", ".devcontainer.json",
+    // Agents.
+    ".mcp.json", "opencode.json", "opencode.jsonc", ".cursor/mcp.json", ".cursor/hooks.json",
+    ".cursor/hooks", ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks",
+    ".codex/config.toml", ".gemini/settings.json", ".continue/config.yaml", ".continue/mcpservers",
+    ".github/hooks",
+    // Installed programs, and what Python imports as it starts.
+    "node_modules/.bin", "site-packages/*.pth", "dist-packages/*.pth", "sitecustomize.py",
+    "usercustomize.py",
+    // Launchers' settings.
+    ".npmrc", "npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", "bunfig.toml", ".bunfig.toml",
+    "uv.toml", "pip.conf",
+];
+
+/// What a CI runner or an agent follows, and people have a model edit all the same.
+#[rustfmt::skip]
+const INSTRUCTION_PATTERNS: &[&str] = &[
+    ".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitea/workflows/*.yml",
+    ".gitea/workflows/*.yaml", ".forgejo/workflows/*.yml", ".forgejo/workflows/*.yaml",
+    ".gitlab-ci.yml", ".circleci/config.yml", ".travis.yml", "azure-pipelines.yml",
+    "bitbucket-pipelines.yml", "Jenkinsfile",
+    "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", ".cursorrules",
+    ".windsurfrules", ".github/copilot-instructions.md", ".cursor/rules/**/*.mdc",
+    ".claude/agents/**/*.md", ".claude/commands/**/*.md", ".claude/rules/**/*.md",
+    "SKILL.md",
+    // It may hold the path of the interpreter that uv runs.
+    ".python-version",
+];
+
+type Variables = BTreeMap<OsString, OsString>;
+
+/// The built-in denials that have a fixed place, for a user with this home and environment.
+pub fn protected_paths(home: &Path, env: &Variables) -> Vec<(PathBuf, Denial, Rights)> {
+    let secrets = locate(SECRETS, home, env).map(|path| (path, Denial::Secrets, Rights::ALL));
+    let code = locate(CODE_PATHS, home, env).chain(shell_files(home, env));
+    secrets.chain(code.map(|path| (path, Denial::RunsCode, Rights::WRITE))).collect()
 }
 
-/// Looks for the names above in a path, one component after another.
-#[derive(Default)]
-pub(super) struct CodeScan {
-    /// What must not follow the component just seen.
-    next: &'static [&'static str],
-    after_git: bool,
-    inside_git: bool,
-    inside_nested_git: bool,
+pub fn shell_files(home: &Path, env: &Variables) -> impl Iterator<Item = PathBuf> {
+    locate(SHELL_FILES, home, env)
 }
 
-impl CodeScan {
-    pub(super) fn runs_code(&mut self, name: &OsStr) -> bool {
-        let among = |names: &[&str]| names.iter().any(|known| name.eq_ignore_ascii_case(known));
-        let found = among(CODE_NAMES)
-            || among(self.next)
-            || (self.inside_nested_git && among(GIT_CODE_NAMES));
-        self.inside_nested_git |= self.after_git && among(&["modules", "worktrees"]);
-        self.after_git = among(&[".git"]);
-        self.inside_git |= self.after_git;
-        let pair = CODE_PAIRS.iter().find(|(folder, _)| name.eq_ignore_ascii_case(folder));
-        self.next = pair.map_or(&[], |(_, entries)| entries);
-        found
-    }
+/// The built-in denials that hold in any folder, as patterns.
+pub(super) fn names() -> impl Iterator<Item = (&'static str, Denial)> {
+    let lists = [
+        (GIT_PATTERNS, Denial::GitSettings),
+        (CODE_PATTERNS, Denial::RunsCode),
+        (INSTRUCTION_PATTERNS, Denial::NotNamed),
+    ];
+    lists.into_iter().flat_map(|(list, denial)| list.iter().map(move |it| (*it, denial.clone())))
+}
 
-    pub(super) fn leads_to_code(&self) -> bool {
-        !self.next.is_empty()
+/// Where the entries are. One in a folder that was moved has two places.
+fn locate(list: &[&str], home: &Path, env: &Variables) -> impl Iterator<Item = PathBuf> {
+    let beneath = |variable: &str, rest: &Path| {
+        let path: PathBuf = Path::new(env.get(OsStr::new(variable))?).join(rest).iter().collect();
+        (path.is_absolute() && !home.starts_with(&path)).then_some(path)
+    };
+    let mut found = Vec::new();
+    for entry in list {
+        if let Some(named) = entry.strip_prefix('$') {
+            let (variable, rest) = named.split_once('/').unwrap_or((named, ""));
+            found.extend(beneath(variable, Path::new(rest)));
+            continue;
+        }
+        found.push(home.join(entry));
+        found.extend(MOVABLE.iter().filter_map(|(folder, variable)| {
+            beneath(variable, Path::new(entry).strip_prefix(folder).ok()?)
+        }));
     }
-
-    pub(super) fn inside_git(&self) -> bool {
-        self.inside_git
-    }
+    found.into_iter()
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Access, Rights};
+use crate::Lift;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -21,6 +22,10 @@ pub enum LeaseKind {
     Named,
     /// Only making or listing this folder: a parent of a missing file that an argument names.
     Parent,
+    /// Like `Tree`, for a work tree whose files may all be changed, also those that run code.
+    Checkout,
+    /// Grants nothing. It denies writing a file that runs code and was found after the launch.
+    Guard(Lift),
 }
 
 impl Lease {
@@ -30,6 +35,11 @@ impl Lease {
                 matches!(access, Access::MakeFolder | Access::List)
                     && self.rights.includes(access.right())
                     && path == self.path
+            }
+            // Replacing a folder on the way would get round it.
+            LeaseKind::Guard(_) => {
+                (access.right() == Rights::WRITE && path.starts_with(&self.path))
+                    || (access.replaces() && self.path.starts_with(path))
             }
             _ => self.rights.includes(access.right()) && path.starts_with(&self.path),
         }

@@ -8,7 +8,7 @@ fn grant(named: bool) -> Effect {
 /// A server that may write its user's whole home.
 fn home_rules() -> FileRules {
     let mut rules = FileRules::default();
-    for (path, denial, rights) in protected_paths(Path::new("/h")) {
+    for (path, denial, rights) in protected_paths(Path::new("/h"), &BTreeMap::new()) {
         rules.add(&path, Effect::Deny(denial), rights);
     }
     rules.add(Path::new("/usr"), Effect::Runtime, Rights::VIEW);
@@ -67,9 +67,35 @@ fn files_that_run_code_are_found_in_any_folder() {
         ("/h/p/.git/config.lock", Access::Write, "grant"),
         ("/h/p/.git/refs/heads/config", Access::Write, "grant"),
         ("/h/p/config", Access::Write, "grant"),
+        ("/h/p/lib/site-packages/A.PTH", Access::Write, "runs-code"),
+        ("/h/p/lib/site-packages/torch/model.pth", Access::Write, "grant"),
+        ("/h/p/.github/workflows/ci.yml", Access::Write, "not-named"),
+        ("/h/p/workflows/ci.yml", Access::Write, "grant"),
+        ("/h/p/.claude/commands/a/b.md", Access::Write, "not-named"),
+        ("/h/p/.claude/commands/a", Access::Place, "runs-code"),
+        ("/h/.ssh/AGENTS.md", Access::Write, "secrets"),
     ] {
         assert_eq!(rule(&rules, path, access), expected, "{access:?} {path}");
     }
+}
+
+#[test]
+fn a_folder_that_a_variable_moves_is_protected_in_both_places() {
+    let env = [("XDG_CONFIG_HOME", "/conf/"), ("ZDOTDIR", "/z"), ("NVM_DIR", "/h"), ("NETRC", "x")];
+    let env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let found = protected_paths(Path::new("/h"), &env);
+    let has = |path: &str| found.iter().any(|(protected, ..)| protected == Path::new(path));
+    assert!(has("/conf/gh") && has("/h/.config/gh") && has("/conf/autostart") && has("/z/.zshrc"));
+    assert!(!has("/h") && found.iter().all(|(path, ..)| path.is_absolute()));
+}
+
+#[test]
+fn a_pattern_that_finds_no_state_closes_its_whole_folder() {
+    let mut rules = home_rules();
+    (0..64).for_each(|n| rules.guard_name(&format!("folder-{n}/run"), &Denial::RunsCode));
+    assert_eq!(rule(&rules, "/h/folder-0/other", Access::Write), "grant");
+    assert_eq!(rule(&rules, "/h/folder-0/run", Access::Write), "runs-code");
+    assert_eq!(rule(&rules, "/h/folder-63/run", Access::Write), "runs-code");
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn granted(files: &FileRules) -> impl Iterator<Item = (PathBuf, &Effect, Rights)
 fn has_denial_beneath(files: &FileRules, path: &Path, right: Rights, mode: Mode) -> bool {
     files.denials_beneath(path, right).into_iter().any(|(beneath, denial)| match denial {
         // Splitting for these would stop git from creating its lock files beside them.
-        Denial::RunsCode => false,
+        _ if denial.guards_code() => false,
         // A denied file has no entries to hide.
         _ if right == Rights::LIST && !beneath.is_dir() => false,
         denial => mode == Mode::Enforce || denial.holds_in_audit(),

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 /// Further values of one argument grant nothing.
 pub const MAX_VALUES: usize = 1024;
+const MAX_DEPTH: usize = 6;
 
 /// The strings at a dotted path. A list, at any step, stands for each of its items.
 pub fn strings(arguments: &str, keys: &[String]) -> Vec<String> {
@@ -30,6 +31,24 @@ fn collect(json: &str, keys: &[String], found: &mut Vec<String>) {
     } else if found.len() < MAX_VALUES {
         found.extend(serde_json::from_str::<String>(json));
     }
+}
+
+/// Every string among the values that is short enough to be a path.
+pub fn short_strings(arguments: &str) -> Vec<String> {
+    let (mut found, mut level) = (Vec::new(), vec![arguments]);
+    for _ in 0..MAX_DEPTH {
+        for json in std::mem::take(&mut level) {
+            let items = serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default();
+            let members = serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
+            level.extend(items.into_iter().chain(members.into_values()).map(RawValue::get));
+            if json.len() <= libc::PATH_MAX as usize && found.len() < MAX_VALUES {
+                found.extend(serde_json::from_str::<String>(json));
+            }
+        }
+        level.retain(|json| json.starts_with(['"', '[', '{']));
+        level.truncate(MAX_VALUES);
+    }
+    found
 }
 
 /// The path that a value names. It may be relative.

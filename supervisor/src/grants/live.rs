@@ -13,6 +13,7 @@ use super::made::{Claims, Object};
 use super::timed::Held;
 use super::{Grants, arguments};
 use crate::audit::record::{CallRef, Phase};
+use crate::paths;
 
 /// Records are drained at every call's end, so only one that a probe was still writing is older.
 const ENDED_KEPT: usize = 64;
@@ -116,7 +117,10 @@ impl Live {
         if let Some(home) = &self.grants.home {
             home.refresh();
         }
-        let held = self.grants.timed.for_call(&call.tool, arguments, &self.read().roots);
+        let roots = self.read().roots.clone();
+        let mut held = self.grants.timed.for_call(&call.tool, arguments, &roots);
+        self.grants.guard_leases(&mut held);
+        held.leases.extend(self.grants.named_files(arguments, &roots));
         self.begin(Holder::Call(call.n), Some(call), held);
     }
 
@@ -129,11 +133,17 @@ impl Live {
         self.end(Holder::Startup);
     }
 
-    /// Replaces the client's roots. Calls in flight keep what the old ones gave them.
-    pub fn set_roots(&self, uris: &[String]) {
+    /// Replaces the client's roots, and returns those that count for nothing: the home and the
+    /// folders above it. Calls in flight keep what the old roots gave them.
+    pub fn set_roots(&self, uris: &[String]) -> Vec<PathBuf> {
         let roots = uris.iter().filter_map(|uri| arguments::path(uri, &self.grants.timed.home));
-        let roots: Vec<_> = roots.filter(|root| root.is_absolute()).take(MAX_ROOTS).collect();
-        let held = self.grants.timed.outside_calls(&Scope::Server, &roots);
+        let roots = roots.filter(|root| root.is_absolute()).take(MAX_ROOTS);
+        // Clients give the home when no folder is open, which is no choice of the user's.
+        let home = paths::resolve(&self.grants.timed.home).unwrap_or_default();
+        let (too_wide, roots): (Vec<_>, Vec<_>) =
+            roots.filter_map(|root| paths::resolve(&root)).partition(|root| home.starts_with(root));
+        let mut held = self.grants.timed.outside_calls(&Scope::Server, &roots);
+        self.grants.guard_leases(&mut held);
         let change = {
             let mut timeline = self.write();
             timeline.roots = roots;
@@ -143,6 +153,7 @@ impl Live {
         // In this order, so that a root that stays is never missing.
         self.begin(Holder::Roots(change), None, held);
         self.end(Holder::Roots(change - 1));
+        too_wide
     }
 
     /// Judges an operation as of `time`, or else now.

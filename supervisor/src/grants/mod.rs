@@ -2,12 +2,16 @@
 
 pub mod arguments;
 mod database;
+mod denials;
 mod environment;
 mod home;
+mod links;
 pub mod live;
 pub mod made;
+mod named;
 mod network;
 mod places;
+mod projects;
 pub mod shared;
 pub mod timed;
 
@@ -15,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mcpbox_policy::files::{
-    Access, Effect, FileRules, Rights, Target, TargetKind, protected_paths,
+    Access, Effect, FileRules, Rights, Target, TargetKind,
 };
 use mcpbox_policy::{
     Decision, Denial, Grant, Mode, Origin, PathSpec, Policy, Scope, Section, Sourced,
@@ -23,7 +27,6 @@ use mcpbox_policy::{
 
 use crate::dirs::Dirs;
 use crate::paths::{self, Snapshot};
-use crate::sandbox::private::SHARED_STATE;
 use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
 pub use environment::environment;
 use made::Made;
@@ -72,6 +75,7 @@ pub struct Grants {
     pub network: NetRules,
     pub timed: Timed,
     pub made: Made,
+    projects: projects::Projects,
     /// Set by [`Self::link_home`].
     home: Option<home::LinkedHome>,
     pub mode: Mode,
@@ -85,14 +89,16 @@ impl Grants {
     pub fn new(context: Context<'_>, gated: bool, mut disk: Snapshot) -> Self {
         let mode = context.policy.mode.as_ref().map_or(Mode::Enforce, |mode| mode.value);
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
-        let timed = Timed { cwd, home: context.dirs.home.clone(), ..Timed::default() };
+        let (home, served) = (context.dirs.home.clone(), context.identity.path_args.clone());
+        let timed = Timed { cwd, home, served, ..Timed::default() };
         let files = FileRules::default();
         let network = network::lifelong(context);
         // Apart, so that nothing passes from an installer to the server.
         let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
         let made = Made::new(context.private.home.with_file_name(markers));
+        let projects = projects::Projects::new(&timed.home, &context.runtime.git.relative_hooks);
         let (home, gaps, notes) = Default::default();
-        let mut grants = Self { files, network, timed, made, home, mode, gaps, notes };
+        let mut grants = Self { files, network, timed, made, projects, home, mode, gaps, notes };
         let disk = &mut disk;
         if gated {
             grants.timed.lifelong_targets = shared::targets(disk);
@@ -110,45 +116,9 @@ impl Grants {
             for section in &context.policy.sections {
                 grants.add_section(context, section, gated);
             }
+            grants.guard_projects();
         }
         grants
-    }
-
-    fn add_built_in_denials(&mut self, context: Context<'_>, disk: &mut Snapshot) {
-        for home in context.homes.iter().filter_map(|home| paths::resolve(home)) {
-            for (path, denial, rights) in protected_paths(&home) {
-                self.deny(disk, &path, denial, rights);
-            }
-            for own in [".local/state/mcpbox", ".config/mcpbox"] {
-                self.deny(disk, &home.join(own), Denial::Mcpbox, Rights::ALL);
-            }
-        }
-        let [user_config, system_config] = context.dirs.config_dirs();
-        for own in [&context.dirs.state, &user_config, &system_config, Path::new(SHARED_STATE)] {
-            self.deny(disk, own, Denial::Mcpbox, Rights::ALL);
-        }
-        for socket in [crate::control::DEFAULT_SOCKET.into(), crate::control::socket_path()] {
-            self.deny(disk, &context.invocation.cwd.join(socket), Denial::Mcpbox, Rights::ALL);
-        }
-        for Sourced { value: path, origin } in &context.policy.baseline.paths {
-            self.deny(disk, path, Denial::Baseline(origin.to_string().into()), Rights::ALL);
-        }
-        for own in context.policy_files.iter().chain(&std::env::current_exe()) {
-            self.deny(disk, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
-        }
-    }
-
-    /// Denies where `path` leads, and also each name on the way there, so that no symlink among
-    /// them can be replaced.
-    fn deny(&mut self, disk: &mut Snapshot, path: &Path, denial: Denial, rights: Rights) {
-        let target = disk.resolve(path);
-        if target.as_deref() != Some(path) {
-            let link = disk.resolve_folder_of(path);
-            for spelling in link.iter().chain(&target) {
-                self.files.add(spelling, Effect::Deny(denial.clone()), rights);
-            }
-        }
-        self.files.add(path, Effect::Deny(denial), rights);
     }
 
     fn add_runtime(&mut self, context: Context<'_>, disk: &mut Snapshot) {
@@ -191,16 +161,6 @@ impl Grants {
         };
         for (folder, rights) in own_folders {
             self.files.add(folder, Effect::Private, rights);
-        }
-    }
-
-    fn add_deny(&mut self, context: Context<'_>, disk: &mut Snapshot, deny: &Sourced<PathSpec>) {
-        if matches!(deny.value, PathSpec::Roots { .. }) {
-            self.gap(&deny.origin, "`deny` cannot follow ${roots}: name the path");
-        }
-        for path in places::written(&deny.value, context) {
-            let denial = Denial::Rule(deny.origin.to_string().into());
-            self.deny(disk, &path, denial, Rights::ALL);
         }
     }
 
@@ -252,7 +212,8 @@ impl Grants {
             Grant::Bound { arg, under } => (Some(arg.clone()), &under[..]),
         };
         let rule = grant.origin.to_string().into();
-        let mut template = Template { rights, rule, argument, places: vec![], roots: vec![] };
+        let (places, roots, checkout) = Default::default();
+        let mut template = Template { rights, rule, argument, places, roots, checkout };
         for spec in specs {
             match spec {
                 PathSpec::Roots { suffix } => template.roots.push(suffix.clone()),
@@ -306,7 +267,7 @@ impl Grants {
             self.timed.lifelong_targets.push(target);
         }
         let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
-        if let Some(denial) = self.denial(&place.path, access).filter(|it| *it > Denial::RunsCode) {
+        if let Some(denial) = self.denial(&place.path, access).filter(|it| *it > Denial::GitSettings) {
             let (path, reason) = (place.path.display(), denial.reason());
             self.notes.push(format!("{origin}: {path} stays denied, because {reason}"));
         }

@@ -20,6 +20,8 @@ pub struct Timed {
     pub lifelong_targets: Vec<Target>,
     pub cwd: PathBuf,
     pub home: PathBuf,
+    /// The paths on the server's command line.
+    pub served: Vec<PathBuf>,
 }
 
 pub struct TimedSection {
@@ -37,6 +39,8 @@ pub struct Template {
     pub places: Vec<Place>,
     /// The suffix of each `${roots}` among the places.
     pub roots: Vec<String>,
+    /// In a work tree it also covers the files that run code.
+    pub checkout: bool,
 }
 
 /// What is held for one stretch of time.
@@ -122,7 +126,9 @@ impl Timed {
 
 impl Template {
     fn places_with(&self, roots: &[PathBuf]) -> Vec<Place> {
-        let each_root = |suffix| roots.iter().map(move |root| with_suffix(root, suffix));
+        // A root in a writable folder may have been replaced by a symlink.
+        let roots = roots.iter().filter(|root| paths::resolve(root).as_ref() == Some(root));
+        let each_root = |suffix| roots.clone().map(move |root| with_suffix(root, suffix));
         let roots = self.roots.iter().flat_map(|suffix| each_root(suffix));
         let roots = roots.filter_map(|path| paths::resolve(&path));
         self.places.iter().cloned().chain(roots.map(|path| Place { path, named: false })).collect()
@@ -142,6 +148,10 @@ impl Held {
         let lifts = place.named && path == place.path;
         let kind = if lifts { LeaseKind::Named } else { LeaseKind::Tree };
         self.leases.push(lease(path, kind));
+        // No server can make either: a `.git` that is a file, or a repository's settings.
+        if template.checkout && [".git", ".git/config"].iter().any(|it| path.join(it).is_file()) {
+            self.leases.push(lease(path, LeaseKind::Checkout));
+        }
         if template.rights == Rights::EXEC || path.is_dir() {
             return;
         }

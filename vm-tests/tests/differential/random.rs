@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use mcpbox_policy::files::{Effect, FileRules, Lease, LeaseKind, Rights, Target, TargetKind};
-use mcpbox_policy::{Denial, Mode};
+use mcpbox_policy::{Denial, Lift, Mode};
 
 use crate::model::Holder;
 use crate::operation::{KINDS, Kind, Operation};
@@ -17,7 +17,8 @@ const STEPS: &[&str] = &[
     "a", "A", "ab", "1234567", "12345678", "123456789", "sixteen-bytes-xx", "sixteen-bytes-xy",
     "é", ".git", ".GIT", ".git/modules", ".git/Worktrees/a", "modules", "hooks", "Config",
     "config.worktree", ".mcp.json", ".MCP.json", ".mcp.jsonx", ".vscode", ".vscode/tasks.json",
-    "tasks.json", "\u{e}git",
+    "tasks.json", "\u{e}git", "AGENTS.md", ".husky", "site-packages/a.PTH", "site-packages/pth",
+    ".github/workflows", "ci.yml", ".yml", ".claude/rules/a", "a.md", "x.code-workspace",
 ];
 
 /// What goes before and after a name, for a sibling that is named after it or nearly so.
@@ -79,6 +80,7 @@ impl Random {
             Effect::RuntimeHere, Effect::Private, Effect::Quiet, Effect::QuietHere, Effect::Anchor,
             Effect::Deny(Denial::Rule("deny".into())), Effect::Deny(Denial::Secrets),
             Effect::Deny(Denial::RunsCode), Effect::Deny(Denial::Mcpbox),
+            Effect::Deny(Denial::NotNamed), Effect::Deny(Denial::GitSettings),
         ];
         let mut files = FileRules::default();
         if self.rng.u8(..3) == 0 {
@@ -93,8 +95,13 @@ impl Random {
 
     pub fn holder(&mut self) -> Holder {
         let lease = |path, rights, kind| Lease { path, rights, kind, rule: "lease".into() };
-        let kinds = [LeaseKind::Tree, LeaseKind::Named, LeaseKind::Parent];
-        let leases = (0..self.rng.usize(..4))
+        let guard = LeaseKind::Guard(self.pick(&[Lift::Argument, Lift::Checkout, Lift::Policy]));
+        #[rustfmt::skip]
+        let kinds = [
+            LeaseKind::Tree, LeaseKind::Tree, LeaseKind::Named, LeaseKind::Named, LeaseKind::Parent,
+            LeaseKind::Checkout, guard,
+        ];
+        let leases = (0..self.rng.usize(..6))
             .map(|_| lease(self.path(), self.pick(RIGHTS), self.pick(&kinds)))
             .collect();
         let target = |path, kind| Target { path, kind, rule: "target".into() };

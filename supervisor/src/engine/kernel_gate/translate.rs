@@ -6,18 +6,9 @@ use std::path::PathBuf;
 
 use mcpbox_ebpf::gate;
 use mcpbox_policy::files::{
-    CODE_NAMES, CODE_PAIRS, Effect, FileRules, GIT_CODE_NAMES, Lease, LeaseKind, Rights, Target,
-    TargetKind,
+    Effect, FileRules, Lease, LeaseKind, Reach, Rights, Step, Target, TargetKind,
 };
-use mcpbox_policy::{Denial, Mode};
-
-const RESERVED: gate::Reserved = gate::Reserved {
-    names: CODE_NAMES,
-    pairs: CODE_PAIRS,
-    repository: ".git",
-    nests: &["modules", "worktrees"],
-    nested_names: GIT_CODE_NAMES,
-};
+use mcpbox_policy::{Lift, Mode};
 
 pub fn rules(files: &FileRules, mode: Mode) -> gate::Rules {
     let marks = files.marks().into_iter().map(|(path, mark)| gate::Mark {
@@ -25,9 +16,10 @@ pub fn rules(files: &FileRules, mode: Mode) -> gate::Rules {
         effect: effect(&mark.effect),
         rights: rights(mark.rights),
     });
+    let steps = files.names().steps().iter().map(step).collect();
     let audit = mode == Mode::Audit;
     // The broker makes every connection, so one that reaches the kernel has got round it.
-    gate::Rules { marks: marks.collect(), reserved: RESERVED, audit, no_connect: true }
+    gate::Rules { marks: marks.collect(), steps, audit, no_connect: true }
 }
 
 /// In the order of their worth, since the last are left out of a full gate. The gate notes what
@@ -52,6 +44,27 @@ fn kind(lease: &Lease) -> gate::LeaseKind {
         LeaseKind::Tree => gate::LeaseKind::Tree(rights(lease.rights)),
         LeaseKind::Named => gate::LeaseKind::Named(rights(lease.rights)),
         LeaseKind::Parent => gate::LeaseKind::Parent(rights(lease.rights)),
+        LeaseKind::Checkout => gate::LeaseKind::Checkout(rights(lease.rights)),
+        LeaseKind::Guard(least) => gate::LeaseKind::Guard(lift(least)),
+    }
+}
+
+fn step(step: &Step) -> gate::Step {
+    let Step { from, to, is_suffix, .. } = *step;
+    let reach = match step.reach {
+        Reach::Tree => gate::Reach::Tree,
+        Reach::Folder => gate::Reach::Folder,
+        Reach::Place => gate::Reach::Place,
+    };
+    let lift = lift(step.denial.lift().unwrap_or(Lift::Policy));
+    gate::Step { from, to, name: step.name.clone(), is_suffix, reach, lift }
+}
+
+fn lift(least: Lift) -> gate::Lift {
+    match least {
+        Lift::Argument => gate::Lift::Exact,
+        Lift::Checkout => gate::Lift::Checkout,
+        Lift::Policy => gate::Lift::Named,
     }
 }
 
@@ -62,9 +75,11 @@ fn effect(effect: &Effect) -> gate::Effect {
         Effect::Private => gate::Effect::Private,
         Effect::Grant { named: false, .. } => gate::Effect::Grant,
         Effect::Grant { named: true, .. } => gate::Effect::Named,
-        Effect::Deny(Denial::Secrets | Denial::RunsCode) => gate::Effect::Guard,
-        Effect::Deny(denial) if denial.holds_in_audit() => gate::Effect::Forbid,
-        Effect::Deny(_) => gate::Effect::Deny,
+        Effect::Deny(denial) => match denial.lift() {
+            Some(least) => gate::Effect::Guard(lift(least)),
+            None if denial.holds_in_audit() => gate::Effect::Forbid,
+            None => gate::Effect::Deny,
+        },
         Effect::Quiet => gate::Effect::Quiet,
         Effect::QuietHere => gate::Effect::QuietHere,
         Effect::Anchor => gate::Effect::Anchor,

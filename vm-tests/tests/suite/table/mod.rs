@@ -8,6 +8,7 @@ mod modes;
 mod own_files;
 mod protected;
 mod timing;
+mod unasked;
 
 use mcpbox_testkit::World;
 
@@ -16,6 +17,7 @@ use crate::setup::Setup;
 pub use modes::{audit_mode, serial_mode};
 pub use own_files::own_files;
 pub use protected::built_in_denials;
+pub use unasked::files_that_run_unasked;
 
 /// What Landlock alone can hold too.
 const FOR_LIFE: &str = r#"

@@ -101,7 +101,7 @@ fn roots_and_their_change(run: &mut Run) {
         .blocks(Read("first/shared/file"));
 }
 
-fn give_root(run: &mut Run, root: &str) {
+pub fn give_root(run: &mut Run, root: &str) {
     run.roots = vec![run.world.path(root)];
     let question = run.session.receive(|message| message["method"] == "roots/list");
     let roots = json!([{ "uri": format!("file://{}", run.roots[0].display()) }]);
