@@ -21,7 +21,9 @@ use crate::maps::{self, named};
 use crate::probes::open_child;
 pub use cell::Cell;
 pub use confined::{Confined, Hold};
-pub use rules::{EXEC, Effect, LIST, Lease, LeaseKind, Lift, Mark, READ, Reach, Rules, Step, WRITE};
+pub use rules::{
+    EXEC, Effect, LIST, Lease, LeaseKind, Lift, Mark, READ, Reach, Rules, Step, WRITE,
+};
 
 /// The attached gate. It detaches, and so lets everything through, once this, every [`Cell`] and
 /// every copy of its [`links`](Self::links) are gone.

@@ -133,8 +133,11 @@ const CODE_PATHS: &[&str] = &[
 ];
 
 /// The folders of the home that a variable can move.
-const MOVABLE: [(&str, &str); 3] =
-    [(".config", "XDG_CONFIG_HOME"), (".local/share", "XDG_DATA_HOME"), (".cache", "XDG_CACHE_HOME")];
+const MOVABLE: [(&str, &str); 3] = [
+    (".config", "XDG_CONFIG_HOME"),
+    (".local/share", "XDG_DATA_HOME"),
+    (".cache", "XDG_CACHE_HOME"),
+];
 
 /// The entries of a repository that have git run something.
 pub const GIT_CODE_NAMES: &[&str] = &["hooks", "config", "config.worktree", "commondir"];

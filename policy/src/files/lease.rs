@@ -44,8 +44,4 @@ impl Lease {
             _ => self.rights.includes(access.right()) && path.starts_with(&self.path),
         }
     }
-
-    pub fn names_temporary(&self, path: &Path) -> bool {
-        super::is_named_after(path, &self.path)
-    }
 }

@@ -69,9 +69,3 @@ pub fn is_named_after(sibling: &Path, file: &Path) -> bool {
     sibling.parent() == file.parent()
         && (follows_target(name) || name.strip_prefix(b".").is_some_and(follows_target))
 }
-
-impl Target {
-    pub fn names_temporary(&self, path: &Path) -> bool {
-        self.entry(path) == Some(path)
-    }
-}

@@ -39,7 +39,8 @@ pub fn short_strings(arguments: &str) -> Vec<String> {
     for _ in 0..MAX_DEPTH {
         for json in std::mem::take(&mut level) {
             let items = serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default();
-            let members = serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
+            let members =
+                serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
             level.extend(items.into_iter().chain(members.into_values()).map(RawValue::get));
             if json.len() <= libc::PATH_MAX as usize && found.len() < MAX_VALUES {
                 found.extend(serde_json::from_str::<String>(json));

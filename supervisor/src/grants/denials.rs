@@ -8,7 +8,7 @@ use mcpbox_policy::{Denial, PathSpec, Sourced};
 use super::{Context, Grants, links, places};
 use crate::paths::{self, Snapshot};
 use crate::sandbox::private::SHARED_STATE;
-use crate::sandbox::runtime::{files, system};
+use crate::sandbox::runtime::system;
 
 const MAX_SCRIPTS: usize = 128;
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
@@ -84,7 +84,13 @@ impl Grants {
 
     /// Denies where `path` leads, and also each name on the way there, so that no symlink among
     /// them can be replaced.
-    pub(super) fn deny(&mut self, disk: &mut Snapshot, path: &Path, denial: Denial, rights: Rights) {
+    pub(super) fn deny(
+        &mut self,
+        disk: &mut Snapshot,
+        path: &Path,
+        denial: Denial,
+        rights: Rights,
+    ) {
         if disk.resolve(path).as_deref() != Some(path) {
             for spelling in links::chain(disk, path) {
                 self.files.add(&spelling, Effect::Deny(denial.clone()), rights);
@@ -98,11 +104,15 @@ impl Grants {
 fn sourced(mut scripts: Vec<PathBuf>, home: &Path) -> Vec<PathBuf> {
     for index in 0..MAX_SCRIPTS {
         let Some(script) = scripts.get(index) else { break };
-        let text = files::head(script, MAX_SCRIPT_BYTES).unwrap_or_default();
+        if !script.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SCRIPT_BYTES) {
+            continue;
+        }
+        let text = std::fs::read(script).unwrap_or_default();
         for words in String::from_utf8_lossy(&text).lines().filter_map(shlex::split) {
             let loads = words.windows(2).filter(|pair| pair[0] == "." || pair[0] == "source");
             for word in loads.map(|pair| pair[1].trim_end_matches(';')) {
-                let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|it| word.strip_prefix(it));
+                let in_home =
+                    ["~/", "$HOME/", "${HOME}/"].iter().find_map(|it| word.strip_prefix(it));
                 let path = in_home.map_or(word.into(), |rest| home.join(rest));
                 if path.is_absolute() && path.is_file() && !scripts.contains(&path) {
                     scripts.push(path);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Context, Role};
+use super::{Context, Role, git};
 
 /// The runtime's few, then those that the policy passes on, then those that it sets.
 pub fn environment(context: Context<'_>) -> BTreeMap<OsString, OsString> {
@@ -31,5 +31,6 @@ pub fn environment(context: Context<'_>) -> BTreeMap<OsString, OsString> {
             env.insert(name.into(), value.into());
         }
     }
+    git::add_parameters(context, &mut env);
     env
 }

@@ -260,10 +260,10 @@ impl Live {
     }
 
     fn change(&self, affects_network: bool, change: impl FnOnce(&mut Timeline)) {
-        let follower = self.follower.get().filter(|_| affects_network).and_then(Weak::upgrade);
+        let follower = self.follower.get().and_then(Weak::upgrade);
         follower.iter().for_each(|follower| follower.before_change());
         change(&mut self.write());
-        follower.iter().for_each(|follower| follower.after_change());
+        follower.iter().filter(|_| affects_network).for_each(|follower| follower.after_change());
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Timeline> {

@@ -4,6 +4,7 @@ pub mod arguments;
 mod database;
 mod denials;
 mod environment;
+mod git;
 mod home;
 mod links;
 pub mod live;
@@ -18,9 +19,7 @@ pub mod timed;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mcpbox_policy::files::{
-    Access, Effect, FileRules, Rights, Target, TargetKind,
-};
+use mcpbox_policy::files::{Access, Effect, FileRules, Rights, Target, TargetKind};
 use mcpbox_policy::{
     Decision, Denial, Grant, Mode, Origin, PathSpec, Policy, Scope, Section, Sourced,
 };
@@ -116,6 +115,7 @@ impl Grants {
             for section in &context.policy.sections {
                 grants.add_section(context, section, gated);
             }
+            grants.add_git(context, disk);
             grants.guard_projects();
         }
         grants
@@ -267,7 +267,9 @@ impl Grants {
             self.timed.lifelong_targets.push(target);
         }
         let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
-        if let Some(denial) = self.denial(&place.path, access).filter(|it| *it > Denial::GitSettings) {
+        if let Some(denial) =
+            self.denial(&place.path, access).filter(|it| *it > Denial::GitSettings)
+        {
             let (path, reason) = (place.path.display(), denial.reason());
             self.notes.push(format!("{origin}: {path} stays denied, because {reason}"));
         }

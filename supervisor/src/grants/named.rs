@@ -19,15 +19,17 @@ impl Grants {
         let named = values.iter().filter_map(|value| arguments::path(value, &self.timed.home));
         let tries = named.flat_map(|path| {
             let bases = [&self.timed.cwd].into_iter().chain(roots).chain(&self.timed.served);
-            bases.take(if path.is_absolute() { 1 } else { usize::MAX }).map(move |it| it.join(&path))
+            bases
+                .take(if path.is_absolute() { 1 } else { usize::MAX })
+                .map(move |it| it.join(&path))
         });
         let guarded = tries
             .take(MAX_TRIES)
             .filter(|path| self.denial(path, Access::Write) == Some(Denial::NotNamed));
         // Saving by a rename replaces a link, and any other way writes its target.
-        let real = guarded.flat_map(|path| [true, false].map(|follow| {
-            paths::resolve_from("/".as_ref(), &path, follow)
-        }));
+        let real = guarded.flat_map(|path| {
+            [true, false].map(|follow| paths::resolve_from("/".as_ref(), &path, follow))
+        });
         let (rights, kind) = (Rights::NONE, LeaseKind::Tree);
         let lease = |path| Lease { path, rights, kind, rule: Denial::NotNamed.rule().into() };
         real.flatten().map(lease).collect()

@@ -122,7 +122,8 @@ impl Search<'_> {
         let (names, path) = (self.names, folder.join(&name));
         for step in names.taken(states, &name) {
             // Whatever a link leads to may be a tracked file.
-            let lift = if step.denial == Denial::NotNamed { Lift::Argument } else { Lift::Checkout };
+            let lift =
+                if step.denial == Denial::NotNamed { Lift::Argument } else { Lift::Checkout };
             match step.reach {
                 Reach::Tree if is_past_link || path.is_symlink() => self.follow(&path, lift),
                 Reach::Tree => self.follow_entries(&path, lift),
@@ -130,7 +131,8 @@ impl Search<'_> {
                     let Some(real) = self.disk.resolve(&path).filter(|it| it.is_dir()) else {
                         continue;
                     };
-                    let next = names.steps().iter().filter(|it| it.from == step.to && !it.is_suffix);
+                    let next =
+                        names.steps().iter().filter(|it| it.from == step.to && !it.is_suffix);
                     for name in next.map(|next| next.name.clone().into()) {
                         self.visit(&real, name, 1 << step.to, is_past_link || real != path);
                     }

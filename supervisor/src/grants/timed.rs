@@ -22,6 +22,8 @@ pub struct Timed {
     pub home: PathBuf,
     /// The paths on the server's command line.
     pub served: Vec<PathBuf>,
+    /// Whether a grant on a linked work tree also covers its repository.
+    pub follows_work_trees: bool,
 }
 
 pub struct TimedSection {
@@ -92,6 +94,9 @@ impl Timed {
                 let Some(path) = arguments::path(&value, &self.home) else { continue };
                 self.bind(template, &path, &places, &mut held);
             }
+        }
+        if self.follows_work_trees {
+            held.follow_work_trees();
         }
         held
     }

@@ -20,7 +20,8 @@ impl HeadStart {
         let _ = std::thread::Builder::new().name("head start".into()).spawn(move || {
             let mut disk = Snapshot::default();
             for home in homes.iter().filter_map(|home| paths::resolve(home)) {
-                protected_paths(&home).for_each(|(path, ..)| drop(disk.resolve(&path)));
+                let paths = protected_paths(&home, &Default::default());
+                paths.iter().for_each(|(path, ..)| drop(disk.resolve(path)));
             }
             let _ = done.send(disk);
             redact::prepare();

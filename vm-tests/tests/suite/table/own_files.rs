@@ -62,7 +62,8 @@ pub fn own_files(setup: Setup, world: &World) {
 }
 
 fn makes_files_beside_its_own(run: &mut Run) {
-    let idle = run.outside_calls("ping", &[Create("data/notes.json.bak"), Write("data/app.db-wal")]);
+    let idle =
+        run.outside_calls("ping", &[Create("data/notes.json.bak"), Write("data/app.db-wal")]);
     run.check(idle == ["ok"; 2], idle)
         .calling("nothing", "")
         .allows(Write("data/notes.json.bak"))
@@ -84,7 +85,8 @@ fn makes_files_beside_its_own(run: &mut Run) {
 
 fn makes_new_names(run: &mut Run, prefix: &str) {
     let [file, linked, folder, inner, theirs, link] =
-        ["file", "linked", "folder", "folder/file", "theirs", "link"].map(|it| [prefix, it].concat());
+        ["file", "linked", "folder", "folder/file", "theirs", "link"]
+            .map(|it| [prefix, it].concat());
     let add_theirs = |run: &Run, path: &str| {
         fs::write(path, "theirs").unwrap();
         let user = run.setup.server_user();
@@ -108,7 +110,8 @@ fn makes_new_names(run: &mut Run, prefix: &str) {
     for path in [&theirs, &file] {
         run.blocks(Read(path)).blocks(Delete(path)).blocks(Rename(path, &linked));
     }
-    let others = run.in_one_call(&[Rename(&inner, &theirs), Symlink(&link, "outside"), List(parent)]);
+    let others =
+        run.in_one_call(&[Rename(&inner, &theirs), Symlink(&link, "outside"), List(parent)]);
     run.check(others == ["EACCES"; 3], others);
 }
 
@@ -119,7 +122,8 @@ fn sees_the_real_home(run: &mut Run) -> PathBuf {
     run.allows(Spelled(&at(".kube/config"), &Read("home/.kube/config")))
         .allows(Spelled(&at("work/report"), &Create("home/work/report")))
         .allows(Spelled(&at(".settings"), &Write("home/.settings")));
-    let new = run.in_one_call(&[Mkdir(&at(".new")), Write(&at(".new/state")), Create(&at("draft"))]);
+    let new =
+        run.in_one_call(&[Mkdir(&at(".new")), Write(&at(".new/state")), Create(&at("draft"))]);
     run.check(new == ["ok"; 3] && !run.world.path("home/.new").exists(), new)
         .blocks_by("home-link", Rename(&at("draft"), &at(".settings")))
         .blocks_by("home-link", Delete(&at(".settings")));

@@ -123,7 +123,10 @@ fn named_by_the_call(run: &mut Run) {
         .allows(unnamed)
         .calling("nothing", "")
         .allows(Create("project/.github/workflows/ci.yml.1.tmp"))
-        .allows(Rename("project/.github/workflows/ci.yml.1.tmp", "project/.github/workflows/ci.yml"))
+        .allows(Rename(
+            "project/.github/workflows/ci.yml.1.tmp",
+            "project/.github/workflows/ci.yml",
+        ))
         .blocks_by("runs-code", Create("project/.husky/AGENTS.md"))
         .blocks(Create("code/AGENTS.md"));
 }
