@@ -101,6 +101,11 @@ pub fn find(dirs: &Dirs, choice: &str) -> Result<Source> {
     Disk::default().chosen(dirs, choice)
 }
 
+/// Whether the user or the host has a file for this ID.
+pub fn exists(dirs: &Dirs, id: &str) -> bool {
+    policy_folders(dirs).iter().any(|folder| !is_absent(&folder.join(format!("{id}.toml"))))
+}
+
 /// Every name that `--policy` accepts.
 pub fn names(dirs: &Dirs) -> BTreeSet<String> {
     let entries = policy_folders(dirs).into_iter().flat_map(fs::read_dir).flatten().flatten();

@@ -2,6 +2,7 @@
 
 pub mod backup;
 mod change;
+mod data;
 pub mod diff;
 mod needs;
 pub mod plan;
@@ -14,12 +15,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::config::placeholders::Placeholders;
 use super::config::places::{self, Place};
 use super::config::tree::Document;
-use super::config::{self, shown};
+use super::config::{self, entry, shown};
 use crate::dirs::Dirs;
 use backup::{Backup, Record};
-use plan::{Plan, Planner};
+use plan::{Fate, Plan, Planner};
 
 /// How often to start again when the client writes the file meanwhile.
 const ATTEMPTS: usize = 5;
@@ -108,6 +110,12 @@ impl Installer {
                 }
             }
             backup.save(&plan.record)?;
+            let entries = entry::all(&before);
+            for outcome in plan.outcomes.iter_mut().filter(|it| it.fate == Fate::Unwrapped) {
+                let entry = &entries[outcome.index];
+                let placeholders = Placeholders::of(entry, place, &self.dirs.home);
+                outcome.notes.extend(data::hand_back(entry, &placeholders, &self.dirs));
+            }
             return Ok(Done { before, plan, copy });
         }
         bail!("{name} keeps changing: close its client, and try again")

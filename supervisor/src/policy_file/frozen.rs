@@ -56,6 +56,11 @@ impl Frozen {
         self.named.contains_key(name)
     }
 
+    /// Each name, with the file that it stands for.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.named.iter().map(|(name, path)| (name.as_str(), path.as_path()))
+    }
+
     /// As [`super::load`].
     pub fn load(
         &self,

@@ -1,6 +1,8 @@
 //! Lets npm or uv fill a server's launcher cache, in a sandbox of its own. The registry and its
 //! credentials are gone before the server starts.
 
+mod keeper;
+
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -28,6 +30,7 @@ use crate::sandbox::runtime::{self, Install, OnFailure};
 use crate::sandbox::tree::Exit;
 use crate::settings::{NetworkSettings, Settings};
 use crate::text::printable;
+pub use keeper::Keeper;
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -75,7 +78,10 @@ pub async fn install(
     }
     match ending {
         Ending::Interrupted(signal) => return Ok(Some(signal)),
-        SUCCESS => runtime::installed(&run.setup.invocation, &run.folders.paths)?,
+        SUCCESS => {
+            runtime::installed(&run.setup.invocation, &run.folders.paths)?;
+            keeper::clear_up(run)?;
+        }
         _ if install.optional => say("the update failed, so the cached copy runs"),
         Ending::Exited(exit) => {
             bail!("could not install {} (status {})", install.what, exit.status())

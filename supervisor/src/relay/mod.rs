@@ -68,6 +68,7 @@ struct Run {
     setup: Setup,
     engine: Engine,
     folders: PrivateFolders,
+    data: install::Keeper,
     proxies: Proxies,
     /// The server's trust is low, and its policy then keeps its secret variables from it.
     withholds_secrets: bool,
@@ -92,6 +93,7 @@ async fn supervise(options: Options) -> Result<i32> {
     let settings = Settings::load(&setup.dirs)?;
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
+    crate::audit::make_room(&state, &setup.identity.id, &settings.log);
     let engine = Engine::select(candidate, setup.daemon.as_ref());
     setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(|problem| say(problem));
     let engine = engine?;
@@ -108,6 +110,7 @@ async fn supervise(options: Options) -> Result<i32> {
         setup,
         engine,
         folders,
+        data: install::Keeper::default(),
         proxies,
         withholds_secrets,
         best_effort: options.best_effort,
@@ -162,11 +165,13 @@ async fn supervise(options: Options) -> Result<i32> {
             return Ok(Exit::Signal(signal as i32));
         }
         let runtime = run.discover()?;
+        runtime.notes.iter().for_each(|note| say(note));
         let plan = run.plan(&runtime, Snapshot::default())?;
         serve::serve(&run, &runtime, plan, &mut journal, &mut inspector, &mut signals).await
     }
     .await;
 
+    run.data.put_away();
     journal.write_all();
     let trust = inspector.finish();
     let end = RunEnd {
@@ -207,7 +212,9 @@ impl Run {
         if self.engine.landlock_abi.is_none() {
             return setup::unconfined(invocation);
         }
-        Ok(runtime::discover(invocation, &self.folders.paths)?)
+        let mut runtime = runtime::discover(invocation, &self.folders.paths)?;
+        runtime.notes.extend(self.data.bring(self)?);
+        Ok(runtime)
     }
 
     fn plan(&self, runtime: &Runtime, disk: Snapshot) -> Result<Plan> {
@@ -231,6 +238,7 @@ impl Run {
             .setup
             .daemon_problem
             .iter()
+            .chain(&self.setup.notes)
             .chain(&self.engine.missing)
             .chain(&runtime.notes)
             .chain(&plan.warnings);
@@ -258,7 +266,7 @@ impl Run {
         warnings: Vec<String>,
     ) -> RunStart {
         let Setup { invocation, policy, account, .. } = &self.setup;
-        let text = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
+        let text = crate::text::lossless;
         let system = nix::sys::utsname::uname().ok();
         RunStart {
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
+use mcpbox_policy::{OnChange, Origin, Sourced};
 
 use crate::baseline;
 use crate::control::Daemon;
@@ -37,6 +38,8 @@ pub struct Setup {
     pub daemon: Option<Daemon>,
     /// Why a daemon that seems to be there is not used.
     pub daemon_problem: Option<String>,
+    /// Warnings of one line each.
+    pub notes: Vec<String>,
     pub(super) homes: Vec<PathBuf>,
 }
 
@@ -55,18 +58,28 @@ impl Setup {
             job.hide_stand_ins(&mut invocation);
         }
         let name = request.name.as_deref();
-        let identity = match &request.remote {
+        let mut identity = match &request.remote {
             Some(remote) => {
                 remote.put_bridge_in(&mut invocation, name, &dirs.state);
                 Identity::of_remote(&remote.address(), name)?
             }
             None => runtime::identify(&invocation, name)?,
         };
+        let has_policy = |id: &str| match &job {
+            Some(job) => job.has_policy(id),
+            None => policy_file::exists(&dirs, id),
+        };
+        let notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
         let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
         let mut policy = match &job {
             Some(job) => job.policy(choice, &identity, &request.flags)?,
             None => policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?,
         };
+        if job.is_some() {
+            // Nobody is there to review a change, so a job does not work on with one.
+            let origin = Origin { source: "guard".into(), line: None, built_in: true };
+            policy.policy.on_change.get_or_insert(Sourced { value: OnChange::Deny, origin });
+        }
         let account = request.user.as_deref().map(Account::find).transpose()?.flatten();
 
         let mut homes = vec![dirs.home.clone(), own_dirs.home];
@@ -85,7 +98,18 @@ impl Setup {
         if let Some(file) = file {
             policy.policy.baseline = baseline::parse(&file, &homes)?;
         }
-        Ok(Self { dirs, invocation, identity, policy, account, job, daemon, daemon_problem, homes })
+        Ok(Self {
+            dirs,
+            invocation,
+            identity,
+            policy,
+            account,
+            job,
+            daemon,
+            daemon_problem,
+            notes,
+            homes,
+        })
     }
 
     pub fn pins(&self) -> Result<Pins> {
@@ -95,14 +119,8 @@ impl Setup {
 
     /// Whose pins and trust score these are.
     pub fn owner(&self) -> Owner<'_> {
-        let Identity { id, key, package, address, .. } = &self.identity;
-        let program = self.invocation.command.first().and_then(|program| program.to_str());
-        Owner {
-            state: &self.dirs.state,
-            key,
-            id,
-            source: package.as_deref().or(address.as_deref()).or(program).unwrap_or_default(),
-        }
+        let Identity { id, key, source, .. } = &self.identity;
+        Owner { state: &self.dirs.state, key, id, source: &source.name }
     }
 
     pub fn context<'a>(

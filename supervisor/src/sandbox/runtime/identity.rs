@@ -1,5 +1,8 @@
 //! Names a server, so that its policy, its logs and its private folders can be found again.
 
+mod migration;
+mod source;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,12 @@ use super::chain::Chain;
 use super::command::Command;
 use super::entry::{self, Entry, Language};
 use super::launcher::Plan;
-use super::{Invocation, code, files, path_args, python, target};
+use super::{Invocation, code, files, lookup, path_args, python, target};
+use crate::dirs::Dirs;
+use crate::policy_file;
+use migration::{Former, Kind};
+pub use source::Source;
+use source::{distribution_of_module, is_carrier};
 
 const MAX_ID: usize = 80;
 
@@ -19,16 +27,18 @@ const MAX_ID: usize = 80;
 pub struct Identity {
     /// Safe as a file name, and never contains `__`.
     pub id: String,
+    pub source: Source,
     /// The package's full name, without a version.
     pub package: Option<String>,
-    /// The name of the server's private folders, which two projects' `db` do not share.
+    /// Stands for the ID and the source together, and names all that is stored for the server.
     pub key: String,
     /// What `${args}` stands for: absolute paths that exist, or whose parent does.
     pub path_args: Vec<PathBuf>,
-    /// The real path of the script or program, where the ID is only a hash of the command.
+    /// The real path of the script or program, where the ID is only a hash.
     pub file: Option<PathBuf>,
     /// Where a remote server is.
     pub address: Option<String>,
+    former: Option<Former>,
 }
 
 impl Identity {
@@ -38,14 +48,13 @@ impl Identity {
     }
 
     pub fn of_remote(address: &str, name: Option<&str>) -> Result<Self> {
-        let id = name.map_or_else(|| Ok(format!("mcp-{}", digest(&[address], 8))), id_named)?;
+        let id = name.map_or_else(|| Ok(hash_id(&[address])), id_named)?;
         Ok(Self {
             key: format!("{id}-{}", digest(&[address], 16)),
             id,
-            package: None,
-            path_args: Vec::new(),
-            file: None,
+            source: Source::named(address),
             address: Some(address.into()),
+            ..Self::default()
         })
     }
 }
@@ -61,48 +70,85 @@ pub fn id_named(name: &str) -> Result<String> {
 #[derive(Default)]
 pub(super) struct Subject {
     pub package: Option<String>,
-    /// What tells it from any other server of the same ID.
+    pub source: Source,
+    /// What mcpbox 0.1 hashed into the key.
     pub origin: Vec<OsString>,
     pub args: Vec<OsString>,
 }
 
+/// A server that an earlier mcpbox knew still has to [`Identity::inherit`].
 pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     ensure!(!inv.command.is_empty(), "no command was given");
     let Plan { mut command, package } = Plan::of(inv)?;
     let mut subject = match package {
         Some(package) => package.subject(&command),
-        None => subject(&mut command),
+        None => subject(inv, &mut command),
+    };
+    let mut kind = match (&subject.package, &subject.origin[..]) {
+        (Some(_), [_]) => Kind::Name,
+        (None, [file]) if files::real(subject.source.name.as_ref()) == Some(file.into()) => {
+            Kind::Script
+        }
+        _ => Kind::Other,
     };
     // What `pnpm dlx` or `python -m pipx` runs is not the launcher's own package.
-    subject.package.take_if(|package| target::is_runner(package) || package == "corepack");
-    let label = subject.package.clone().or_else(|| {
+    let is_launcher = |package: &mut String| target::is_runner(package) || package == "corepack";
+    if subject.package.take_if(is_launcher).is_some() {
+        (subject.source, kind) = (Source::behind(inv, &command), Kind::Other);
+    }
+    let Subject { package, mut source, mut origin, args } = subject;
+    source.respell(inv, &command);
+    let label = package.clone().or_else(|| {
         let label = written_label(inv)?;
-        subject.origin.push((&label).into());
+        origin.push((&label).into());
         Some(label)
     });
-    let file = match &subject.origin[..] {
+    let file = match &origin[..] {
         [file] if name.is_none() && label.is_none() => Some(file.into()),
         _ => None,
     };
-    let id = name.map_or_else(|| Ok(id_from(label, inv)), id_named)?;
+    let given = name.map(id_named).transpose()?.or_else(|| id_of_label(label));
+    let former_id = given.clone().unwrap_or_else(|| hash_id(&inv.command));
+    let id = given.unwrap_or_else(|| match source.is_whole_command() {
+        true => former_id.clone(),
+        false => hash_id(&[&source.name]),
+    });
+    let former_key = format!("{former_id}-{}", digest(&origin, 16));
     Ok(Identity {
-        key: format!("{id}-{}", digest(&subject.origin, 16)),
+        key: format!("{id}-{}", source.fingerprint()),
         id,
-        package: subject.package,
+        source,
+        package,
         file,
         address: None,
-        path_args: path_args::find(&subject.args, &command),
+        path_args: path_args::find(&args, &command),
+        former: Some(Former { id: former_id, key: former_key, kind }),
     })
 }
 
-/// The ID that `identify` gives, or would give if the command could be started here.
+/// The ID that `exec` gives, or would give if the command could be started here.
 pub fn id(inv: &Invocation) -> String {
-    identify(inv, None).map_or_else(|_| id_from(written_label(inv), inv), |identity| identity.id)
+    let Ok(mut identity) = identify(inv, None) else {
+        return id_of_label(written_label(inv)).unwrap_or_else(|| hash_id(&inv.command));
+    };
+    // Only a hash can have changed. What cannot be read here stops `exec`, which says why.
+    if let (true, Ok(dirs)) = (is_hash_id(&identity.id), Dirs::in_home(inv.home.clone())) {
+        let _ = identity.inherit(inv, &dirs.state, |id| policy_file::exists(&dirs, id));
+    }
+    identity.id
 }
 
-fn id_from(label: Option<String>, inv: &Invocation) -> String {
-    let id = label.map(|label| safe(label.trim_start_matches("@modelcontextprotocol/")));
-    id.filter(|id| !id.is_empty()).unwrap_or_else(|| format!("mcp-{}", digest(&inv.command, 8)))
+fn id_of_label(label: Option<String>) -> Option<String> {
+    Some(safe(label?.trim_start_matches("@modelcontextprotocol/"))).filter(|id| !id.is_empty())
+}
+
+fn hash_id(words: &[impl AsRef<OsStr>]) -> String {
+    format!("mcp-{}", digest(words, 8))
+}
+
+fn is_hash_id(id: &str) -> bool {
+    let hash = id.strip_prefix("mcp-").unwrap_or_default();
+    hash.len() == 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// What the words call a server that is not installed, or is started in a way that is not followed.
@@ -110,44 +156,69 @@ fn written_label(inv: &Invocation) -> Option<String> {
     target::main_target(&Command::as_given(inv))?.label
 }
 
-fn subject(command: &mut Command) -> Subject {
+fn subject(inv: &Invocation, command: &mut Command) -> Subject {
     // A command that cannot start still has a name. `discover` says what is wrong with it.
     let Ok(chain) = Chain::resolve(command) else {
         let args = command.words.get(1..).unwrap_or_default().to_vec();
-        return Subject { package: None, origin: command.words.clone(), args };
+        let source = match is_carrier(command.name()) {
+            true => Source::behind(inv, command),
+            false => Source::whole(&inv.command),
+        };
+        return Subject { package: None, source, origin: command.words.clone(), args };
     };
-    let start = entry::parse(&chain, command);
+    let (command, start) = (&*command, entry::parse(&chain, command));
+    let program = lookup::find(&command.words[0], command).unwrap_or_else(|_| chain.real.clone());
     let real = |path: &Path| files::real(path).unwrap_or_else(|| path.to_owned());
-    let at = |path: PathBuf| (None, vec![path.into_os_string()]);
-    let in_npm_package = |path: &Path| {
-        code::npm_package(path).map(|(name, _)| (Some(name.clone()), vec![name.into()]))
+    let at = |written: &Path| (None, Source::at(written), vec![real(written).into()]);
+    let in_npm_package = |written: &Path| {
+        let (name, folder) = code::npm_package(&real(written))?;
+        let source = Source::in_node_modules(&name, &folder, written, command);
+        Some((Some(name.clone()), source, vec![name.into()]))
     };
     let installation =
         (chain.language() == Language::Python).then(|| python::Installation::of(&chain, command));
-    // A name inside a virtualenv may be a project's own, which no index has made unique.
-    let in_python = |name: String, place: Option<PathBuf>| {
-        let place = place.or_else(|| installation.as_ref()?.venv.clone()).unwrap_or_default();
-        (Some(name.clone()), vec![name.into(), place.into()])
+    let venv = installation.as_ref().and_then(|python| python.venv.as_deref());
+    let in_python = |name: String, source, place: Option<&Path>| {
+        (Some(name.clone()), source, vec![name.into(), place.unwrap_or("".as_ref()).into()])
     };
-    let (package, origin) = match (start.hosted, start.entry) {
-        (Some(source), _) => at(real(&source)),
+    let is_carried = start.hosted.is_none() && is_carrier(command.name());
+    let (package, mut source, origin) = match (start.hosted, start.entry) {
+        (Some(file), _) => at(&file),
         (None, Entry::Script(script)) => {
+            let written = if chain.scripts.is_empty() { &script } else { &program };
             let script = real(&script);
-            let distribution = || installation.as_ref()?.distribution_of(&script);
-            in_npm_package(&script)
-                .or_else(|| Some(in_python(distribution()?, None)))
-                .unwrap_or_else(|| at(script))
+            let distribution = || {
+                let name = installation.as_ref()?.distribution_of(&script)?;
+                Some(in_python(
+                    name.clone(),
+                    Source::in_python(&name, venv, written, command),
+                    venv,
+                ))
+            };
+            // pnpm's programs are scripts that lead into a package, and no links.
+            let in_package = in_npm_package(written).or_else(|| in_npm_package(&script));
+            in_package.or_else(distribution).unwrap_or_else(|| at(written))
         }
         (None, Entry::Module(module)) => {
             let mut folders =
                 [command.cwd.clone()].into_iter().chain(command.path_list("PYTHONPATH"));
-            let place = folders.find_map(|folder| python::local_module(&module, &folder));
-            in_python(module.trim_end_matches(".__main__").to_owned(), place)
+            let local = folders.find_map(|folder| python::local_module(&module, &folder));
+            let module = module.trim_end_matches(".__main__");
+            let source = local.as_deref().map(Source::at).unwrap_or_else(|| {
+                let folder = installation.as_ref().and_then(|it| it.package_folder(module));
+                let name = folder.and_then(|it| distribution_of_module(module, it.parent()?));
+                let name = name.unwrap_or_else(|| python::normalized(module));
+                Source::in_python(&name, venv, &program, command)
+            });
+            in_python(module.to_owned(), source, local.as_deref().or(venv))
         }
-        (None, Entry::Inline) => (None, command.words.clone()),
-        (None, Entry::Program) => in_npm_package(&chain.real).unwrap_or_else(|| at(chain.real)),
+        (None, Entry::Inline) => (None, Source::behind(inv, command), command.words.clone()),
+        (None, Entry::Program) => in_npm_package(&program).unwrap_or_else(|| at(&program)),
     };
-    Subject { package, origin, args: start.args }
+    if is_carried {
+        source = Source::behind(inv, command);
+    }
+    Subject { package, source, origin, args: start.args }
 }
 
 /// Keeps letters, digits and single separators between them.

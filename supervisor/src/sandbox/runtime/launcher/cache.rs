@@ -6,27 +6,24 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::linkat;
 use serde::{Deserialize, Serialize};
 
 use super::super::identity::digest;
 use super::super::{Error, Private, files, shown};
+use super::data::folder::{Entry, Folder};
 
 pub const REFRESH_SECONDS: u64 = 24 * 3600;
 /// Long enough for a client that starts its server twice.
 pub const LOCAL_REFRESH_SECONDS: u64 = 10;
 const RETRY_SECONDS: u64 = 6 * 3600;
-/// A server that was started from a replaced copy may still be running from it.
+/// A server that an earlier mcpbox started holds no lock on the copy that it runs from.
 const KEEP_REPLACED: usize = 3;
 const VERSION: u64 = 1;
-const MAX_DATA_DEPTH: usize = 16;
+/// A file in each finished installation, which is as old as its last file.
+pub const MARK: &str = ".mcpbox-installed";
 
 #[derive(Debug, PartialEq)]
 pub enum Need {
@@ -111,59 +108,57 @@ impl Slot {
     }
 
     pub fn adopt_attempt(&self) -> Result<(), Error> {
+        if let Some((old, tree)) = self.state.as_ref().zip(self.current())
+            && marked(&tree).is_none()
+        {
+            mark(&tree, old.installed).map_err(failed(&tree))?;
+        }
+        let installed = self.end_of_tick().map_err(failed(&self.cache))?;
+        mark(&self.attempt(), installed).map_err(failed(&self.attempt()))?;
         let earlier =
             self.state.iter().flat_map(|old| [&old.current].into_iter().chain(&old.replaced));
-        // The file system's clock, which is coarser than the system's, also dates the server's data.
-        let stamp = tempfile::tempfile_in(&self.cache).and_then(|file| file.metadata()?.modified());
         self.save(State {
             v: VERSION,
             current: self.attempt.clone(),
-            installed: stamp.map_err(failed(&self.cache))?,
+            installed,
             checked: now(),
-            replaced: earlier.take(KEEP_REPLACED).cloned().collect(),
+            replaced: earlier.filter(|name| self.tree(name).is_some()).cloned().collect(),
         })
     }
 
-    /// Links the files that the server added to its package folder into the new one.
-    pub fn carry_data(&self, from: &Path, to: &Path) -> Result<(), Error> {
-        let Some(state) = &self.state else { return Ok(()) };
-        let mut added = Vec::new();
-        find_added(from, state.installed, MAX_DATA_DEPTH, &mut added);
-        added.iter().try_for_each(|file| self.link(file, from, to))
+    /// A time of the file system's coarse clock: no file is later yet, and every new one will be.
+    fn end_of_tick(&self) -> io::Result<SystemTime> {
+        let time = || tempfile::tempfile_in(&self.cache)?.metadata()?.modified();
+        let end = time()?;
+        for _ in 0..2000 {
+            if time()? != end {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(end)
+    }
+
+    /// The replaced installations that are no longer needed for their code.
+    pub fn retired(&self) -> Vec<PathBuf> {
+        let names = self.state.iter().flat_map(|state| &state.replaced).skip(KEEP_REPLACED);
+        names.filter_map(|name| self.tree(name)).collect()
     }
 
     /// Starts this run's installation with a file of the current one.
     pub fn seed(&self, name: &str) -> Result<(), Error> {
         let Some(current) = self.current() else { return Ok(()) };
-        let file = files::unlinked(&current, name);
-        file.map_or(Ok(()), |file| self.link(&file, &current, &self.attempt()))
-    }
-
-    /// Links a file below `from` into the same place below `to`, unless that place is taken.
-    fn link(&self, file: &Path, from: &Path, to: &Path) -> Result<(), Error> {
-        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return Ok(()) };
-        let target = to.join(folder.strip_prefix(from).unwrap_or(folder));
-        let linked = self.folder(folder, false).and_then(|source| {
-            linkat(&source, name, &self.folder(&target, true)?, name, AtFlags::empty())
-        });
-        match linked {
-            Ok(()) | Err(Errno::EEXIST | Errno::ENOENT | Errno::ENOTDIR) => Ok(()),
-            Err(errno) => Err(failed(file)(errno.into())),
-        }
-    }
-
-    /// Opens a folder in the cache step by step, since a running server could swap in a link.
-    fn folder(&self, path: &Path, create: bool) -> nix::Result<OwnedFd> {
-        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let mut folder = open(&self.cache, flags, Mode::empty())?;
-        for name in path.strip_prefix(&self.cache).map_err(|_| Errno::EXDEV)? {
-            if create {
-                // If this fails for another reason than that it exists, so does the open.
-                let _ = mkdirat(&folder, name, Mode::S_IRWXU);
+        let copy = || {
+            let folder = |path| Folder::new(&self.cache, path, &self.cache);
+            let (from, to) = (folder(current)?, folder(self.attempt())?);
+            Entry(&to, name.as_ref()).copy(Entry(&from, name.as_ref()))
+        };
+        match copy() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(failed(&self.cache)(error))
             }
-            folder = openat(&folder, name, flags, Mode::empty())?;
+            _ => Ok(()),
         }
-        Ok(folder)
     }
 
     fn tree(&self, name: &str) -> Option<PathBuf> {
@@ -175,13 +170,14 @@ impl Slot {
         self.cache.join(format!("{}.{extension}", self.request))
     }
 
-    /// Stores the state, and removes the installations that it does not name.
+    /// Stores the state, and removes the attempts that were never put to use.
     fn save(&self, state: State) -> Result<(), Error> {
         let json = serde_json::to_vec(&state).map_err(io::Error::from);
         json.and_then(|json| self.write("json", &json)).map_err(failed(&self.file("json")))?;
         for (path, kind) in files::entries(&self.cache) {
             let name = files::name(&path).to_owned();
-            let is_kept = name == state.current || state.replaced.contains(&name);
+            let is_named = name == state.current || state.replaced.contains(&name);
+            let is_kept = is_named || marked(&path).is_some();
             if kind.is_dir() && name.starts_with(&self.request) && !is_kept {
                 // What cannot be removed now costs only space.
                 let _ = fs::remove_dir_all(path);
@@ -198,18 +194,40 @@ impl Slot {
     }
 }
 
-fn find_added(folder: &Path, since: SystemTime, depth: usize, added: &mut Vec<PathBuf>) {
-    for (path, kind) in files::entries(folder) {
-        let modified = || path.symlink_metadata().and_then(|metadata| metadata.modified());
-        if kind.is_file() && modified().is_ok_and(|time| time >= since) {
-            added.push(path);
-        } else if kind.is_dir()
-            && depth > 0
-            && !matches!(files::name(&path), "node_modules" | "__pycache__")
-        {
-            find_added(&path, since, depth - 1, added);
-        }
+/// The finished installations of every request, each with when it ended if that is known.
+pub fn trees(cache: &Path) -> Vec<(PathBuf, Option<SystemTime>)> {
+    let entries = files::entries(cache);
+    let state = |file: &Path| serde_json::from_value::<State>(files::json(file)?).ok();
+    let states: Vec<_> = entries.iter().filter_map(|(file, _)| state(file)).collect();
+    let dated = |tree: PathBuf| {
+        let name = files::name(&tree).to_owned();
+        let current = states.iter().find(|state| state.current == name);
+        let installed = marked(&tree).or(current.map(|state| state.installed));
+        let is_replaced = states.iter().any(|state| state.replaced.contains(&name));
+        (installed.is_some() || is_replaced).then_some((tree, installed))
+    };
+    entries.into_iter().filter(|(_, kind)| kind.is_dir()).filter_map(|(it, _)| dated(it)).collect()
+}
+
+/// Renamed first, so that half of an installation is never taken for one whose data was deleted.
+pub fn remove(tree: &Path) {
+    let doomed = tree.with_extension("pruned");
+    // What cannot be removed now costs only space.
+    if fs::rename(tree, &doomed).is_ok() {
+        let _ = fs::remove_file(doomed.join(MARK));
+        let _ = fs::remove_dir_all(doomed);
     }
+}
+
+fn marked(tree: &Path) -> Option<SystemTime> {
+    tree.join(MARK).symlink_metadata().ok()?.modified().ok()
+}
+
+fn mark(tree: &Path, installed: SystemTime) -> io::Result<()> {
+    let file = tempfile::NamedTempFile::new_in(tree)?;
+    file.as_file().set_modified(installed)?;
+    file.persist(tree.join(MARK))?;
+    Ok(())
 }
 
 fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {

@@ -4,6 +4,7 @@
 //! neither the launcher nor the network.
 
 mod cache;
+mod data;
 mod npm_scripts;
 mod npmrc;
 mod npx;
@@ -18,6 +19,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cache::{Need, Slot};
+use data::Layout;
+pub use data::PackageData;
 use npx::Npx;
 pub use options::Options;
 pub use proxy::Proxy;
@@ -26,7 +29,7 @@ use uvx::Uvx;
 
 use super::chain::Chain;
 use super::command::{Command, join_paths};
-use super::identity::Subject;
+use super::identity::{self, Subject};
 use super::{
     Error, Install, Invocation, OnFailure, Private, Runtime, entry, environment, files, lookup,
     path_args, system, target,
@@ -109,6 +112,11 @@ trait Launcher {
     fn package_folder(&self, tree: &Path) -> Option<PathBuf>;
     /// Equal for two installations of the same versions.
     fn contents(&self, tree: &Path) -> Option<String>;
+    fn layout(&self, tree: &Path) -> Option<Layout>;
+    /// The installations that the launcher uses for the same package without mcpbox.
+    fn bare_layouts(&self, like: &Layout, command: &Command) -> Vec<Layout>;
+    /// The launcher's arguments that make one of those, and run none of the server.
+    fn bare_install_args(&self, command: &Command) -> Vec<OsString>;
 }
 
 /// An installation in the making.
@@ -185,7 +193,7 @@ impl Package {
     pub(super) fn subject(&self, command: &Command) -> Subject {
         let mut subject = self.0.subject();
         if let Some(source) = entry::take_hosted(self.0.program(), &mut subject.args, command) {
-            subject.package = None;
+            (subject.package, subject.source) = (None, identity::Source::at(&source));
             subject.origin = vec![files::real(&source).unwrap_or(source).into()];
         }
         subject
@@ -275,15 +283,7 @@ impl Package {
             (Err(error), None) => Err(error),
             (Err(_), Some(_)) => slot.keep_current(),
             (Ok(_), Some(old)) if self.is_same(&old, &fresh) => slot.keep_current(),
-            (Ok(_), _) => {
-                if let Some(old) = slot.current()
-                    && let Some(from) = self.0.package_folder(&old)
-                    && let Some(to) = self.0.package_folder(&fresh)
-                {
-                    slot.carry_data(&from, &to)?;
-                }
-                slot.adopt_attempt()
-            }
+            (Ok(_), _) => slot.adopt_attempt(),
         }
     }
 

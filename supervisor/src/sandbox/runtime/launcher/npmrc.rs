@@ -30,6 +30,13 @@ pub fn global_prefix(command: &Command) -> Option<PathBuf> {
     })
 }
 
+/// Where npm keeps its downloads, and npx its installations.
+pub fn cache(command: &Command) -> PathBuf {
+    let own = from_environment(command);
+    let cache = own.get("cache").cloned().or_else(|| user_settings(&own, command).remove("cache"));
+    command.absolute(cache.as_deref().unwrap_or("~/.npm"))
+}
+
 pub fn pass_settings(options: &Options, args: &[OsString], step: &mut Step) {
     let command = step.command;
     let mut own = from_environment(command);

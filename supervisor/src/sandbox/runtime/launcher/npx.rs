@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::super::command::Command;
-use super::super::identity::Subject;
+use super::super::identity::{Source, Subject};
 use super::super::{Error, Install, files, lookup};
+use super::data::{self, Layout};
 use super::options::Options;
 use super::{Launcher, Package, Step, installed_program, npm_scripts, npmrc, without_credentials};
 
 pub const WITH_VALUE: &str = "-p --package -c --call --registry --cache --userconfig --globalconfig
     --prefix -C --loglevel -w --workspace --tag --before --node-options --cafile --proxy
     --https-proxy --noproxy --script-shell --shell --omit --include --min-release-age";
-/// They concern asking, printing or npx's own cache, and not what is installed.
-const IGNORED: [&str; 11] = [
+/// They concern asking or printing, and not what is installed.
+const IGNORED: [&str; 10] = [
     "-y",
     "--yes",
     "-q",
@@ -23,7 +24,6 @@ const IGNORED: [&str; 11] = [
     "-s",
     "--silent",
     "--loglevel",
-    "--cache",
     "--shell",
     "--script-shell",
     "--ignore-existing",
@@ -37,6 +37,8 @@ pub struct Npx {
     program: Option<String>,
     options: Options,
     offline: bool,
+    /// npx's own cache, which only a start without mcpbox uses.
+    cache: Option<PathBuf>,
     args: Vec<OsString>,
 }
 
@@ -71,6 +73,7 @@ pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Err
         command.assign("NODE_OPTIONS", node_options);
     }
     let project = options.take(&["--prefix", "-C"]).pop().map(|folder| command.absolute(folder));
+    let cache = options.take(&["--cache"]).pop().map(|folder| command.absolute(folder));
     let never_install = options.has(&["--no", "--no-install"]);
     let offline = options.has(&["--offline"]);
     options.take(&["--no", "--no-install", "--offline", "--prefer-offline", "--prefer-online"]);
@@ -84,7 +87,7 @@ pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Err
         let folder = folder.parent().map(Path::to_owned);
         command.set_search_path(command.search_path().into_iter().chain(folder));
     }
-    let npx = Npx { specs, program, options, offline, args: args.to_vec() };
+    let npx = Npx { specs, program, options, offline, cache, args: args.to_vec() };
     let Some((program, bin)) = npx.already_installed(project.as_deref(), command) else {
         if never_install {
             return Err(Error::NotFound(npx.names().into()));
@@ -213,8 +216,11 @@ impl Launcher for Npx {
             Some(Spec::Registry { name, .. }) => Some(name.clone()),
             _ => None,
         };
+        let mut sources = self.specs.iter().map(Spec::source);
+        let first = sources.next().unwrap_or_default();
         Subject {
             package,
+            source: Source { context: sources.map(|source| source.name).collect(), ..first },
             origin: self.specs.iter().map(origin).collect(),
             args: self.args.clone(),
         }
@@ -293,6 +299,32 @@ impl Launcher for Npx {
         let lock = files::json(&tree.join("node_modules/.package-lock.json"))?;
         Some(lock.get("packages")?.to_string())
     }
+
+    fn layout(&self, tree: &Path) -> Option<Layout> {
+        let first = self.package_folder(tree)?;
+        let first = first.strip_prefix(tree.join("node_modules")).ok()?.to_owned();
+        let others = self.specs.iter().skip(1).filter_map(|spec| match spec {
+            Spec::Registry { name, .. } => Some(name.into()),
+            _ => None,
+        });
+        data::npm::layout(tree, [first].into_iter().chain(others).collect())
+    }
+
+    fn bare_layouts(&self, _: &Layout, command: &Command) -> Vec<Layout> {
+        let cache = self.cache.clone().unwrap_or_else(|| npmrc::cache(command));
+        let tree = data::npm::bare_tree(&cache, self.specs.iter().map(Spec::text).collect());
+        Vec::from_iter(tree.and_then(|tree| self.layout(&tree)))
+    }
+
+    fn bare_install_args(&self, command: &Command) -> Vec<OsString> {
+        let mut args = Vec::from_iter((command.name() == "npm").then(|| "exec".into()));
+        args.extend(self.options.words());
+        args.extend(self.cache.iter().flat_map(|cache| ["--cache".into(), cache.into()]));
+        args.extend(self.specs.iter().map(|spec| format!("--package={}", spec.text()).into()));
+        args.extend(self.offline.then(|| "--offline".into()));
+        args.extend(["--yes", "--fetch-retries=0", "--call=true"].map(OsString::from));
+        args
+    }
 }
 
 impl Spec {
@@ -305,8 +337,7 @@ impl Spec {
             let path = command.absolute(path.unwrap_or(text));
             return Self::Path(files::real(&path).unwrap_or(path));
         }
-        let at = text.char_indices().skip(1).find(|(_, character)| *character == '@');
-        let (name, version) = at.map_or((text, ""), |(at, _)| (&text[..at], &text[at + 1..]));
+        let (name, version) = name_and_version(text);
         if text.contains(':')
             || version.contains('/')
             || name.contains('/') != name.starts_with('@')
@@ -322,6 +353,23 @@ impl Spec {
             Self::Registry { name, version: Some(version) } => format!("{name}@{version}"),
             Self::Registry { name: text, version: None } | Self::Remote(text) => text.clone(),
             Self::Path(path) => path.to_string_lossy().into_owned(),
+        }
+    }
+
+    fn source(&self) -> Source {
+        match self {
+            Self::Registry { name, .. } => Source::named(format!("npm:{name}")),
+            Self::Path(path) => Source::at(path),
+            Self::Remote(text) => match text.split_once("npm:") {
+                Some((alias, real)) if alias.is_empty() || alias.ends_with('@') => {
+                    Source::named(format!("npm:{}", name_and_version(real).0))
+                }
+                _ => {
+                    let place = text.split(['#', '?']).next().unwrap_or_default();
+                    let host = if place.contains(':') { "" } else { "github:" };
+                    Source::named(format!("{host}{}", without_credentials(place)))
+                }
+            },
         }
     }
 
@@ -350,6 +398,11 @@ impl Spec {
             }
         }
     }
+}
+
+fn name_and_version(spec: &str) -> (&str, &str) {
+    let at = spec.char_indices().skip(1).find(|(_, character)| *character == '@');
+    at.map_or((spec, ""), |(at, _)| (&spec[..at], &spec[at + 1..]))
 }
 
 fn is_archive(spec: &str) -> bool {

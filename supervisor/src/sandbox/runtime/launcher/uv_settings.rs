@@ -75,6 +75,16 @@ pub fn pass(options: &Options, step: &mut Step) -> Vec<String> {
     mirrors
 }
 
+/// Where uv keeps its downloads, and uvx its environments.
+pub fn cache(command: &Command) -> PathBuf {
+    let in_settings = || {
+        let settings = files::toml(&command.config_home().join("uv/uv.toml"))?;
+        Some(command.absolute(settings.get("cache-dir")?.as_str()?))
+    };
+    let usual = command.path_variable("XDG_CACHE_HOME").unwrap_or(command.home.join(".cache"));
+    command.path_variable("UV_CACHE_DIR").or_else(in_settings).unwrap_or(usual.join("uv"))
+}
+
 /// Takes a URL or a path, perhaps after `NAME=`.
 pub fn reach_index(index: &str, step: &mut Step) {
     let named = index.split_once('=').filter(|(name, _)| !name.contains(['/', ':']));

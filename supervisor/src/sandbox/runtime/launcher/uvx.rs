@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::super::command::Command;
-use super::super::identity::Subject;
+use super::super::identity::{Source, Subject};
 use super::super::{Error, Install, files, lookup, python};
+use super::data::{self, Layout};
 use super::options::Options;
 use super::{Launcher, Package, Step, installed_program, uv_run, uv_settings, without_credentials};
 
@@ -20,12 +21,11 @@ pub const WITH_VALUE: &str = "--from -w --with --with-editable --with-requiremen
     --directory --project --config-file --extra --no-extra --group --no-group --only-group
     --package";
 /// They concern printing or uv's own cache, and not what is installed.
-const IGNORED: [&str; 10] = [
+const IGNORED: [&str; 9] = [
     "-q",
     "--quiet",
     "--isolated",
     "--no-env-file",
-    "--cache-dir",
     "--link-mode",
     "--compile-bytecode",
     "--no-progress",
@@ -43,6 +43,8 @@ pub struct Uvx {
     program: String,
     options: Options,
     offline: bool,
+    /// uv's own cache, which only a start without mcpbox uses.
+    cache: Option<PathBuf>,
     args: Vec<OsString>,
 }
 
@@ -84,6 +86,7 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
         return Ok(None);
     }
     options.take(&IGNORED);
+    let cache = options.take(&["--cache-dir"]).pop().map(|folder| command.absolute(folder));
     let offline = options.has(&["--offline"]);
     options.take(&["--offline"]);
     let target = target.to_string_lossy();
@@ -100,7 +103,7 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
             *value = command.absolute(&value).to_string_lossy().into_owned();
         }
     }
-    Ok(Some(Uvx { main, with, program, options, offline, args: args.to_vec() }.into()))
+    Ok(Some(Uvx { main, with, program, options, offline, cache, args: args.to_vec() }.into()))
 }
 
 /// The package that a requirement names, if it comes from an index.
@@ -111,6 +114,13 @@ pub fn registry_name(requirement: &str, command: &Command) -> Option<String> {
 impl Uvx {
     fn requirements(&self) -> impl Iterator<Item = &Requirement> {
         [&self.main].into_iter().chain(&self.with)
+    }
+
+    fn option_args(&self) -> impl Iterator<Item = OsString> {
+        let options =
+            self.options.0.iter().flat_map(|(name, value)| [name].into_iter().chain(value));
+        let with = self.with.iter().flat_map(|with| ["--with", &with.text]);
+        options.map(String::as_str).chain(with).map(OsString::from)
     }
 }
 
@@ -142,6 +152,7 @@ impl Launcher for Uvx {
         let origin = self.main.name.clone().unwrap_or_else(|| without_credentials(&self.main.text));
         Subject {
             package: self.main.name.clone(),
+            source: self.main.source(),
             origin: vec![origin.into()],
             args: self.args.clone(),
         }
@@ -182,10 +193,7 @@ impl Launcher for Uvx {
             step.set("UV_OFFLINE", "1");
         }
         let mut args = ["tool", "install", "--quiet"].map(OsString::from).to_vec();
-        for (name, value) in &self.options.0 {
-            args.extend([name].into_iter().chain(value).map(OsString::from));
-        }
-        args.extend(self.with.iter().flat_map(|with| ["--with".into(), (&with.text).into()]));
+        args.extend(self.option_args());
         args.extend(["--".into(), (&self.main.text).into()]);
         step.start(chain, args, python.as_deref().and_then(Path::parent));
         uv_settings::defer_python_download(&self.options, &mirrors, step);
@@ -230,17 +238,43 @@ impl Launcher for Uvx {
     }
 
     fn package_folder(&self, tree: &Path) -> Option<PathBuf> {
-        let name = files::name(&environment(tree)?).replace('-', "_");
-        files::unlinked(&site_packages(tree)?, name)
+        let environment = environment(tree)?;
+        let site = site_packages(&environment)?;
+        // A distribution need not be named after its one package.
+        files::unlinked(&site, files::name(&environment).replace('-', "_")).or_else(|| {
+            let [only] = &self.layout(tree)?.own[..] else { return None };
+            files::unlinked(&site, only)
+        })
     }
 
     fn contents(&self, tree: &Path) -> Option<String> {
-        let installed = files::entries(&site_packages(tree)?).into_iter().map(|(path, _)| path);
+        let installed = files::entries(&site_packages(&environment(tree)?)?);
+        let installed = installed.into_iter().map(|(path, _)| path);
         let describe = |info: PathBuf| {
             let commit = files::text(&info.join("direct_url.json")).unwrap_or_default();
             format!("{} {commit}\n", files::name(&info))
         };
         Some(installed.filter(|path| files::extension(path) == "dist-info").map(describe).collect())
+    }
+
+    fn layout(&self, tree: &Path) -> Option<Layout> {
+        let environment = environment(tree)?;
+        data::uv::layout(site_packages(&environment)?, files::name(&environment))
+    }
+
+    fn bare_layouts(&self, like: &Layout, command: &Command) -> Vec<Layout> {
+        let cache = self.cache.clone().unwrap_or_else(|| uv_settings::cache(command));
+        data::uv::bare_layouts(&cache, like, &self.program, site_packages)
+    }
+
+    fn bare_install_args(&self, command: &Command) -> Vec<OsString> {
+        let verbs: &[&str] = if command.name() == "uv" { &["tool", "run"] } else { &[] };
+        let mut args: Vec<OsString> = verbs.iter().map(Into::into).collect();
+        args.extend(self.option_args());
+        args.extend(self.cache.iter().flat_map(|cache| ["--cache-dir".into(), cache.into()]));
+        args.extend(self.offline.then(|| "--offline".into()));
+        args.extend(["--from", &self.main.text, "python", "-c", ""].map(OsString::from));
+        args
     }
 }
 
@@ -265,6 +299,26 @@ impl Requirement {
             None => text.to_owned(),
         };
         Self { text, name: Some(python::normalized(name)), source: None }
+    }
+
+    fn source(&self) -> Source {
+        let place = self.source.as_deref().unwrap_or_default();
+        match (&self.name, url::Url::parse(place)) {
+            (Some(name), _) => Source::named(format!("pypi:{name}")),
+            (None, Err(_)) => Source::at(place.as_ref()),
+            (None, Ok(mut url)) => {
+                // One repository can hold many packages, and what follows `@` is a version.
+                let part = url.fragment().unwrap_or_default().split('&');
+                let folder = part.map(str::to_owned).find(|it| it.starts_with("subdirectory="));
+                url.set_fragment(folder.as_deref());
+                url.set_query(None);
+                if url.scheme().starts_with("git") {
+                    let path = url.path().split('@').next().unwrap_or_default().to_owned();
+                    url.set_path(&path);
+                }
+                Source::named(without_credentials(url.as_str()))
+            }
+        }
     }
 }
 
@@ -302,8 +356,8 @@ fn environment(tree: &Path) -> Option<PathBuf> {
     only_folder(&files::unlinked(tree, "tools")?)
 }
 
-fn site_packages(tree: &Path) -> Option<PathBuf> {
-    let library = only_folder(&files::unlinked(&environment(tree)?, "lib")?)?;
+fn site_packages(environment: &Path) -> Option<PathBuf> {
+    let library = only_folder(&files::unlinked(environment, "lib")?)?;
     files::unlinked(&library, "site-packages")
 }
 

@@ -71,3 +71,153 @@ fn only_the_servers_own_paths_are_arguments() {
         assert_eq!(world.identify(line).path_args, paths, "{line}");
     }
 }
+
+#[test]
+fn a_source_has_an_ecosystem_and_no_version_or_argument() {
+    let world = World::new();
+    world.files("opt/v1/server.js opt/v1/notes.py");
+    world.link("opt/current", "opt/v1");
+    world.program("opt/v1/serve", BINARY);
+    world.program("bin/timeout", BINARY);
+    let cases = [
+        ("npx -y @acme/notes@1 --verbose", "npm:@acme/notes"),
+        ("npx notes@npm:@acme/notes@2", "npm:@acme/notes"),
+        ("pnpm dlx @acme/notes@1", "npm:@acme/notes"),
+        ("npx acme/notes#v2", "github:acme/notes"),
+        ("uvx Acme_Notes==1", "pypi:acme-notes"),
+        ("pipx run acme-notes", "pypi:acme-notes"),
+        ("uvx --from git+https://u:pw@example.com/a@v1 db", "git+https://example.com/a"),
+        ("docker run -i -e A=b mcp/time:1", "oci:mcp/time"),
+        ("node ../opt/current/server.js -v", "@HOME/opt/current/server.js"),
+        ("sh -c 'cd ~/opt/current && node server.js'", "@HOME/opt/current/server.js"),
+        ("npx tsx @HOME/opt/current/server.js", "@HOME/opt/current/server.js"),
+        ("@HOME/opt/current/serve --port 1", "@HOME/opt/current/serve"),
+        ("timeout 5 node @HOME/opt/v1/server.js", "@HOME/opt/v1/server.js"),
+    ];
+    for (line, source) in cases {
+        assert_eq!(world.identify(line).source.to_string(), world.expand(source), "{line}");
+    }
+    let key = |line| world.identify(line).key;
+    assert_eq!(key("node ../opt/v1/server.js"), key("node ../opt/v1/server.js --verbose"));
+    assert_ne!(key("npx notes"), key("uvx notes"));
+    assert_ne!(key("npx @acme/notes"), key("npx acme-notes"));
+    world.program("bin/ssh", BINARY);
+    assert_ne!(key("ssh a serve"), key("ssh b serve"));
+}
+
+#[test]
+fn a_projects_copy_is_not_the_package_but_a_global_one_is() {
+    let world = World::new();
+    let key = |line: &str| world.identify(line).key;
+    let registry = key("npx db");
+    for (place, is_global) in [("node/lib", true), ("other", false), ("work/lib", false)] {
+        let folder = format!("{place}/node_modules/db");
+        world.files(&format!("{folder}/package.json {folder}/index.js"));
+        assert_eq!(key(&format!("node ~/{folder}/index.js")) == registry, is_global, "{place}");
+    }
+    for (venv, is_tool) in [("tools/db", true), ("other/.venv", false)] {
+        let _ = fs::remove_dir_all(world.path("py"));
+        let site = world.venv(venv);
+        world.program(format!("{venv}/bin/db"), &format!("#!@HOME/{venv}/bin/python\n"));
+        world.file(format!("{site}/db-1.dist-info/entry_points.txt"), "db = db:main\n");
+        world.files(&if is_tool { format!("{venv}/uv-receipt.toml") } else { String::new() });
+        assert_eq!(key(&format!("~/{venv}/bin/db")) == key("uvx db"), is_tool, "{venv}");
+    }
+}
+
+impl World {
+    /// The key that the first release gave: an ID, and a hash of these words.
+    fn first_key(&self, id: &str, origin: &str) -> String {
+        format!("{id}-{}", super::super::identity::digest(&[self.expand(origin)], 16))
+    }
+
+    /// The ID that it gave a script.
+    fn first_id(&self, line: &str) -> String {
+        format!("mcp-{}", super::super::identity::digest(&self.command(line).command, 8))
+    }
+
+    fn inherited(&self, line: &str, name: Option<&str>) -> (String, Option<String>) {
+        let inv = self.command(line);
+        let mut identity = identify(&inv, name).unwrap();
+        let has_policy = |id: &str| self.path(format!("{id}.toml")).exists();
+        let note = identity.inherit(&inv, &self.path("state"), has_policy).unwrap();
+        assert_eq!(identity.key.rsplit_once('-').unwrap().0, identity.id);
+        (identity.key, note)
+    }
+}
+
+#[test]
+fn a_package_inherits_only_a_home_that_was_its_alone() {
+    let world = World::new();
+    let old = world.first_key("db", "db");
+    world.files(&format!("state/homes/{old}/launcher/a-b/tools/db"));
+    let (key, note) = world.inherited("npx db", None);
+    assert!(key != old && note.is_none());
+    assert_eq!(world.inherited("uvx db@2", None), (old.clone(), None));
+    assert_eq!(world.inherited("npx db", None), (key, None));
+
+    let both = world.first_key("both", "both");
+    let home = format!("state/homes/{both}@1000");
+    world.files(&format!("{home}/launcher/a-b/tools/x {home}/launcher/c-d/node_modules/x"));
+    for line in ["npx both", "uvx both", "npx both"] {
+        let (key, note) = world.inherited(line, None);
+        assert!(key != both && note.unwrap().contains(&home), "{line}");
+    }
+}
+
+#[test]
+fn a_projects_copy_inherits_a_home_that_the_logs_show_to_be_its_own() {
+    let world = World::new();
+    world.files("a/node_modules/db/package.json b/node_modules/db/package.json");
+    world.files("a/node_modules/db/index.js b/node_modules/db/index.js");
+    let old = world.first_key("db", "db");
+    world.files(&format!("state/homes/{old}/home/login"));
+    let run = "01MAZQB34H1THA4MN4W6J45N48";
+    let record = serde_json::json!({
+        "v": 1, "seq": 1, "time": "2026-01-01T00:00:00Z", "run": run, "server": "db",
+        "type": "run_start", "cwd": "/", "server_key": old, "package_dir": "@HOME/a/node_modules/db",
+    });
+    world.file(format!("state/logs/{run}.jsonl"), &format!("{record}\n"));
+    for line in ["node ~/b/node_modules/db/index.js", "npx db"] {
+        assert_ne!(world.inherited(line, None).0, old, "{line}");
+    }
+    assert_eq!(world.inherited("node ~/a/node_modules/db/index.js", None), (old, None));
+}
+
+#[test]
+fn a_script_keeps_its_former_id_through_later_changes() {
+    let world = World::new();
+    world.files("v1/a.js v2/a.js b.js c.js");
+    world.link("current", "v1");
+    let old = world.first_key("notes", "@HOME/v1/a.js");
+    world.files(&format!("state/pins/{old}.json"));
+    assert_eq!(world.inherited("node ~/current/a.js", Some("notes")).0, old);
+    fs::remove_file(world.path("current")).unwrap();
+    world.link("current", "v2");
+    assert_eq!(world.inherited("node ~/current/a.js -v", Some("notes")), (old.clone(), None));
+    assert_ne!(world.inherited("node ~/current/a.js", Some("other")).0, old);
+
+    let old = world.first_key(&world.first_id("node ~/b.js"), "@HOME/b.js");
+    world.files(&format!("state/homes/{old}/home/data"));
+    assert_eq!(world.inherited("node ~/b.js --verbose", None), (old, None));
+
+    // It has never run here, but a policy awaits it.
+    let id = world.first_id("node ~/c.js");
+    world.files(&format!("{id}.toml"));
+    assert!(world.inherited("node ~/c.js", None).0.starts_with(&id));
+}
+
+#[test]
+fn a_script_that_was_two_servers_stays_two() {
+    let world = World::new();
+    world.files("a.js");
+    let lines = ["node ~/a.js --read-only", "node ~/a.js --write"];
+    let ids = lines.map(|line| world.first_id(line));
+    let keys = ids.each_ref().map(|id| world.first_key(id, "@HOME/a.js"));
+    keys.iter().for_each(|key| world.files(&format!("state/homes/{key}/home/data")));
+    assert_eq!(world.inherited(lines[0], None), (keys[0].clone(), None));
+    let (key, note) = world.inherited("node ~/a.js --new", None);
+    assert!(!keys.contains(&key) && ids.iter().all(|id| note.as_ref().unwrap().contains(id)));
+    assert_eq!(world.inherited(lines[1], None), (keys[1].clone(), None));
+    assert_eq!(world.inherited("node ~/a.js --new", Some(&ids[1])), (keys[1].clone(), None));
+}

@@ -1,5 +1,4 @@
-use std::fs::FileTimes;
-use std::time::SystemTime;
+mod data;
 
 use super::*;
 
@@ -22,13 +21,10 @@ impl World {
         let bin = r#"{"other": "other.js", "db": "index.js"}"#;
         let manifest = format!(r#"{{"name": "db", "version": "{version}", "bin": {bin}}}"#);
         self.file(modules.join("db/package.json"), &manifest);
-        self.file(modules.join(".package-lock.json"), &format!(r#"{{"packages": "{version}"}}"#));
         self.program(modules.join("db/index.js"), "#!/usr/bin/env node\n");
         self.link(modules.join(".bin/db"), modules.join("db/index.js"));
         self.file(modules.join(format!("db/only-in-{version}")), "");
-        let old = FileTimes::new().set_modified(SystemTime::UNIX_EPOCH);
-        let file = fs::File::open(modules.join(format!("db/only-in-{version}"))).unwrap();
-        file.set_times(old).unwrap();
+        self.file(modules.join(".package-lock.json"), &format!(r#"{{"packages": "{version}"}}"#));
     }
 
     /// Plays npm's part in an installation, and returns the folder.
@@ -120,22 +116,12 @@ fn a_failed_refresh_keeps_the_old_copy_and_is_not_repeated_at_once() {
 }
 
 #[test]
-fn a_refresh_keeps_the_servers_data() {
+fn a_refresh_that_finds_nothing_new_keeps_the_installation() {
     let world = World::with_launchers();
-    let package = || world.discover("npx db").package_dir.unwrap();
-    world.install("npx db", "1.0.0");
-    let first = package();
-    world.file(first.join("dist/memory.jsonl"), "remembered");
-    world.file("secrets/key", "");
-    world.link(first.join("planted"), "secrets");
+    let first = world.install("npx db", "1.0.0");
     world.edit_state("checked", 0);
     assert!(!world.install("npx db", "1.0.0").exists());
-    assert_eq!(package(), first);
-    world.edit_state("checked", 0);
-    let second = world.install("npx db", "2.0.0").join("node_modules/db");
-    assert_eq!(package(), second);
-    assert_eq!(fs::read_to_string(second.join("dist/memory.jsonl")).unwrap(), "remembered");
-    assert!(!second.join("planted").exists() && !second.join("only-in-1.0.0").exists());
+    assert!(world.discover("npx db").package_dir.unwrap().starts_with(first));
 }
 
 #[test]

@@ -1,0 +1,46 @@
+//! Gives an unwrapped server the files that it wrote beside its code while it was confined.
+
+use anyhow::Result;
+
+use super::needs::declared;
+use crate::clients::config::entry::Entry;
+use crate::clients::config::placeholders::Placeholders;
+use crate::clients::config::wrapper::Wrapper;
+use crate::dirs::Dirs;
+use crate::sandbox::runtime::launcher::PackageData;
+use crate::sandbox::runtime::{Invocation, Private, identify};
+
+/// `entry` is still wrapped. Returns what the user should hear.
+pub fn hand_back(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Vec<String> {
+    carry(entry, placeholders, dirs).unwrap_or_else(|error| vec![format!("{error:#}")])
+}
+
+fn carry(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Vec<String>> {
+    let words = entry.launch.as_ref().map_or(&[][..], |launch| &launch.words);
+    let Some(wrapper) = Wrapper::of(words) else { return Ok(Vec::new()) };
+    let fill = |text: &str| placeholders.for_starting(text, false).ok();
+    let own = declared(entry, placeholders, &mut Vec::new()).into_iter();
+    let own = own.filter_map(|(name, value)| Some((name.into(), fill(&value?)?.into())));
+    let command = words[wrapper.length..].iter();
+    let invocation = Invocation {
+        command: command.map(|word| fill(word).unwrap_or_else(|| word.clone()).into()).collect(),
+        cwd: Some(&placeholders.cwd).filter(|cwd| cwd.is_dir()).unwrap_or(&dirs.home).clone(),
+        env: std::env::vars_os().chain(own).collect(),
+        home: placeholders.home.clone(),
+    };
+    // A command that has no identity has never run.
+    let Ok(mut identity) = identify(&invocation, name_in(wrapper.options)) else {
+        return Ok(Vec::new());
+    };
+    identity.inherit(&invocation, &dirs.state, |_| false)?;
+    let own = dirs.state.join("homes").join(&identity.key);
+    let tmp = dirs.state.join("tmp");
+    let private = Private { home: own.join("home"), launcher: own.join("launcher"), tmp };
+    PackageData::open(&invocation, &private)?.map_or(Ok(Vec::new()), |data| data.hand_back())
+}
+
+/// The value of `--name` among a wrapper's options.
+pub fn name_in(options: &[String]) -> Option<&str> {
+    let apart = options.windows(2).find(|pair| pair[0] == "--name").map(|pair| &*pair[1]);
+    apart.or_else(|| options.iter().find_map(|option| option.strip_prefix("--name=")))
+}
