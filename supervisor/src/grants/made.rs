@@ -31,6 +31,8 @@ pub enum Object<'a> {
     Vacant,
     /// Not known. This is only good for a record: the operation is over, or will not be done.
     Unseen,
+    /// Not known, and moved away by the operation, so what is there now says nothing of it.
+    Moved,
 }
 
 /// An inode number is soon reused, but not with the same time of birth. Device numbers are left out
@@ -97,6 +99,8 @@ impl Made {
                 None => self.state.lock().knows_name(entry),
                 now => self.has(entry, now),
             },
+            Object::Moved if entry == path => self.state.lock().knows_name(entry),
+            Object::Moved => self.owns(entry, path, Object::Unseen),
         }
     }
 
