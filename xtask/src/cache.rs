@@ -14,6 +14,10 @@ pub fn node() -> Result<()> {
     npm("node", servers::NODE)
 }
 
+pub fn duckdb() -> Result<()> {
+    conda("duckdb", "duckdb-cli==1.5.1")
+}
+
 pub fn npm(name: &str, packages: &[&str]) -> Result<()> {
     fill(name, packages, |folder| {
         run(Command::new("npm")

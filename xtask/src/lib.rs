@@ -83,8 +83,9 @@ pub fn main() -> Result<()> {
 }
 
 fn set_up_tests() -> Result<()> {
-    system::require(&[system::BUILD, system::NODE, system::TESTS])?;
+    system::require(&[system::BUILD, system::NODE, system::TESTS, system::PARITY])?;
     cache::node()?;
+    cache::duckdb()?;
     cache::npm("gateway", servers::GATEWAY)?;
     // The conformance suite needs a newer Node.js than Debian's.
     cache::conda("node22", "nodejs 22.*")?;

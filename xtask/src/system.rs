@@ -25,6 +25,7 @@ pub const TESTS: &[Need] = &[
     ("npm", "PATH=$SYSTEM_PATH command -v npx"),
     ("python3-venv", "PATH=$SYSTEM_PATH python3 -c 'import ensurepip'"),
     ("git", "PATH=$SYSTEM_PATH command -v git"),
+    ("openssh-client", "PATH=$SYSTEM_PATH command -v ssh-agent"),
     ("iproute2", "PATH=$SYSTEM_PATH:/usr/sbin:/sbin command -v ip"),
     ("util-linux", "PATH=$SYSTEM_PATH command -v unshare"),
     ("ca-certificates", "test -e /etc/ssl/certs/ca-certificates.crt"),
@@ -37,6 +38,17 @@ pub const TESTS: &[Need] = &[
     ("systemd", "command -v systemd-analyze && test -x /lib/systemd/systemd-journald"),
     ("libpython3-dev", "/sbin/ldconfig -p | grep 'libpython3'"),
     ("tzdata", "test -d /usr/share/zoneinfo"),
+];
+
+/// The programs that run bare and confined. DuckDB comes from conda-forge.
+pub const PARITY: &[Need] = &[
+    ("git", "PATH=$SYSTEM_PATH command -v git"),
+    ("git-lfs", "PATH=$SYSTEM_PATH command -v git-lfs"),
+    ("sqlite3", "PATH=$SYSTEM_PATH command -v sqlite3"),
+    ("rsync", "PATH=$SYSTEM_PATH command -v rsync"),
+    ("make", "PATH=$SYSTEM_PATH command -v make"),
+    ("python3", "PATH=$SYSTEM_PATH command -v python3"),
+    ("default-jdk-headless", "PATH=$SYSTEM_PATH command -v jar"),
 ];
 
 pub const VM: &[Need] = &[

@@ -23,10 +23,10 @@ impl Grants {
         // A change to a copy would be lost at the next launch.
         let copies = settings.copies.iter().map(|(name, _)| context.private.home.join(name));
         for copy in copies {
-            self.files.add(&copy, Effect::Deny(Denial::RunsCode), Rights::WRITE);
+            self.files.add(&copy, Effect::Deny(Denial::GitSettings), Rights::WRITE);
         }
         for path in settings.sources.iter().chain(&settings.hooks) {
-            self.deny(disk, path, Denial::RunsCode, Rights::WRITE);
+            self.protect(disk, path, &Denial::GitSettings, Rights::WRITE);
         }
         let repositories = repositories(context);
         for repository in &repositories {
@@ -78,7 +78,7 @@ impl Grants {
         let linked = fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
         for folder in linked.map(|entry| entry.path()).chain([common.clone()]) {
             for name in GIT_CODE_NAMES.iter().chain(&["modules"]) {
-                self.deny(disk, &folder.join(name), Denial::RunsCode, Rights::WRITE);
+                self.deny(disk, &folder.join(name), Denial::GitSettings, Rights::WRITE);
             }
         }
     }

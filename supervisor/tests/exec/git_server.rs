@@ -1,10 +1,11 @@
 //! The real git server under its built-in policy.
 
-use std::fs::File;
-use std::time::SystemTime;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use mcpbox_testkit::servers::installed;
-use mcpbox_testkit::{Exit, Launch, Session, World, assert_contains, for_each_user, json};
+use mcpbox_testkit::{Exit, Launch, Reply, Session, World, assert_contains, for_each_user, json};
 
 use crate::real_servers::{assert_all_tools_were_called, finish_with_no_alarm, tool_names};
 use crate::real_servers::{offline_for_each_user, work};
@@ -26,7 +27,7 @@ fn make_repository(world: &World, folder: &str) {
         git(world, &[&["-C", text(&folder)], args].concat());
     }
     world.write(changed, "newer\n");
-    File::open(same).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    File::open(same).unwrap().set_modified(UNIX_EPOCH).unwrap();
 }
 
 fn start(world: &World, launch: Launch) -> Session {
@@ -147,6 +148,175 @@ fn a_read_only_tool_can_write_nothing() {
             assert_eq!(world.read(&path), before);
             session.call("git_checkout", write).ok();
             assert_eq!(world.read(&path), "x");
+        }
+    });
+}
+
+fn add_settings(world: &World, more: &str) {
+    world.write("home/.gitconfig", world.read("home/.gitconfig") + more);
+}
+
+fn serve(world: &World, folder: &str) -> Session {
+    world.exec().server(&[text(&installed(SERVER)), "--repository", text(&world.path(folder))])
+}
+
+fn commit_all(session: &mut Session, folder: &Path) -> Reply {
+    work(session, "git_add", json!({ "repo_path": folder, "files": ["."] }));
+    session.call("git_commit", json!({ "repo_path": folder, "message": "Change" }))
+}
+
+#[test]
+fn a_commit_follows_the_users_ignores_filters_and_hooks() {
+    offline_for_each_user(|world| {
+        make_repository(world, "project");
+        add_settings(world, "[core]\nautocrlf = input\nhooksPath = ~/hooks\n");
+        git(world, &["lfs", "install"]);
+        git(world, &["lfs", "track", "*.bin"]);
+        world.write("home/.config/git/ignore", ".env\n");
+        fs::rename(world.path("project/.gitattributes"), world.path("home/.config/git/attributes"))
+            .unwrap();
+        world.program("home/hooks/commit-msg", "#!/bin/sh\necho ', checked' >> \"$1\"\n");
+        for name in [".env", "a.txt", "large.bin"] {
+            world.write(format!("project/{name}"), "one\r\n");
+        }
+        let mut session = serve(world, "project");
+        commit_all(&mut session, &world.project).ok();
+        File::open(world.path("project/large.bin")).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        assert_contains(&work(&mut session, "git_status", json!({ "repo_path": "." })), "clean");
+        finish_with_no_alarm(world, session);
+
+        assert_eq!(git(world, &["ls-files"]), "a.txt\nlarge.bin\nsame.txt\n");
+        assert_eq!(git(world, &["show", "HEAD:a.txt"]), "one\n");
+        assert_contains(&git(world, &["show", "HEAD:large.bin"]), "oid sha256:");
+        assert_eq!(git(world, &["log", "-1", "--format=%s"]), "Change, checked\n");
+    });
+}
+
+#[test]
+fn a_linked_work_tree_commits_and_its_repository_stays_guarded() {
+    offline_for_each_user(|world| {
+        make_repository(world, "outside");
+        git(world, &["-C", "../outside", "worktree", "add", "../project"]);
+        world.write("project/a.txt", "linked\n");
+        let mut session = serve(world, "project");
+        commit_all(&mut session, &world.project).ok();
+        finish_with_no_alarm(world, session);
+        assert_eq!(git(world, &["-C", "../outside", "show", "project:a.txt"]), "linked\n");
+
+        let mut session = world.exec().server(&[&world.fixture, &world.project]);
+        let mut write =
+            |path| session.call("write", json!({ "path": world.path(path), "text": "" }));
+        write("outside/.git/description").ok();
+        for path in ["outside/.git/config", "outside/.git/hooks/pre-commit", "outside/a.txt"] {
+            assert_eq!(write(path).errno(), Some("EACCES"), "{path}");
+        }
+        assert_eq!(world.read("outside/a.txt"), "newer\n");
+    });
+}
+
+/// The fixture runs git, with the project as its argument.
+fn run_git(world: &World, launch: Launch, args: &[&str]) -> Reply {
+    let mut session = launch.server(&[&world.fixture, &world.project]);
+    let reply = session.call("exec", json!({ "argv": ([&["git"], args].concat()) }));
+    session.finish();
+    reply
+}
+
+#[test]
+fn a_filter_that_cannot_run_stages_nothing() {
+    for_each_user(|world| {
+        make_repository(world, "project");
+        add_settings(world, "[filter \"shout\"]\nclean = tr a-z A-Z\n");
+        world.write("project/.git/info/attributes", "a.txt filter=shout\n");
+        let only_git = "version = 1\n[server]\nwrite = ['project']\nexec = ['git']";
+        let reply = run_git(world, world.exec().policy(only_git), &["add", "a.txt"]);
+        assert!(reply.value()["status"] != 0 && reply.blocked().is_some(), "{}", reply.0);
+        assert_eq!(git(world, &["show", ":a.txt"]), "old\n");
+
+        run_git(world, world.exec(), &["add", "a.txt"]).ok();
+        assert_eq!(git(world, &["show", ":a.txt"]), "NEWER\n");
+    });
+}
+
+#[test]
+fn logins_in_the_settings_stay_out() {
+    for_each_user(|world| {
+        make_repository(world, "project");
+        world.write("home/more", "[github]\ntoken = canary\n[pull]\nrebase = true\n");
+        add_settings(
+            world,
+            "[credential]\nhelper = canary\n[http]\nextraHeader = Authorization: canary\n\
+             [url \"https://canary@example.com/\"]\ninsteadOf = ex:\n[include]\npath = more\n",
+        );
+        assert_eq!(git(world, &["config", "--list"]).matches("canary").count(), 4);
+        let reply = run_git(world, world.exec(), &["config", "--list"]);
+        assert!(!reply.ok().to_string().contains("canary"), "{}", reply.0);
+        assert_contains(&reply.value().to_string(), "pull.rebase=true");
+
+        let real = json!({ "path": world.path("home/.gitconfig") });
+        assert_eq!(world.exec().fixture().call("read", real).errno(), Some("EACCES"));
+    });
+}
+
+#[test]
+fn a_signed_commit_fails_until_the_agent_is_granted() {
+    for_each_user(|world| {
+        make_repository(world, "project");
+        let (key, socket) = (world.mkdir("home/.ssh").join("key"), world.path("outside/agent"));
+        let mut keygen = world.command("ssh-keygen");
+        Exit::of(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(&key)).success();
+        let mut agent = world.command("ssh-agent");
+        agent.args(["-D", "-a"]).arg(&socket);
+        // It announces its socket once that listens.
+        let mut agent = Session::spawn(agent);
+        agent.receive_line();
+        Exit::of(world.command("ssh-add").arg(key).env("SSH_AUTH_SOCK", &socket)).success();
+        add_settings(
+            world,
+            "signingKey = ~/.ssh/key.pub\n[gpg]\nformat = ssh\n[commit]\ngpgSign = true\n",
+        );
+        let launch = || world.exec().env("SSH_AUTH_SOCK", &socket).flag("--env", "SSH_AUTH_SOCK");
+        let commit = ["commit", "--all", "--message", "Signed"];
+
+        let reply = run_git(world, launch(), &commit);
+        assert_contains(reply.blocked().unwrap(), text(&socket));
+        assert_eq!(git(world, &["rev-list", "--count", "HEAD"]), "1\n");
+
+        run_git(world, launch().flag("--connect", format!("unix:{}", text(&socket))), &commit).ok();
+        assert_contains(&git(world, &["cat-file", "commit", "HEAD"]), "BEGIN SSH SIGNATURE");
+    });
+}
+
+#[test]
+fn a_checkout_is_whole_and_spares_the_repositorys_own_code() {
+    offline_for_each_user(|world| {
+        let tracked = [".vscode/tasks.json", ".mcp.json", ".husky/pre-commit", "CLAUDE.md"];
+        make_repository(world, "project");
+        git(world, &["switch", "--create", "dev"]);
+        tracked.iter().for_each(|name| drop(world.write(format!("project/{name}"), "dev")));
+        for args in [&["add", "."][..], &["commit", "-m", "Add"], &["switch", "main"]] {
+            git(world, args);
+        }
+        let mut session = serve(world, "project");
+        for (branch, exists) in [("dev", true), ("main", false)] {
+            work(&mut session, "git_checkout", json!({ "repo_path": ".", "branch_name": branch }));
+            assert_eq!(git(world, &["status", "-sb"]), format!("## {branch}\n"));
+            assert_eq!(tracked.map(|name| world.project.join(name).exists()), [exists; 4]);
+        }
+        finish_with_no_alarm(world, session);
+
+        let launch = world.exec().flag("--policy", "mcp-server-git");
+        let mut session = launch.server(&[&world.fixture, &world.project]);
+        for (tool, name, errno) in [
+            ("git_checkout", ".git/config", Some("EACCES")),
+            ("git_checkout", ".git/hooks/post-checkout", Some("EACCES")),
+            ("git_add", ".mcp.json", Some("EACCES")),
+            ("git_checkout", ".mcp.json", None),
+        ] {
+            let path = world.project.join(name);
+            let write = json!({ "repo_path": ".", "op": "write", "path": path, "text": "x" });
+            assert_eq!(session.call(tool, write).errno(), errno, "{tool} {name}");
+            assert_eq!(fs::read(path).is_ok_and(|it| it == b"x"), errno.is_none());
         }
     });
 }

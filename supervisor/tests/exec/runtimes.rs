@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use mcpbox_testkit::{Exit, SYSTEM_PATH, World, for_each_user};
+use mcpbox_testkit::{Exit, SYSTEM_PATH, User, World, for_each_user, json};
 
 use crate::{NO_GRANTS, text};
 
@@ -97,4 +97,45 @@ fn a_static_binary() {
         Exit::of(world.command("cc").args(["-static", "-o"]).arg(&binary).arg(source)).success();
         assert_eq!(world.exec().policy(NO_GRANTS).spawn(&[binary]).wait().code, Some(7));
     });
+}
+
+#[test]
+fn a_safety_switch_arrives_and_what_is_withheld_is_named() {
+    for_each_user(|world| {
+        let launch = world.exec().env("READ_ONLY", "true").env("ALLOW_WRITES", "true");
+        let mut session = launch.env("READ_ONLY_TOKEN", "canary").fixture();
+        let reply = session.call("env", json!({}));
+        session.finish();
+        let names = ["READ_ONLY", "PYTHONHASHSEED", "ALLOW_WRITES", "READ_ONLY_TOKEN"];
+        let values = names.map(|name| reply.value()[name].as_str());
+        assert_eq!(values, [Some("true"), Some("0"), None, None]);
+        let withheld = json!(["ALLOW_WRITES", "MCPBOX_SOCKET", "READ_ONLY_TOKEN"]);
+        assert_eq!(world.log().start()["withheld_env"], withheld);
+    });
+}
+
+#[test]
+fn java_has_its_settings_and_temporary_files_on_every_engine() {
+    let source = "class Main { public static void main(String[] args) throws Exception {
+        java.io.File.createTempFile(java.util.UUID.randomUUID().toString(), null);
+        System.exit(7); } }";
+    let world = &World::new(User::Ordinary);
+    let main = world.write("project/Main.java", source);
+    for engine in ["broker", "landlock"] {
+        let exit = world.exec().engine(engine).spawn(&["java", text(&main), "."]).wait();
+        assert_eq!(exit.code, Some(7), "{exit:?}");
+        world.log().assert_nothing_blocked_or_lost();
+    }
+}
+
+#[test]
+fn npm_runs_a_script_with_no_alarm() {
+    let world = &World::new(User::Ordinary);
+    world.write("home/.npmrc", "update-notifier=false\n");
+    world.write("project/package.json", r#"{"scripts": {"greet": "echo hello > said"}}"#);
+    let mut session = world.exec().server(&[&world.fixture, &world.project]);
+    let argv = ["npm", "run", "--no-update-notifier", "greet"];
+    session.call("exec", json!({ "argv": argv })).ok();
+    session.finish();
+    assert_eq!(world.read("project/said"), "hello\n");
 }

@@ -17,11 +17,8 @@ const BULK: usize = 64 << 20;
 type Shape = (usize, usize, usize);
 /// For set-up, upload and download.
 const SHAPES: [Shape; 3] = [(0, 1, 30), (BULK, 1, 1), (0, BULK, 1)];
-/// An address that is granted for life is connected directly, and one that a call grants is relayed.
-const PATHS: [(&str, &str); 2] = [("direct", "server"), ("relayed", "tools.transfer")];
 
 struct Contender {
-    label: &'static str,
     session: Session,
     stage: Stage,
     calls: usize,
@@ -31,11 +28,10 @@ pub fn measure(bench: &Bench) -> Result<()> {
     let rounds = bench.rounds(20);
     println!("\nConnections on loopback: {rounds} rounds\n");
     let peer = start_peer()?;
-    let bare = [Wrapper::None, Wrapper::Control].map(|wrapper| (wrapper, ("", "")));
     let confined = Sandbox::available().into_iter().filter(|it| *it != Sandbox::Daemon);
-    let confined = confined.flat_map(|it| PATHS.map(|path| (Wrapper::Exec(it), path)));
-    let start = |(wrapper, path)| Contender::start(Stage::new(wrapper, bench), path, peer);
-    let mut contenders: Vec<_> = bare.into_iter().chain(confined).map(start).collect();
+    let wrappers = [Wrapper::None, Wrapper::Control].into_iter().chain(confined.map(Wrapper::Exec));
+    let start = |wrapper| Contender::start(Stage::new(wrapper, bench), peer);
+    let mut contenders: Vec<_> = wrappers.map(start).collect();
     let mut medians = Vec::new();
     for shape in SHAPES {
         take_turns(&mut contenders, 1, |it| it.time(peer, shape))?;
@@ -57,15 +53,15 @@ pub fn measure(bench: &Bench) -> Result<()> {
 }
 
 impl Contender {
-    fn start(stage: Stage, (label, section): (&'static str, &str), peer: SocketAddr) -> Self {
+    fn start(stage: Stage, peer: SocketAddr) -> Self {
         let (world, policy) =
-            (&stage.world, format!("version = 1\n[{section}]\nconnect = ['{peer}']"));
+            (&stage.world, format!("version = 1\n[tools.transfer]\nconnect = ['{peer}']"));
         let mut session = match stage.sandbox() {
             Some(it) => world.exec().engine(it.engine()).policy(&policy).spawn(&[&world.fixture]),
             None => Session::spawn(world.command(&world.fixture)),
         };
         session.initialize();
-        Self { label, session, stage, calls: 0 }
+        Self { session, stage, calls: 0 }
     }
 
     fn time(&mut self, peer: SocketAddr, (up, down, calls): Shape) -> Result<Vec<f64>> {
@@ -89,7 +85,7 @@ impl Contender {
         log.assert_nothing_blocked_or_lost();
         let (recorded, calls) = (log.with("op", "connect").len(), self.calls);
         ensure!(recorded == calls, "{recorded} of {calls} connections have a record");
-        Ok(format!("{}, {}", self.stage.name(), self.label))
+        Ok(self.stage.name())
     }
 }
 

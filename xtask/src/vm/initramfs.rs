@@ -1,5 +1,6 @@
 //! Packs the guest's whole file system.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::kernel::Kernel;
+use super::parity;
 use crate::cargo::{self, Profile};
 use crate::{output, run};
 
@@ -48,16 +50,20 @@ pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathB
     for empty in ["dev", "etc", "proc", "root", "sys", "tmp", "usr"] {
         fs::create_dir_all(root.join(empty))?;
     }
+    fs::create_dir(root.join("bin"))?;
+    symlink("../bin", root.join("usr/bin"))?;
     let add = |from: &Path, to: &Path| -> Result<()> {
         let to = root.join(to);
         fs::create_dir_all(to.parent().unwrap_or(&root))?;
         fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {from:?}"))
     };
+    let mut binaries = parity::copy_programs(&root)?;
     for (place, program) in &programs.0 {
         add(program, place)?;
-        for library in libraries(program)? {
-            add(&library, library.strip_prefix("/")?)?;
-        }
+        binaries.push(program.clone());
+    }
+    for library in libraries(&binaries)? {
+        add(&library, library.strip_prefix("/")?)?;
     }
     add(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../vm-tests/init"), Path::new("init"))?;
     add(&kernel.module, Path::new(kernel.module.file_name().unwrap_or_default()))?;
@@ -67,7 +73,6 @@ pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathB
             symlink("busybox", link)?;
         }
     }
-    symlink("../bin", root.join("usr/bin"))?;
     fs::write(root.join("etc/passwd"), PASSWD)?;
     fs::write(root.join("etc/group"), GROUP)?;
 
@@ -81,9 +86,10 @@ pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathB
     Ok(archive)
 }
 
-fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
+fn libraries(binaries: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
     // It fails for a static program, which needs none.
-    let listing = Command::new("ldd").arg(program).output().context("cannot run ldd")?;
+    let listing = Command::new("ldd").args(binaries).output().context("cannot run ldd")?;
     let listing = String::from_utf8_lossy(&listing.stdout);
-    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect())
+    let words = listing.lines().filter(|line| line.contains("(0x")).flat_map(str::split_whitespace);
+    Ok(words.filter(|word| word.starts_with('/')).map(Into::into).collect())
 }

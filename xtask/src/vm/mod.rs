@@ -2,6 +2,7 @@
 
 mod initramfs;
 mod kernel;
+mod parity;
 mod qemu;
 mod systemd;
 
@@ -12,7 +13,7 @@ use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 
-use crate::{cargo, system};
+use crate::{cache, cargo, system};
 use initramfs::Programs;
 use kernel::{Kernel, SERIES};
 use qemu::Boot;
@@ -39,7 +40,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    system::require(&[system::BUILD, system::VM])?;
+    system::require(&[system::BUILD, system::VM, system::PARITY])?;
+    cache::duckdb()?;
     let wanted = |choice: &Option<String>, name| choice.as_ref().is_none_or(|it| it == name);
     let series = SERIES.iter().filter(|series| wanted(&options.kernel, series.name));
     let kernels = series.map(|series| Kernel::fetch(series, options.package.as_deref()));
@@ -84,7 +86,7 @@ fn filter(options: &Options, lsm: &str) -> Vec<String> {
         return options.filter.clone();
     }
     let in_the_other_boot = match lsm {
-        "with" => "ebpf_root:: broker_root::",
+        "with" => "ebpf_root:: broker_root:: parity::",
         _ => {
             "ebpf_user:: daemon_user:: faults:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
         }

@@ -41,12 +41,13 @@ impl Boot<'_> {
         // The kernel hands init what it does not know: NAME=VALUE as variables, the rest as words.
         let settings = format!(
             "quiet loglevel=5 mitigations=off lsm={lsms} MCPBOX_EXPECT_BPF_LSM={} MCPBOX_EXPECT_ABI={} \
-             MCPBOX_EXPECT_GATE={} MCPBOX_VM={} MCPBOX_VM_FULL={} -- {}",
+             MCPBOX_EXPECT_GATE={} MCPBOX_VM={} MCPBOX_VM_FULL={} MCPBOX_TEST_CACHE={:?} -- {}",
             self.bpf_lsm,
             self.kernel.series.landlock_abi,
             self.gate,
             self.accelerator,
             self.is_full,
+            mcpbox_testkit::servers::cache(),
             self.filter.join(" "),
         );
         let console = File::create(&self.console)?;
@@ -83,7 +84,7 @@ pub fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) ->
     // An emulated CPU can run a stale translation of code that another patches, unless they take
     // turns, and then a busy one holds up each wake-up on the other.
     let cpus = if accelerator == "tcg" { "1" } else { "2" };
-    qemu.args(["-accel", accelerator, "-smp", cpus, "-m", "1536", "-no-reboot"]);
+    qemu.args(["-accel", accelerator, "-smp", cpus, "-m", "3072", "-no-reboot"]);
     qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"]);
     qemu.arg("-kernel").arg(image).stdin(Stdio::null());
     qemu.arg("-append").arg(format!("console=ttyS0 panic=-1 {settings}"));

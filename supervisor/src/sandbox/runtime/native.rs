@@ -67,6 +67,8 @@ pub fn grant(binary: &Path, command: &Command, runtime: &mut Runtime) {
 
 /// Grants the parts of an installation that hold code. A shared prefix gives only its libraries.
 pub fn grant_prefix(prefix: &Path, command: &Command, runtime: &mut Runtime) {
+    // npm looks for it at each start, and it may hold a registry's token.
+    runtime.quiet.push(prefix.join("etc/npmrc"));
     if !command.is_shared(prefix) {
         runtime.read.extend(PREFIX_PARTS.iter().filter_map(|part| files::unlinked(prefix, part)));
     } else if let Some(lib) = files::unlinked(prefix, "lib") {

@@ -46,7 +46,7 @@ const DEVICES: &str = "/dev/null /dev/zero /dev/full /dev/tty /dev/ptmx";
 const QUIET: &str = "
     /sys/fs/cgroup /sys/fs/selinux /sys/kernel/mm/hugepages /sys/devices/virtual/dmi
     /proc/net /proc/mounts /etc/machine-id /etc/selinux /run/systemd/userdb
-    /run/nscd /var/run/nscd /var/lib/sss";
+    /run/nscd /var/run/nscd /var/lib/sss /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc";
 
 /// Where the programs that build a package live.
 const TOOLS: &str = "/bin /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /nix/store";

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::super::command::Command;
-use super::super::{Environment, Runtime, files, shown};
+use super::super::{Environment, Runtime, files, lookup, shown};
 use super::config::{self, Entry};
 use super::logins::is_login;
 
@@ -59,6 +59,8 @@ pub struct Settings {
     parameters: Vec<Entry>,
     /// Variables that name a file, and its copy.
     moved: Vec<(&'static str, PathBuf)>,
+    /// The system's file, if it holds a login.
+    withheld: Option<PathBuf>,
     notes: Vec<String>,
 }
 
@@ -86,6 +88,8 @@ impl Settings {
         });
         runtime.env.extend(passed);
         runtime.env.extend(self.moved.iter().map(|(name, it)| (name.into(), home.join(it).into())));
+        runtime.read.retain(|path| Some(path) != self.withheld.as_ref());
+        runtime.quiet.extend(self.withheld.take());
         let is_narrow = |path: &PathBuf| !command.is_shared(path);
         runtime
             .read
@@ -145,14 +149,21 @@ impl Reader<'_> {
             .text_variable("GIT_CONFIG_NOSYSTEM")
             .is_some_and(|value| Entry { value: Some(value.into()), ..Entry::default() }.is_true());
         let moved = self.command.path_variable("GIT_CONFIG_SYSTEM");
-        let system = moved.clone().map_or(SYSTEM_FILES.map(PathBuf::from).into(), |it| vec![it]);
+        let known = moved.clone().or_else(|| self.system_file());
+        let usual = SYSTEM_FILES.map(PathBuf::from);
+        let system = known.as_ref().map_or(&usual[..], std::slice::from_ref);
         for file in system.iter().filter(|_| !is_off) {
             let own = config::read(file).unwrap_or_default();
-            // Otherwise git can read the file in place, wherever it was built to look.
-            if moved.is_some() || own.iter().any(Entry::is_include) {
+            let has_login = own.iter().any(is_login);
+            let serves_in_place = moved.is_none()
+                && usual.contains(file)
+                && !has_login
+                && !own.iter().any(Entry::is_include);
+            if known.is_some() && !serves_in_place {
                 let name = copy_name(file);
                 self.copy(file, name.clone(), &[]);
                 self.settings.moved.push(("GIT_CONFIG_SYSTEM", name));
+                self.settings.withheld = has_login.then(|| file.clone());
             } else {
                 own.iter().for_each(|entry| self.note_needs(entry));
             }
@@ -165,6 +176,14 @@ impl Reader<'_> {
             Entry::named(key.as_bytes(), Some(folder.join(name).as_os_str().as_bytes()))
         };
         unset.filter_map(entry).collect()
+    }
+
+    /// The file in the prefix of the git on `PATH`. Without one, only its build says where git looks.
+    fn system_file(&self) -> Option<PathBuf> {
+        let git = files::real(&lookup::find("git".as_ref(), self.command).ok()?)?;
+        let prefix = git.parent()?.parent()?;
+        let file = if prefix == "/usr" { Path::new("/") } else { prefix }.join("etc/gitconfig");
+        file.is_file().then_some(file)
     }
 
     fn copy(&mut self, file: &Path, name: PathBuf, defaults: &[Entry]) {
