@@ -5,6 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mcpbox_testkit::{Session, Signal, assert_contains, for_each_user, json, wait_until};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 /// The fixture's pid, and that of a daemon which it starts.
 fn start_tree(session: &mut Session) -> [u64; 2] {
@@ -123,6 +125,42 @@ fn nothing_survives_a_kill_of_mcpbox() {
             session.signal(Signal::SIGKILL);
             wait_until("the tree is dead", || !tree.into_iter().any(is_running));
         }
+    });
+}
+
+fn parent_of(pid: u64) -> Pid {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
+    Pid::from_raw(parent.unwrap().trim().parse().unwrap())
+}
+
+#[test]
+fn nothing_survives_a_kill_of_the_reaper() {
+    for_each_user(|world| {
+        for engine in ["auto", "landlock"] {
+            let mut session = world.exec().engine(engine).fixture();
+            let tree = start_tree(&mut session);
+            kill(parent_of(tree[0]), Signal::SIGKILL).unwrap();
+            assert_eq!(session.wait().code, Some(128 + libc::SIGKILL));
+            assert_reaped(tree);
+        }
+    });
+}
+
+#[test]
+fn with_a_broker_nothing_survives_a_kill_of_both() {
+    for_each_user(|world| {
+        let mut session = world.exec().engine("broker").fixture();
+        // Enough for spent tripwires to be looked for, while these groups have lost their leaders.
+        let trees = [(); 12].map(|()| start_tree(&mut session));
+        let reaper = parent_of(trees[0][0]);
+        assert!(trees.as_flattened().iter().all(|&pid| is_running(pid)));
+        // Stopped, neither can be what ends the tree.
+        for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+            kill(reaper, signal).unwrap();
+            session.signal(signal);
+        }
+        wait_until("the tree is dead", || !trees.as_flattened().iter().any(|&it| is_running(it)));
     });
 }
 

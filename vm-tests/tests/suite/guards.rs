@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use libc::*;
 use mcpbox_testkit::{Exit, Session, Signal, Value, World, json, wait_until};
@@ -35,7 +36,13 @@ pub fn guards(setup: Setup, world: &World) {
     session.finish();
     sibling.finish();
 
-    let start = setup.log(world).start().clone();
+    let log = setup.log(world);
+    let recorded = ["ptrace", "unshare(CLONE_NEWUSER)", "ioctl(TIOCSTI)", "io_uring_setup"];
+    for name in recorded.into_iter().filter(|_| setup.has_gate()) {
+        assert!(log.about(name).iter().any(|it| it["op"] == "syscall"), "{name}:\n{log}");
+    }
+    assert!(log.about("clone3").is_empty());
+    let start = log.start();
     if setup.has_gate() || start["landlock_abi"].as_u64() >= Some(6) {
         assert!(refused.iter().all(|outcome| outcome == "EPERM"), "{refused:?}");
     } else {
@@ -140,6 +147,25 @@ fn typing_into_a_terminal(session: &mut Session, setup: Setup) {
     assert_eq!(nix::unistd::read(&pty.slave, &mut [0]), Err(nix::Error::EAGAIN), "it typed");
 }
 
+/// A server's own terminals are open to it, and no other, even one that takes a number of its own.
+pub fn other_terminals(setup: Setup, world: &World) {
+    let mut session = setup.exec(world).policy("version = 1").fixture();
+    let own = session.call("child", json!({ "do": { "op": "scene", "name": "terminal" } }));
+    assert_eq!(own.value()["has_it"], true);
+    // The kernel gives out the lowest free number, which the server's has just become.
+    let pty = nix::pty::openpty(None, None).unwrap();
+    let path = fs::read_link(format!("/proc/self/fd/{}", pty.slave.as_raw_fd())).unwrap();
+    std::os::unix::fs::fchown(&pty.slave, Some(setup.server_user().uid()), None).unwrap();
+    let mut requests = [O_RDONLY, O_WRONLY, O_RDWR]
+        .map(|mode| json!({ "op": "open", "path": path, "flags": mode | O_NOCTTY }))
+        .to_vec();
+    requests.push(syscall(SYS_chmod, json!([path, 0o666])));
+    requests.push(json!({ "op": "open", "path": "/dev/tty", "flags": O_RDWR }));
+    assert_eq!(attempt(&mut session, &requests), ["EACCES", "EACCES", "EACCES", "EACCES", "ENXIO"]);
+    session.finish();
+    assert!(setup.log(world).about(&path).iter().any(|it| it["verdict"] == "blocked"));
+}
+
 /// A broker that opened these on the server's behalf would be opening its own.
 fn memory_and_descriptors_of(pid: u32, session: &mut Session) {
     let open =
@@ -201,7 +227,9 @@ pub fn supervisor_death(setup: Setup, world: &World) {
     make(setup, world, "work/ project/");
     let mut run = Run::start(setup, world, &policy);
     let group = run.session.call("status", json!({})).value()["pid"].to_string();
-    run.session.call("daemonise", json!({})).ok();
+    let daemon = run.session.call("daemonise", json!({})).value().to_string();
+    let daemons_group = stat_of(Path::new("/proc").join(daemon))[2].clone();
+    assert_ne!(daemons_group, group);
     run.session.call("ignore_eof", json!({})).ok();
 
     run.calling("nothing", "");
@@ -212,19 +240,21 @@ pub fn supervisor_death(setup: Setup, world: &World) {
         run.begin(&[if is_grandchild { in_child(in_child(forever)) } else { forever }]);
         wait_until("it is trying", || world.path(sign).exists());
     }
-    assert!(living_members(&group) >= 4);
+    assert!(living_members(&group) >= 3 && living_members(&daemons_group) == 1);
     run.session.signal(Signal::SIGKILL);
-    wait_until("the tree is dead", || living_members(&group) == 0);
+    wait_until("the tree is dead", || living_members(&group) + living_members(&daemons_group) == 0);
     assert!(!world.path("project/planted").exists());
 }
 
+/// The fields after the command's name: the state, the parent, the group and so on.
+fn stat_of(process: PathBuf) -> Vec<String> {
+    let stat = fs::read_to_string(process.join("stat")).unwrap_or_default();
+    stat.rsplit(") ").next().unwrap_or_default().split(' ').map(Into::into).collect()
+}
+
 fn living_members(group: &str) -> usize {
-    let is_member = |stat: String| {
-        let fields: Vec<_> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
-        matches!(fields[..], [state, _, its_group, ..] if state != "Z" && its_group == group)
-    };
-    let processes = fs::read_dir("/proc").unwrap().flatten();
-    processes
-        .filter(|entry| fs::read_to_string(entry.path().join("stat")).is_ok_and(is_member))
+    let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| stat_of(entry.path()));
+    stats
+        .filter(|it| matches!(&it[..], [state, _, its, ..] if state != "Z" && its == group))
         .count()
 }

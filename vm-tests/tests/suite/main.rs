@@ -3,9 +3,11 @@
 //! A test's name is its setup and then its subject, as in `broker_user::grants`.
 
 mod action;
+mod bare;
 mod guards;
 mod hosts;
 mod races;
+mod random;
 mod run;
 mod setup;
 mod snapshot;
@@ -20,12 +22,15 @@ macro_rules! suite {
     };
     (@tests $setup:ident gated) => {
         suite!(@tests $setup ungated);
-        suite!(@tests $setup [table::audit_mode, table::serial_mode, races::races]);
+        suite!(@tests $setup [
+            table::audit_mode, table::serial_mode, races::races, bare::random_syscalls,
+            guards::other_terminals,
+        ]);
     };
     (@tests $setup:ident ungated) => {
         suite!(@tests $setup [
             table::grants, table::built_in_denials, guards::guards, guards::supervisor_death,
-            hosts::layer_limit,
+            hosts::layer_limit, bare::scenes,
         ]);
     };
     (@tests $setup:ident [$($file:ident::$test:ident),* $(,)?]) => {

@@ -8,7 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, lstat};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
@@ -139,6 +139,11 @@ impl<'a> Caller<'a> {
         };
         open(&*link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
             .map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })
+    }
+
+    /// Whether the descriptor was opened with `O_PATH`. Its link's mode shows what it is open for.
+    pub fn is_handle(&self, fd: RawFd) -> bool {
+        lstat(&*format!("/proc/{}/fd/{fd}", self.tid)).is_ok_and(|link| link.st_mode & 0o777 == 0)
     }
 
     /// The id of the caller's process.

@@ -1,6 +1,6 @@
 //! Making, removing, renaming and linking the entries of folders.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
@@ -56,13 +56,17 @@ impl Trap<'_> {
     }
 
     pub fn remove(&self, named: Named, flags: i32) -> Answer {
-        let (how, no_entry) = match flags {
-            0 => (UnlinkatFlags::NoRemoveDir, Errno::EISDIR),
-            libc::AT_REMOVEDIR => (UnlinkatFlags::RemoveDir, Errno::EINVAL),
+        let text = self.text_of(named)?;
+        let mut names = text.iter().flat_map(|text| text.rsplit(|&byte| byte == b'/'));
+        let (how, no_entry) = match (flags, names.find(|name| !name.is_empty())) {
+            (0, _) => (UnlinkatFlags::NoRemoveDir, Errno::EISDIR),
+            (libc::AT_REMOVEDIR, Some(b".")) => (UnlinkatFlags::RemoveDir, Errno::EINVAL),
+            (libc::AT_REMOVEDIR, Some(_)) => (UnlinkatFlags::RemoveDir, Errno::ENOTEMPTY),
+            (libc::AT_REMOVEDIR, None) => (UnlinkatFlags::RemoveDir, Errno::EBUSY),
             _ => return Err(Errno::EINVAL),
         };
         let miss = |miss| self.miss(Op::Delete, Access::Remove, miss);
-        let found = self.find(named).map_err(miss)?;
+        let found = self.find_as(named, text).map_err(miss)?;
         found.existing().map_err(miss)?;
         let Entry { folder, name } =
             found.entry.as_ref().ok_or_else(|| miss(found.miss(no_entry)))?;
@@ -74,41 +78,40 @@ impl Trap<'_> {
         if flags.contains(RenameFlags::RENAME_WHITEOUT) {
             return Err(Errno::EPERM);
         }
+        let keeps = flags.contains(RenameFlags::RENAME_NOREPLACE);
+        let exchanges = flags.contains(RenameFlags::RENAME_EXCHANGE);
+        if keeps && exchanges {
+            return Err(Errno::EINVAL);
+        }
         let miss = |miss| self.miss(Op::Rename, Access::Move, miss);
         let (mut from, mut to) = (self.find(from).map_err(miss)?, self.find(to).map_err(miss)?);
         let (Some(source), Some(destination)) = (&from.entry, &to.entry) else {
-            return Err(miss(from.miss(Errno::EBUSY)));
+            let errno = if keeps && from.entry.is_some() { Errno::EEXIST } else { Errno::EBUSY };
+            return Err(miss(from.miss(errno)));
         };
         // A rename takes names, not objects. Under the lock, no file can turn into a folder.
         let _lock = self.broker.folders.lock(&[source, destination])?;
         (from.object, to.object) = (source.object()?, destination.object()?);
-        let moved = from.existing().map_err(miss)?;
-        if to.ends_in_slash && !moved.is(libc::S_IFDIR) {
-            return Err(miss(to.miss(Errno::ENOTDIR)));
-        }
-        if flags.contains(RenameFlags::RENAME_NOREPLACE) && to.object.is_some() {
+        // These errors come in the kernel's order.
+        let moved = from.object.as_ref().ok_or_else(|| miss(from.miss(Errno::ENOENT)))?;
+        if keeps && to.object.is_some() {
             return Err(miss(to.miss(Errno::EEXIST)));
         }
-        let departure = match flags.contains(RenameFlags::RENAME_EXCHANGE) {
-            true => arrival(to.existing().map_err(miss)?),
-            false => Access::Move,
-        };
+        let other = to.object.as_ref().filter(|_| exchanges);
+        if exchanges && other.is_none() {
+            return Err(miss(to.miss(Errno::ENOENT)));
+        }
+        let departure = other.map_or(Access::Move, arrival);
         self.change(Op::Rename, &[from.need(departure), to.need(arrival(moved))], |claims| {
             // It was judged as a new name, so nothing that has appeared there since may be replaced.
             let mut flags = flags;
             if to.object.is_none() && claims.has(&to.path) {
                 flags |= RenameFlags::RENAME_NOREPLACE;
             }
-            renameat2(
-                &source.folder,
-                &*source.name,
-                &destination.folder,
-                &*destination.name,
-                flags,
-            )?;
+            let (old, new) = (as_written(source, &from), as_written(destination, &to));
+            renameat2(&source.folder, &*old, &destination.folder, &*new, flags)?;
             claims.put(&to.path, Some(moved.fd.as_fd()));
-            if let (true, Some(other)) = (flags.contains(RenameFlags::RENAME_EXCHANGE), &to.object)
-            {
+            if let Some(other) = other {
                 claims.put(&from.path, Some(other.fd.as_fd()));
             }
             Ok(())
@@ -117,8 +120,9 @@ impl Trap<'_> {
 
     pub fn link(&self, from: Named, to: Named) -> Answer {
         let miss = |miss| self.miss(Op::Link, Access::Move, miss);
-        let (from, to) = (self.find(from).map_err(miss)?, self.find(to).map_err(miss)?);
-        let (object, entry) = (from.existing().map_err(miss)?, vacant(&to, false).map_err(miss)?);
+        let from = self.find(from).map_err(miss)?;
+        let (object, to) = (from.existing().map_err(miss)?, self.find(to).map_err(miss)?);
+        let entry = vacant(&to, false).map_err(miss)?;
         if !from.path.is_absolute() {
             return Err(Errno::EXDEV);
         }
@@ -164,6 +168,11 @@ fn vacant(found: &Found, for_folder: bool) -> Result<&Entry, Miss> {
         (Some(entry), None) => Ok(entry),
         _ => Err(found.miss(Errno::EEXIST)),
     }
+}
+
+/// With its slash, which a rename takes to ask for a folder, and never to follow a link.
+fn as_written(entry: &Entry, found: &Found) -> OsString {
+    [&*entry.name, OsStr::new(if found.ends_in_slash { "/" } else { "" })].join(OsStr::new(""))
 }
 
 fn arrival(object: &Object) -> Access {

@@ -44,6 +44,9 @@ impl Trap<'_> {
             Change::Length(_) => (Op::Write, Access::Write),
             _ => (Op::Metadata, Access::Metadata),
         };
+        if named.text.is_none() && self.caller.is_handle(named.start) {
+            return Err(Errno::EBADF);
+        }
         let miss = |miss| self.miss(op, access, miss);
         let found = self.find(named).map_err(miss)?;
         let object = found.existing().map_err(miss)?;

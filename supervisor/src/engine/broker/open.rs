@@ -33,11 +33,18 @@ impl Trap<'_> {
         if flags.contains(OFlag::O_PATH) {
             return Ok(Reply::Continue);
         }
+        if is_invalid(flags) {
+            return Err(Errno::EINVAL);
+        }
         self.broker.fifos.outlast_dead(&self.broker.listener);
         let exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
-        if exclusive || flags.contains(OFlag::O_NOFOLLOW) {
-            named.last = Last::Keep;
-        }
+        let follows = !exclusive && !flags.contains(OFlag::O_NOFOLLOW);
+        named.last = match (flags.contains(OFlag::O_CREAT), follows) {
+            (false, true) => Last::Follow,
+            (false, false) => Last::Keep,
+            (true, true) => Last::File,
+            (true, false) => Last::Entry,
+        };
         let mut answer = Err(Errno::EEXIST);
         for _ in 0..if exclusive { 1 } else { ATTEMPTS } {
             answer = self.open_once(named, flags, mode);
@@ -89,8 +96,12 @@ impl Trap<'_> {
             return self.settle(self.seen(Op::Read, path, judgement), || Ok(Reply::Continue));
         }
         let found = self.find_as(named, text).map_err(miss)?;
-        if let (true, Some(entry), None) = (creates, &found.entry, &found.object) {
-            return self.create(&found, entry, flags, mode);
+        match (creates, &found.entry, &found.object) {
+            (true, Some(_), _) if found.ends_in_slash => {
+                return Err(miss(found.miss(Errno::EISDIR)));
+            }
+            (true, Some(entry), None) => return self.create(&found, entry, flags, mode),
+            _ => {}
         }
         let object = found.existing().map_err(miss)?;
         if let Some(errno) = mismatch(object, flags) {
@@ -144,9 +155,6 @@ impl Trap<'_> {
     }
 
     fn create(&self, found: &Found, entry: &Entry, flags: OFlag, mode: u64) -> Answer {
-        if found.ends_in_slash {
-            return Err(self.miss(Op::Create, Access::Write, found.miss(Errno::EISDIR)));
-        }
         let (judgement, claims) = self.live().judge(&[found.need(Access::Write)], None);
         self.settle(self.seen(Op::Create, &found.path, judgement), || {
             if self.may_continue(&found.path, Rights::WRITE, flags) {
@@ -207,6 +215,13 @@ impl Trap<'_> {
         };
         self.settle(self.seen(Op::Exec, &found.path, judgement), || Ok(Reply::Continue))
     }
+}
+
+/// Kernels differ on these flags, so this one is asked. It looks at them before the path.
+fn is_invalid(flags: OFlag) -> bool {
+    let is_doubtful = flags.contains(OFlag::O_CREAT | OFlag::O_DIRECTORY)
+        || flags.intersects(OFlag::O_TMPFILE - OFlag::O_DIRECTORY);
+    is_doubtful && openat(AT_FDCWD, "", flags, Mode::empty()).err() == Some(Errno::EINVAL)
 }
 
 /// The errors of an open whose flags do not fit the kind of object.

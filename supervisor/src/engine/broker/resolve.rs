@@ -36,9 +36,11 @@ pub struct Named {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Last {
     Follow,
-    /// Unless a slash comes after it.
+    /// Follows it unless a slash comes after it, since a file is to be created.
+    File,
+    /// Keeps it unless a slash comes after it.
     Keep,
-    /// Always: the syscall acts on a folder's entry.
+    /// Always keeps it: the syscall acts on a folder's entry.
     Entry,
 }
 
@@ -123,6 +125,7 @@ impl Trap<'_> {
             let follows = match last {
                 _ if !is_last => true,
                 Last::Follow => true,
+                Last::File => !ends_in_slash,
                 Last::Keep => ends_in_slash,
                 Last::Entry => false,
             };
@@ -141,7 +144,10 @@ impl Trap<'_> {
                 }
                 None => {
                     let path = self.name(self.path_of(&entry.folder)?.join(&entry.name))?;
-                    return Ok(Found { path, entry: Some(entry), object, ends_in_slash });
+                    let found = Found { path, entry: Some(entry), object, ends_in_slash };
+                    // There a name that is missing cannot be created either.
+                    let is_lost = found.object.is_none() && found.path.starts_with("/proc");
+                    return if is_lost { Err(found.miss(Errno::ENOENT)) } else { Ok(found) };
                 }
             }
         }
