@@ -23,7 +23,6 @@ pub use kernel_gate::tried_gate;
 pub use plan::Plan;
 use probes::Probes;
 pub use session::Session;
-use trial::ListenerTrial;
 
 /// `--engine`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -55,13 +54,13 @@ pub struct Engine {
 /// A choice whose first trial runs while the rest of a run is set up.
 pub struct Candidate {
     choice: Choice,
-    listener: Option<Result<ListenerTrial>>,
+    listener: Option<trial::Background>,
 }
 
 impl From<Choice> for Candidate {
     fn from(choice: Choice) -> Self {
         let needs_listener = !matches!(choice, Choice::Landlock | Choice::None);
-        Self { choice, listener: needs_listener.then(ListenerTrial::begin) }
+        Self { choice, listener: needs_listener.then(|| trial::in_background(trial::listener)) }
     }
 }
 
@@ -85,7 +84,7 @@ impl Engine {
             .map_err(|cause| anyhow!("cannot confine the server without Landlock: {cause}"))?;
         engine.landlock_abi = Some(abi);
         let Some(listener) = listener else { return Ok(engine) };
-        let (mut lacks, listener) = (Vec::new(), listener.and_then(ListenerTrial::finish));
+        let (mut lacks, listener) = (Vec::new(), listener.finish());
         // The daemon's gate cannot be declined, and works only beside the broker.
         let daemon = daemon.filter(|it| listener.is_ok() || it.welcome.no_gate.is_some());
         if choice != Choice::Broker {

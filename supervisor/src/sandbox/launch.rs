@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::prctl;
@@ -72,9 +73,15 @@ impl Launch<'_> {
         let argv = self.argv.iter().map(|word| c_string(word)).collect::<Result<Vec<_>>>()?;
         let variables = self.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
         let env = variables.map(|variable| c_string(&variable)).collect::<Result<Vec<_>>>()?;
+        let needs_reaper = self.layers.is_some();
+        self.fork(needs_reaper, &|| unistd::execve(&program, &argv, &env).map(drop))
+    }
+
+    /// `action` is all that the process does once it is confined and released.
+    fn fork(self, needs_reaper: bool, action: &dyn Fn() -> nix::Result<()>) -> Result<Starting> {
         let (control, child_control) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        let report = self.layers.as_ref().map(|_| unistd::pipe2(OFlag::O_CLOEXEC)).transpose()?;
+        let report = needs_reaper.then(|| unistd::pipe2(OFlag::O_CLOEXEC)).transpose()?;
         let (report, child_report) = report.unzip();
         LazyLock::force(&DESCRIPTOR_LIMITS);
         // Without a reaper, orphans come to mcpbox.
@@ -87,7 +94,7 @@ impl Launch<'_> {
         let forked = unsafe { unistd::fork() };
         if let Ok(ForkResult::Child) = forked {
             drop(control);
-            run_child(self, &child_control, child_report.as_ref(), &program, &argv, &env);
+            run_child(self, &child_control, child_report.as_ref(), action);
         }
         mask.thread_set_mask()?;
         drop((self, child_control, child_report));
@@ -98,6 +105,24 @@ impl Launch<'_> {
     }
 }
 
+/// Starts a process that is confined as a server is, and makes one `attempt` in place of a program.
+pub fn start_trial(
+    layers: (Ruleset, Filter),
+    attempt: fn() -> nix::Result<()>,
+) -> Result<Starting> {
+    let null = || File::open("/dev/null").map(Into::into).context("cannot open /dev/null");
+    let launch = Launch {
+        program: Path::new(""),
+        argv: &[],
+        env: &BTreeMap::new(),
+        cwd: Path::new("/"),
+        stdio: [null()?, null()?, null()?],
+        account: None,
+        layers: Some(layers),
+    };
+    launch.fork(false, &attempt)
+}
+
 impl Starting {
     pub fn confined(self) -> Result<Held> {
         let Self { child, report, control } = self;
@@ -105,7 +130,7 @@ impl Starting {
         let Some(Ok(leader)) = message.strip_prefix(&[READY]).map(<[u8; 4]>::try_from) else {
             let _ = nix::sys::wait::waitpid(child, None);
             let cause = message.get(1..).map_or("it died".into(), String::from_utf8_lossy);
-            bail!("cannot confine the server: {cause}")
+            return Err(anyhow!("{cause}").context("cannot confine the server"));
         };
         let reaper = report.map(|report| Reaper { pid: child, report });
         let tree = Tree::adopt(Pid::from_raw(i32::from_ne_bytes(leader)), reaper)
@@ -165,16 +190,14 @@ fn confine(launch: Launch<'_>) -> Result<Option<OwnedFd>> {
     ruleset.enforce().context("Landlock")?;
 
     // 7. seccomp, last, so that it need not allow the steps above.
-    filter.install().context("seccomp")
+    filter.install()
 }
 
 fn run_child(
     launch: Launch<'_>,
     control: &OwnedFd,
     report: Option<&OwnedFd>,
-    program: &CString,
-    argv: &[CString],
-    env: &[CString],
+    action: &dyn Fn() -> nix::Result<()>,
 ) -> ! {
     let parted = report.map_or(Ok(()), reaper::stand_over).context("starting the reaper");
     let message = match parted.and_then(|()| confine(launch)) {
@@ -184,8 +207,7 @@ fn run_child(
             drop(listener);
             // The end of the socket, in place of this byte, means that mcpbox is gone.
             if sent.is_ok() && unistd::read(control, &mut [0]) == Ok(1) {
-                let Err(errno) = unistd::execve(program, argv, env);
-                vec![EXEC_FAILED, errno as u8]
+                action().map_or_else(|errno| vec![EXEC_FAILED, errno as u8], |()| Vec::new())
             } else {
                 vec![SETUP_FAILED]
             }

@@ -8,7 +8,7 @@ pub mod rule;
 use std::collections::BTreeMap;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use nix::errno::Errno;
 use nix::sys::socket::AddressFamily;
@@ -77,7 +77,7 @@ impl Filter {
     }
 
     /// Traps these calls, and refuses nothing.
-    pub fn trapping(trapped: Vec<Rule>) -> Result<Self> {
+    fn trapping(trapped: Vec<Rule>) -> Result<Self> {
         let (listens, mut program) = (!trapped.is_empty(), Vec::new());
         append(&mut program, trapped, libc::SECCOMP_RET_USER_NOTIF)?;
         program.push(instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0));
@@ -85,17 +85,25 @@ impl Filter {
     }
 
     /// Installs the filter on the calling thread, and returns the listener if it traps anything.
-    pub fn install(&self) -> nix::Result<Option<OwnedFd>> {
+    pub fn install(&self) -> Result<Option<OwnedFd>> {
         if !self.listens {
-            return self.install_with(0).map(|_| None);
+            let installed = self.install_with(0).map(|_| None);
+            return installed.context("this kernel or container allows no seccomp filter");
         }
         // With the second flag (Linux 5.19), a signal cannot restart what the broker has begun.
         let flags =
             libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let fd = match self.install_with(flags | RESTART_BEFORE_RECV) {
+        let installed = match self.install_with(flags | RESTART_BEFORE_RECV) {
             Err(Errno::EINVAL) => self.install_with(flags),
             installed => installed,
-        }?;
+        };
+        let fd = installed.map_err(|errno| match errno {
+            Errno::EBUSY => {
+                anyhow!("another program holds the one seccomp listener that a process can have")
+            }
+            Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
+            errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
+        })?;
         // SAFETY: with NEW_LISTENER, seccomp returns a new descriptor that nothing else owns.
         Ok(Some(unsafe { OwnedFd::from_raw_fd(fd) }))
     }

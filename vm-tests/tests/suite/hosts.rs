@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use mcpbox_testkit::{Exit, Launch, User, Value, World, for_each_user, json};
+use mcpbox_testkit::{Exit, Launch, User, Value, World, did_not_run, for_each_user, json};
 
 use crate::run::make;
-use crate::setup::{Setup, expected};
+use crate::setup::{Setup, expected, in_guest};
 
 const FOR_LIFE: &str = "version = 1\n[server]\nwrite = ['project']\n";
 const PER_CALL: &str = "[tools.read]\nread = [{ arg = 'path', under = 'outside' }]";
@@ -79,6 +79,39 @@ fn without_a_listener_nothing_is_weakened_in_silence() {
     assert_stops(world, poor_host().policy(FOR_LIFE).engine("broker"), "listener");
     assert_stops(world, poor_host().policy(FOR_LIFE).flag("--mode", "audit"), "audit");
     assert_stops(world, world.exec().policy(FOR_LIFE).engine("ebpf"), "--engine ebpf");
+}
+
+#[test]
+fn where_yama_hides_a_child_doctor_says_so_and_servers_start() {
+    const SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
+    struct Restore(Vec<u8>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            fs::write(SCOPE, &self.0).unwrap();
+        }
+    }
+    if !in_guest() {
+        return did_not_run("it changes a setting of the kernel, so it runs only in the guest");
+    }
+    let _restore = Restore(fs::read(SCOPE).unwrap());
+    for (scope, has_broker) in [("1", true), ("2", false)] {
+        fs::write(SCOPE, scope).unwrap();
+        for_each_user(|world| {
+            let exit = assert_runs(world, world.exec().policy(FOR_LIFE));
+            let json = world.run(&["doctor", "--json"]).success().stdout;
+            let (doctor, log): (Value, _) = (serde_json::from_str(&json).unwrap(), world.log());
+            for key in ["engine", "recorder", "gate"] {
+                assert_eq!(doctor[key], log.start()[key], "{key}");
+            }
+            assert_eq!(doctor["gate"] != "none", has_broker, "{doctor}");
+            for said in [&json, &exit.stderr] {
+                assert_eq!(said.contains("ptrace_scope is 2"), !has_broker, "{said}");
+            }
+            if !has_broker {
+                assert_stops(world, world.exec().policy(FOR_LIFE).engine("broker"), "ptrace_scope");
+            }
+        });
+    }
 }
 
 #[test]

@@ -24,11 +24,12 @@ mod terminals;
 mod umask;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use mcpbox_policy::files::{Access, Rights};
 use mcpbox_policy::{Decision, Denial};
 use nix::errno::Errno;
@@ -110,14 +111,28 @@ impl Standby {
     }
 }
 
-/// Answers one syscall with `value`, using each call of the kernel's that the broker depends on.
-pub fn answer_once(listener: OwnedFd, value: i64) -> nix::Result<()> {
+/// Answers one `openat` with a descriptor, using each call of the kernel's that the broker depends on.
+/// The calling thread is left with a server's credentials.
+pub fn answer_once(listener: OwnedFd) -> Result<()> {
+    let refused = "this host refuses the broker's calls (a container's or AppArmor's profile?)";
+    pool::become_like_server(None)?;
     let listener = Listener::new(listener);
-    let notification = listener.receive().ok_or(Errno::EPERM)?;
+    let notification = listener.receive().context(refused)?;
     let caller = Caller::new(&notification, &listener);
-    caller.read(&raw const value as u64, size_of_val(&value))?;
-    caller.waiting()?;
-    listener.answer(notification.id, Ok(Reply::Value(value)));
+    caller.read_text(caller.args[1]).map_err(|errno| {
+        let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+        match scope.as_deref().map(str::trim) {
+            Ok(scope @ ("2" | "3")) => anyhow!(
+                "the broker cannot read a server's syscalls, since kernel.yama.ptrace_scope is \
+                 {scope}: it needs 1 or 0"
+            ),
+            _ => anyhow!(errno).context(refused),
+        }
+    })?;
+    caller.descriptor(libc::AT_FDCWD).context(refused)?;
+    let fd = File::open("/dev/null")?.into();
+    caller.waiting().context(refused)?;
+    caller.answer(Ok(Reply::Descriptor { fd, close_on_exec: true }));
     Ok(())
 }
 

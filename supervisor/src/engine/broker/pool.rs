@@ -77,7 +77,7 @@ impl Drop for Threads {
 }
 
 /// Credentials are per thread, and every worker inherits this one's.
-fn become_like_server(account: Option<&Account>) -> Result<()> {
+pub fn become_like_server(account: Option<&Account>) -> Result<()> {
     SigSet::all().thread_block()?;
     drop_privileges(account)
 }
