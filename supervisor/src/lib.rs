@@ -7,6 +7,7 @@ mod audit;
 mod baseline;
 mod category;
 mod cli;
+mod client_files;
 mod clients;
 mod control;
 mod daemon;
