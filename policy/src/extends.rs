@@ -33,7 +33,7 @@ pub fn read_policy(
         let folder = source.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
         let anchors = Anchors { home, folder };
         let mut parsed = parse(&source, anchors);
-        policy = merge(parsed.policy, policy);
+        policy = if chain.is_empty() { parsed.policy } else { merge(parsed.policy, policy) };
         chain.push(source.clone());
         let mut base_error = None;
         if let Some((name, offset)) = parsed.extends {
@@ -97,12 +97,14 @@ fn merge(mut base: Policy, top: Policy) -> Policy {
     base.sections.extend(top.sections);
     base.rules.extend(top.rules);
     Policy {
+        source: top.source,
         mode: top.mode.or(base.mode),
         concurrency: top.concurrency.or(base.concurrency),
         refusal: top.refusal.or(base.refusal),
         on_change: top.on_change.or(base.on_change),
         on_finding: top.on_finding.or(base.on_finding),
         on_low_trust: top.on_low_trust.or(base.on_low_trust),
+        redact: top.redact.or(base.redact),
         read_only: top.read_only.or(base.read_only),
         sampling: top.sampling.or(base.sampling),
         elicitation: top.elicitation.or(base.elicitation),

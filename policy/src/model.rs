@@ -52,6 +52,8 @@ pub struct Sourced<T> {
 /// A policy with everything that it extends merged in.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
+    /// The packages and absolute paths of the servers that it is for. Not inherited.
+    pub source: Vec<Sourced<String>>,
     pub mode: Option<Sourced<Mode>>,
     pub concurrency: Option<Sourced<Concurrency>>,
     pub refusal: Option<Sourced<Refusal>>,
@@ -59,6 +61,8 @@ pub struct Policy {
     /// What to do with a poisoned definition.
     pub on_finding: Option<Sourced<OnFinding>>,
     pub on_low_trust: Option<Sourced<OnLowTrust>>,
+    /// What is masked in a server's messages.
+    pub redact: Option<Sourced<Redact>>,
     /// Whether to refuse the tools that write or delete.
     pub read_only: Option<Sourced<bool>>,
     pub sampling: Option<Sourced<Permission>>,
@@ -92,12 +96,28 @@ pub enum Refusal {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnChange {
+    /// The client sees the pinned definition, and calls go on while they still fit it.
+    #[default]
+    Hold,
+    Deny,
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFinding {
     #[default]
     Deny,
     Warn,
 }
 
-pub type OnFinding = OnChange;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Redact {
+    /// The server's own secrets.
+    #[default]
+    Own,
+    /// Also anything that is shaped like a token.
+    Formats,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnLowTrust {
@@ -168,12 +188,14 @@ pub struct Section {
     /// Variables with a fixed value.
     pub set_env: Vec<Sourced<(String, String)>>,
     pub deny: Vec<Sourced<PathSpec>>,
-    /// Tool sections only, like the three below.
+    /// Tool sections only, like all below.
     pub action: Option<Sourced<Action>>,
     pub rate: Option<Sourced<Rate>>,
     pub redact: Option<Sourced<bool>>,
     /// Entries of [`FINDING_CATEGORIES`].
     pub accept: Vec<Sourced<&'static str>>,
+    /// Its write grants on a git work tree also cover the files there that run code.
+    pub checkout: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

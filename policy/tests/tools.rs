@@ -41,10 +41,24 @@ fn top_level_keys_are_read_and_overridden() {
         ("read_only = 'true'", "without quotes"),
         ("tools.a.accept = ['lookalike']", "`look_alike`"),
         ("server.redact = false", "[tools.NAME]"),
+        ("server.checkout = true", "[tools.NAME]"),
+        ("redact = false", "in quotes"),
+        ("source = ['notes']", "`npm:NAME`"),
     ] {
         let errors = common::read(format!("version = 1\n{body}"), &[]).unwrap_err();
         assert!(errors[0].problem.help.contains(expected), "{errors:?}");
     }
+}
+
+#[test]
+fn a_source_is_not_inherited_and_a_checkout_is() {
+    let base = ("/conf/base.toml", "version = 1\nsource = ['pypi:b']\ntools.a.checkout = true");
+    let read = |body| common::read(format!("version = 1\nextends = 'base.toml'\n{body}"), &[base]);
+    assert_eq!(read("").unwrap().source, []);
+    let own = read("source = ['npm:@a/b', '~/s.py']\nother_tools.checkout = false").unwrap();
+    let sources: Vec<_> = own.source.iter().map(|source| &*source.value).collect();
+    assert_eq!(sources, ["npm:@a/b", "/home/u/s.py"]);
+    assert_eq!(Vec::from_iter(own.sections.iter().map(|it| it.checkout)), [true, false]);
 }
 
 #[test]

@@ -7,12 +7,14 @@ use crate::diagnostic::quoted;
 pub(super) const TOP: &[&str] = &[
     "version",
     "extends",
+    "source",
     "mode",
     "concurrency",
     "refusal",
     "on_change",
     "on_finding",
     "on_low_trust",
+    "redact",
     "read_only",
     "sampling",
     "elicitation",
@@ -25,8 +27,9 @@ pub(super) const TOP: &[&str] = &[
 pub(super) const SERVER: &[&str] =
     &["read", "write", "exec", "connect", "listen", "private_ranges", "env", "set_env", "deny"];
 pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen"];
-pub(super) const TOOL: &[&str] =
-    &["read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept"];
+pub(super) const TOOL: &[&str] = &[
+    "read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept", "checkout",
+];
 pub(super) const RULE: &[&str] = &["name", "when", "action", "priority"];
 pub(super) const BOUND: &[&str] = &["arg", "under"];
 
@@ -41,7 +44,10 @@ const HOMES: &[(&[&str], &str)] = &[
 
 /// The problem with a key that is not among `known`.
 pub(super) fn stray(entry: Entry<'_>, known: &[&str]) -> Problem {
-    match HOMES.iter().find(|(keys, _)| keys.contains(&entry.key)) {
+    // The top level's `redact` is a string.
+    let is_of_a_tool = entry.key == "redact" && entry.item.is_bool();
+    let mut homes = HOMES.iter().filter(|(keys, _)| !is_of_a_tool || *keys == TOOL);
+    match homes.find(|(keys, _)| keys.contains(&entry.key)) {
         Some(&(_, help)) => {
             Problem::new(format!("{} does not belong here", quoted(entry.key)), help)
         }

@@ -11,10 +11,11 @@ use toml_edit::{Item, Table};
 
 pub(crate) use self::baseline::baseline;
 use self::reader::{Entry, Reader, entries};
-use self::section::section;
+use self::section::{section, strings};
+use crate::diagnostic::quoted;
 use crate::{
-    Action, Anchors, Concurrency, Diagnostic, Mode, OnChange, OnLowTrust, Permission, Policy,
-    Problem, Refusal, Scope, Section, Source, ToolPattern,
+    Action, Anchors, Concurrency, Diagnostic, Mode, OnChange, OnFinding, OnLowTrust, Permission,
+    Policy, Problem, Redact, Refusal, Scope, Section, Source, ToolPattern,
 };
 
 const VERSION: i64 = 1;
@@ -25,7 +26,10 @@ const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("audit", Mode::Aud
 const CONCURRENCIES: &[(&str, Concurrency)] =
     &[("parallel", Concurrency::Parallel), ("serial", Concurrency::Serial)];
 const REFUSALS: &[(&str, Refusal)] = &[("result", Refusal::Result), ("error", Refusal::Error)];
-const ON_CHANGES: &[(&str, OnChange)] = &[("deny", OnChange::Deny), ("warn", OnChange::Warn)];
+const ON_CHANGES: &[(&str, OnChange)] =
+    &[("hold", OnChange::Hold), ("deny", OnChange::Deny), ("warn", OnChange::Warn)];
+const ON_FINDINGS: &[(&str, OnFinding)] = &[("deny", OnFinding::Deny), ("warn", OnFinding::Warn)];
+const REDACTS: &[(&str, Redact)] = &[("own", Redact::Own), ("formats", Redact::Formats)];
 const ON_LOW_TRUSTS: &[(&str, OnLowTrust)] = &[
     ("warn", OnLowTrust::Warn),
     ("deny", OnLowTrust::Deny),
@@ -85,12 +89,17 @@ fn top_level(reader: &mut Reader<'_>, table: &Table, parsed: &mut Parsed) {
                 let name = reader.scalar(entry, |text| Ok(text.to_owned()));
                 parsed.extends = name.map(|name| (name.value, entry.value_offset()));
             }
+            "source" => {
+                let anchors = reader.anchors;
+                policy.source = strings(reader, entry, |text| server_source(text, anchors));
+            }
             "mode" => policy.mode = reader.choice(entry, MODES),
             "concurrency" => policy.concurrency = reader.choice(entry, CONCURRENCIES),
             "refusal" => policy.refusal = reader.choice(entry, REFUSALS),
             "on_change" => policy.on_change = reader.choice(entry, ON_CHANGES),
-            "on_finding" => policy.on_finding = reader.choice(entry, ON_CHANGES),
+            "on_finding" => policy.on_finding = reader.choice(entry, ON_FINDINGS),
             "on_low_trust" => policy.on_low_trust = reader.choice(entry, ON_LOW_TRUSTS),
+            "redact" => policy.redact = reader.choice(entry, REDACTS),
             "read_only" => policy.read_only = reader.boolean(entry),
             "sampling" => policy.sampling = reader.choice(entry, PERMISSIONS),
             "elicitation" => policy.elicitation = reader.choice(entry, PERMISSIONS),
@@ -101,6 +110,20 @@ fn top_level(reader: &mut Reader<'_>, table: &Table, parsed: &mut Parsed) {
             "rules" => policy.rules = rules::rules(reader, entry),
             _ => reader.report(entry.key_offset, keys::stray(entry, keys::TOP)),
         }
+    }
+}
+
+/// A package or a URL as it is written, or a path made absolute.
+fn server_source(text: &str, anchors: Anchors<'_>) -> Result<String, Problem> {
+    if text.starts_with(['/', '~', '.']) {
+        return Ok(anchors.resolve(text)?.to_string_lossy().into_owned());
+    }
+    match text.split_once(':') {
+        Some((kind, name)) if !kind.is_empty() && !name.is_empty() => Ok(text.to_owned()),
+        _ => Err(Problem::new(
+            format!("{} names neither a package nor a path", quoted(text)),
+            "write `npm:NAME`, `pypi:NAME`, `oci:NAME`, or a path that starts with `/`, `~` or `.`",
+        )),
     }
 }
 

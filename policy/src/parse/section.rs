@@ -46,6 +46,7 @@ pub(super) fn section(reader: &mut Reader<'_>, table: &dyn TableLike, scope: Sco
             Some("rate") => section.rate = reader.scalar(entry, Rate::parse),
             Some("redact") => section.redact = reader.boolean(entry),
             Some("accept") => section.accept = strings(reader, entry, category),
+            Some("checkout") => section.checkout = reader.boolean(entry).is_some_and(|it| it.value),
             _ => reader.report(entry.key_offset, stray(entry, known, &section.scope)),
         }
     }
