@@ -17,23 +17,30 @@ mod walk;
 
 use std::ops::Range;
 
+use mcpbox_policy::Redact;
 use serde_json::Value;
 
 pub use formats::prepare;
 use given::Given;
 pub use stream::{Piece, Stream};
-pub use variables::secret_values;
+pub use variables::{secret_arguments, secret_values};
 
 /// How many layers of escapes are undone: a message, JSON in its text, and JSON in that.
 const MAX_LAYERS: usize = 3;
 
+/// Gives the number that makes a secret's masks its own.
+pub type Tag<'a> = &'a mut dyn FnMut(&str) -> usize;
+
 pub struct Redactor {
     given: Given,
+    by_format: bool,
 }
 
 #[derive(Debug)]
 pub struct Redacted {
     pub json: String,
+    /// What now stands in the secrets' places.
+    pub masks: Vec<String>,
     /// The names of variables and formats, never values.
     pub kinds: Vec<String>,
     pub count: usize,
@@ -45,13 +52,24 @@ struct Found<'a> {
 }
 
 impl Redactor {
-    /// Takes the names and values of the server's secrets.
+    /// For text that is only read, as a log is. Takes the names and values of the server's secrets.
     pub fn new(secrets: Vec<(String, String)>) -> Self {
-        Self { given: Given::new(secrets) }
+        Self { given: Given::new(secrets), by_format: true }
+    }
+
+    /// For messages, which the client works on with: there a needless mask does harm.
+    pub fn for_messages(&self, redact: Redact) -> Self {
+        let secrets = self.given.secrets().filter(|(_, value)| !variables::could_be_a_word(value));
+        Self { given: Given::new(secrets.cloned().collect()), by_format: redact == Redact::Formats }
     }
 
     /// Masks the valid JSON of a result, an error or params. `None` if that changes nothing.
-    pub fn json(&self, json: &str, output_schema: Option<&Value>) -> Option<Redacted> {
+    pub fn json(
+        &self,
+        json: &str,
+        output_schema: Option<&Value>,
+        tag: Tag<'_>,
+    ) -> Option<Redacted> {
         let bytes = json.as_bytes();
         if !self.might_hold_secret(bytes) {
             return None;
@@ -71,7 +89,8 @@ impl Redactor {
         }
         let secrets = || strings.iter().flat_map(|string| string.secrets);
         let (kinds, count) = (kinds(secrets()), secrets().count());
-        Some(Redacted { json: masks::apply(self, json, &strings, &mut schemas), kinds, count })
+        let (json, masks) = masks::apply(self, json, &strings, &mut schemas, tag);
+        Some(Redacted { json, masks, kinds, count })
     }
 
     /// Masks plain text. `None` if that changes nothing.
@@ -83,14 +102,16 @@ impl Redactor {
 
     /// The quick test that nearly every message fails. It sees through escapes without undoing them.
     fn might_hold_secret(&self, text: &[u8]) -> bool {
-        formats::might_be_in(text) || self.given.might_be_in(text)
+        self.by_format && formats::might_be_in(text) || self.given.might_be_in(text)
     }
 
     /// The secrets in `text` and under `layers` of escapes, in order and apart.
     fn find(&self, text: &[u8], layers: usize) -> Vec<Found<'_>> {
         let mut found = Vec::new();
         self.given.find(text, &mut found);
-        formats::find(text, &mut found);
+        if self.by_format {
+            formats::find(text, &mut found);
+        }
         if layers > 0 && memchr::memchr(b'\\', text).is_some() && self.might_hold_secret(text) {
             found.extend(self.find_under_escapes(text, layers));
         }
@@ -114,6 +135,11 @@ impl Redactor {
         }
         found
     }
+}
+
+/// Text without its escapes, so that it is the same at any depth of JSON within JSON.
+pub fn unescaped(raw: &str) -> String {
+    (0..MAX_LAYERS).fold(raw.to_owned(), |text, _| escapes::decode_str(&text))
 }
 
 fn kinds<'a>(found: impl Iterator<Item = &'a Found<'a>>) -> Vec<String> {

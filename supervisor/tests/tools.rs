@@ -95,9 +95,9 @@ fn list_shows_trust_and_each_tools_status() {
 ";
     assert_eq!(state.run("list --server notes", 0), expected);
     let (hash, pending) = ("a".repeat(64), "b".repeat(64));
-    let tool = json!({ "name": "search", "status": "changed", "hash": hash, "pending": pending });
+    let tool = json!({ "name": "search", "status": "changed", "hash": hash, "pending": pending, "hidden_for": [] });
     let db = json!({ "server": "db", "key": "db-01", "source": "/db-01.js", "trust": 800,
-                     "tools": [tool], "errors": [] });
+                     "tools": [tool], "instructions": null, "errors": [] });
     assert_eq!(state.servers()[0], db);
 
     let empty = State::empty();

@@ -2,9 +2,11 @@
 
 `script.json`, read anew for each request, maps a method to its result. A `nextCursor` of "fresh"
 becomes one that was never used. A call's arguments may hold `send`, messages to send first,
-`stderr`, and `reply`, the result or error. `$NAME` becomes that variable's value.
+`stderr`, a file to try to `read`, and `reply`, the result or error. `$NAME` becomes that
+variable's value. A subscription stays open.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -30,6 +32,9 @@ def answer(method: str, params: dict[str, Any], number: int) -> dict[str, Any]:
             send(message)
         if "stderr" in arguments:
             print(os.path.expandvars(arguments["stderr"]), file=sys.stderr, flush=True)
+        if "read" in arguments:
+            with contextlib.suppress(OSError):
+                Path(arguments["read"]).read_bytes()
         return dict(arguments.get("reply", DONE))
     result = json.loads(Path("script.json").read_bytes()).get(method, {})
     if result.get("nextCursor") == "fresh":
@@ -42,7 +47,7 @@ def main() -> None:
         with Path("received").open("a") as received:
             received.write(line)
         message = json.loads(line)
-        if "method" in message and "id" in message:
+        if message.get("method") not in (None, "subscriptions/listen") and "id" in message:
             reply = answer(message["method"], message.get("params", {}), number)
             send({"id": message["id"], **reply})
 

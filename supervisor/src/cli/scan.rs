@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::audit::record::{Finding, Severity};
 use crate::dirs::Dirs;
+use crate::inspect::acceptance;
 use crate::inspect::scan::catalog::{Catalog, Scanned, brief};
 use crate::inspect::scan::survey::Survey;
 use crate::inspect::scan::{Scanner, is_poisoned};
@@ -56,6 +57,8 @@ struct Judged<'a> {
     kind: &'static str,
     name: &'a str,
     poisoned: bool,
+    /// It is unmistakably so, and a run would hide it.
+    hidden: bool,
     findings: Vec<Finding>,
     accepted: Vec<Finding>,
 }
@@ -111,14 +114,13 @@ fn confined(args: &Args) -> Result<Command> {
     Ok(command)
 }
 
-fn judge<'a>(
-    Scanned { kind, name, findings }: Scanned<'a>,
-    rules: Option<&ToolRules>,
-) -> Judged<'a> {
-    let (accepted, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| {
-        rules.is_some_and(|rules| rules.accepts(section(kind, name), &finding.category))
-    });
-    Judged { kind, name, poisoned: is_poisoned(&findings), findings, accepted }
+fn judge<'a>(Scanned { kind, name, report }: Scanned<'a>, rules: Option<&ToolRules>) -> Judged<'a> {
+    let accepts =
+        |category: &str| rules.is_some_and(|it| it.accepts(section(kind, name), category));
+    let hidden = !report.unmistakable.iter().all(|category| accepts(category));
+    let (accepted, findings): (Vec<_>, Vec<_>) =
+        report.findings.into_iter().partition(|finding| accepts(&finding.category));
+    Judged { kind, name, poisoned: is_poisoned(&findings), hidden, findings, accepted }
 }
 
 /// The name under `[tools]` whose `accept` covers a definition.
@@ -142,12 +144,13 @@ fn describe(one: &Judged) -> String {
     }
     if one.poisoned {
         let severe = one.findings.iter().filter(|finding| finding.severity >= Severity::High);
-        let categories: BTreeSet<_> = severe.map(|finding| finding.category.as_str()).collect();
+        let categories: BTreeSet<_> = severe.map(|finding| finding.category.clone()).collect();
+        let [header, key] =
+            acceptance(&brief(section(one.kind, one.name)), &Vec::from_iter(categories));
+        let fate = if one.hidden { "hides it" } else { "records this, and lets it through" };
         text += &format!(
-            "\n  If you have read it and trust it, add this to the server's policy:\
-             \n    [tools.{}]\n    accept = {:?}",
-            json!(brief(section(one.kind, one.name))),
-            Vec::from_iter(categories),
+            "\n  A run {fate}. If you have read it and trust it, add this to the server's policy:\
+             \n    {header}\n    {key}"
         );
     }
     text + "\n\n"

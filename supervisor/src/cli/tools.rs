@@ -15,7 +15,7 @@ use super::terminal::{
 use crate::dirs::Dirs;
 use crate::gateway::permissions::{self, Rules};
 use crate::inspect::pins::catalogue::{Catalogue, Choice, Server, ensure_one};
-use crate::inspect::{pins, trust};
+use crate::inspect::{pins, tool_argument, trust};
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ enum Command {
     /// Show how changed tools differ from their pins, field by field
     #[command(after_help = "Examples:\n  mcpbox tools diff\n  mcpbox tools diff notes search")]
     Diff(Names),
-    /// Pin the changed definitions, so that those tools can be called again
+    /// Pin the changed definitions, so that clients see them and can call those tools
     #[command(after_help = "Examples:
   mcpbox tools approve notes search
   mcpbox tools approve notes
@@ -216,10 +216,8 @@ fn say_what_is_pending(choices: &[Choice], terminal: &mut Terminal) -> Result<Ex
     conclude(choices, terminal)
 }
 
-/// Safe to paste into a shell, whatever the server has named its tool.
 fn approval_command(server: &Server, tool: &str) -> String {
-    let tool = if tool.starts_with('-') { format!("--tool={tool}") } else { tool.into() };
-    format!("mcpbox tools approve {} {}", server.name, shlex::try_quote(&tool).unwrap_or_default())
+    format!("mcpbox tools approve {}{}", server.name, tool_argument(tool))
 }
 
 /// Says that nothing was pending only if every file could be read.

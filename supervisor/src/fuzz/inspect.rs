@@ -55,7 +55,9 @@ pub const REDACT: Target = Target {
 };
 
 fn assert_masked(message: &str, schema: Option<&Value>) {
-    let masked = REDACTOR.json(message, schema).map_or(message.into(), |redacted| redacted.json);
+    let masked = REDACTOR
+        .json(message, schema, &mut str::len)
+        .map_or(message.into(), |redacted| redacted.json);
     assert!(is_json(&masked), "{masked}");
     let Ok(before) = serde_json::from_str::<Value>(message) else { return };
     let after: Value = serde_json::from_str(&masked).expect("still readable");
@@ -128,11 +130,11 @@ pub const SCAN: Target = Target {
             Ok(catalog) => drop(catalog.scan(&SCANNER)),
             Err(error) => assert_eq!(printable(&error), error),
         }
-        let findings = match serde_json::from_slice(input) {
+        let report = match serde_json::from_slice(input) {
             Ok(definition) => SCANNER.definition(&definition, &["other"]),
             Err(_) => SCANNER.text("instructions", &String::from_utf8_lossy(input)),
         };
-        for finding in findings {
+        for finding in report.findings {
             for shown in [&finding.field, &finding.excerpt] {
                 assert!(printable(shown) == **shown && shown.len() <= 4096, "{shown:?}");
             }

@@ -19,6 +19,8 @@ const RULINGS_KEPT: usize = 4096;
 const SHOWN_ARGUMENTS: usize = 32;
 const SHOWN_LENGTH: usize = 1000;
 
+const MASK_RULE: &str = "mask";
+
 enum Step {
     Ruled(Option<Ruling>),
     Ask,
@@ -54,6 +56,9 @@ impl Inspector<'_> {
     fn step(&mut self, call: &Call<'_>, approval: Approval) -> Step {
         if self.profile.survey {
             return Step::Ruled(Some(ruling(Verdict::Blocked, "scan", "a scan makes no calls")));
+        }
+        if let Some(masked) = self.holds_a_mask(call) {
+            return Step::Ruled(Some(masked));
         }
         let is_tool = call.method == "tools/call";
         let standing =
@@ -102,6 +107,18 @@ impl Inspector<'_> {
         Step::Ruled([standing, by_rules].into_iter().flatten().max_by_key(|it| weight(it.verdict)))
     }
 
+    /// Masks are issued in audit mode too, so this holds there as well.
+    fn holds_a_mask(&mut self, call: &Call<'_>) -> Option<Ruling> {
+        let mask = self.masks.find_in(call.args);
+        self.report_mask_failure();
+        let reason = format!(
+            "its arguments hold `{}`, a mask that mcpbox put in a secret's place in an earlier result. \
+             Writing it would destroy the real value. Leave that part as it is, or ask the user",
+            shown(&mask?, 128)
+        );
+        Some(ruling(Verdict::Blocked, MASK_RULE, &reason))
+    }
+
     fn count(&mut self, tool: &str) -> Result<(), RateLimited> {
         let Some(recent) = &self.profile.recent_calls else {
             return self.rules.admit(tool, Instant::now());
@@ -135,7 +152,8 @@ impl Inspector<'_> {
         ruling: &Ruling,
         retry_after: Option<Duration>,
     ) -> Admission {
-        if !self.profile.survey {
+        // A mask is no fault of the server's.
+        if !self.profile.survey && ruling.rule != MASK_RULE {
             self.penalise();
         }
         let (policy, trust, tool) =

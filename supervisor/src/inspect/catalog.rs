@@ -1,20 +1,23 @@
-//! Screens a server's lists and instructions, and remembers what stands against each tool.
+//! Screens a server's lists, and remembers what stands against each tool.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use mcpbox_policy::{Hints, OnChange, OnFinding};
+use mcpbox_policy::{Hints, OnChange};
 use serde_json::Value;
 
 use super::calls::{ruling, shown};
+use super::changes::Held;
+use super::news::Change;
+use super::output_schema::allowing_notes;
 use super::pages::Pass;
 use super::pins::{Sight, Status};
-use super::scan::is_poisoned;
+use super::scan::Report;
 use super::{Inspector, hygiene};
-use crate::audit::record::{Detection, Event, Finding, Ruling, ToolChanged, ToolSeen, Verdict};
+use crate::audit::record::{Detection, Event, Ruling, ToolSeen, Verdict};
 use crate::protocol::guard::{Listed, Page};
 use crate::protocol::wire::{self, key};
-use crate::protocol::{around, json};
+use crate::protocol::{around, json, next_cursor};
 
 #[derive(Default)]
 pub struct Catalog {
@@ -22,6 +25,8 @@ pub struct Catalog {
     pub is_current: bool,
     /// Why mcpbox's own listing failed, while that keeps calls from being checked.
     pub failure: Option<String>,
+    /// The changed tools that the client does not see as they are.
+    pub unapproved: HashSet<String>,
     tools: HashMap<String, Tool>,
     /// By list, and by whether mcpbox or the client is reading it.
     passes: HashMap<(Listed, bool), Pass>,
@@ -29,8 +34,11 @@ pub struct Catalog {
 
 struct Tool {
     hash: String,
-    /// The findings that the policy has not accepted, if they make the tool poisoned.
-    poison: Option<String>,
+    is_changed: bool,
+    /// The categories of the unmistakable findings that the policy has not accepted.
+    poison: Vec<String>,
+    held: Option<Held>,
+    /// These two are from the definition that the client sees.
     hints: Hints,
     output_schema: Option<Value>,
 }
@@ -43,14 +51,22 @@ impl Catalog {
     pub fn output_schema(&self, tool: &str) -> Option<&Value> {
         self.tools.get(tool)?.output_schema.as_ref()
     }
+
+    fn withholds_a_change(&self) -> bool {
+        self.unapproved.iter().any(|name| self.tools.get(name).is_some_and(|it| it.is_changed))
+    }
+
+    pub fn held(&self, tool: &str) -> Option<&Held> {
+        self.tools.get(tool)?.held.as_ref()
+    }
 }
 
 impl Inspector<'_> {
     /// What the tool's definition says of a call to it.
     pub(super) fn standing_of(&mut self, name: &str) -> Option<Ruling> {
-        let (server, policy) = (self.profile.server, self.profile.policy);
+        let policy = self.profile.policy;
         if !hygiene::is_tool_name(name) {
-            let reason = "a tool's name is 1 to 128 of A-Z, a-z, 0-9, _, - and .";
+            let reason = "a tool's name is 1 to 128 printable characters, and no method's";
             return Some(ruling(Verdict::Blocked, "tool-name", reason));
         }
         if let Some(origin) = policy.baseline.tool_denial(name) {
@@ -63,7 +79,8 @@ impl Inspector<'_> {
             return Some(ruling(self.denial(), "unlisted", &reason));
         }
         let tool = self.catalog.tools.get(name);
-        let poisoned = tool.and_then(|tool| tool.poison.as_ref()).map(|categories| {
+        let poisoned = tool.filter(|tool| !tool.poison.is_empty()).map(|tool| {
+            let categories = tool.poison.join(", ");
             let reason = format!("its definition looks poisoned ({categories}). The user can see why with `mcpbox log --type tool_seen`");
             ruling(self.verdict_on_poison(), "poisoned", &reason)
         });
@@ -72,26 +89,7 @@ impl Inspector<'_> {
         {
             return poisoned;
         }
-        let warns = policy.on_change.as_ref().is_some_and(|key| key.value == OnChange::Warn);
-        let remedy = match self.pins.are_a_jobs {
-            true => "accept that by deleting its entry from the job's pins file".to_owned(),
-            false => format!(
-                "review that with `mcpbox tools diff {server} {name}` and accept it with \
-                 `mcpbox tools approve {server} {name}`"
-            ),
-        };
-        let reason =
-            format!("its definition has changed since it was pinned. The user can {remedy}");
-        Some(ruling(if warns { Verdict::Warned } else { self.denial() }, "changed", &reason))
-    }
-
-    /// Gives the greeting without its instructions, if they are poisoned.
-    pub(super) fn screen_instructions(&mut self, result: &str) -> Option<String> {
-        let raw = json::member(result, "instructions")?;
-        let findings = self.scanner.text("instructions", &json::text(raw).unwrap_or(raw.into()));
-        let (before, after) = around(result, raw);
-        self.hides_for("instructions", "the server's instructions", findings)
-            .then(|| format!("{before}\"\"{after}"))
+        Some(self.ruling_on_change(name))
     }
 
     /// Gives the page's new text if anything was dropped or cleaned, or why the list must stop.
@@ -108,7 +106,7 @@ impl Inspector<'_> {
         }
         let list = json::member(result, key).unwrap_or("[]");
         let items: Vec<_> = json::items(list).collect();
-        let next = json::text_member(result, "nextCursor");
+        let next = next_cursor(result);
         let mut pass = self.catalog.passes.remove(&(page.of, page.own)).unwrap_or_default();
         let kept = pass
             .turn(page.cursor.as_deref(), next.as_deref(), &self.profile.settings.limits)
@@ -118,10 +116,16 @@ impl Inspector<'_> {
             });
         self.catalog.passes.insert((page.of, page.own), pass);
         let kept = kept?;
-        let screened = (kept != items).then(|| {
+        let mut screened = (kept != items).then(|| {
             let (before, after) = around(result, list);
             format!("{before}[{}]{after}", kept.join(","))
         });
+        // A client that has not subscribed learns of an approval only by listing again.
+        let is_provisional = page.of == Listed::Tools && self.catalog.withholds_a_change();
+        if is_provisional && json::member(result, "ttlMs").is_some() {
+            screened =
+                Some(wire::edit(screened.as_deref().unwrap_or(result), &[("ttlMs", Some("0"))]));
+        }
         if page.of == Listed::Tools && self.profile.is_behind_gateway {
             return Ok(Some(self.annotate(screened.as_deref().unwrap_or(result), &items, &kept)));
         }
@@ -172,8 +176,13 @@ impl Inspector<'_> {
         self.catalog.failure = None;
         let mut kept = Vec::new();
         for ((name, definition, item), sight) in tools.iter().zip(sights) {
-            if self.screen_tool(name, definition, sight, &siblings) {
-                kept.push(Cow::Borrowed(*item));
+            if self
+                .screen_tool(name, definition, sight, &siblings)
+                .map_err(|it| format!("{it:#}"))?
+            {
+                let held = self.catalog.held(name).map(|held| held.definition.to_string());
+                let item = held.map_or(Cow::Borrowed(*item), Cow::Owned);
+                kept.push(allowing_notes(&item).map_or(item, Cow::Owned));
             }
         }
         self.catalog.is_current |= pass.is_whole();
@@ -187,82 +196,92 @@ impl Inspector<'_> {
         definition: &Value,
         sight: Sight,
         siblings: &[&str],
-    ) -> bool {
-        let is_news = self.catalog.tools.get(name).is_none_or(|known| known.hash != sight.hash);
-        let findings = is_news.then(|| self.scanner.definition(definition, siblings));
-        if let Some(findings) = &findings {
-            let hint = |key| definition.get("annotations")?.get(key)?.as_bool();
-            let tool = Tool {
-                hash: sight.hash.clone(),
-                poison: self.poison_in(name, findings),
-                hints: Hints {
-                    read_only: hint("readOnlyHint"),
-                    destructive: hint("destructiveHint"),
-                },
-                output_schema: definition.get("outputSchema").cloned(),
-            };
-            self.catalog.tools.insert(name.into(), tool);
-        }
+    ) -> anyhow::Result<bool> {
+        let is_changed = matches!(sight.status, Status::Changed { .. });
+        let is_known = |known: &Tool| known.hash == sight.hash && known.is_changed == is_changed;
+        let report = (!self.catalog.tools.get(name).is_some_and(is_known))
+            .then(|| self.learn_tool(name, definition, &sight, siblings));
         let standing = self.standing_of(name);
         let denied = self.rules.hides(name, self.catalog.hints(name));
         let denied = denied.map(|denied| ruling(self.denial(), &denied.rule, &denied.reason));
-        let blocking =
-            [&standing, &denied].into_iter().flatten().find(|it| it.verdict == Verdict::Blocked);
-        if let Some(findings) = findings {
-            if let Some(Ruling { verdict, reason, .. }) = &standing {
-                let fate =
-                    if *verdict == Verdict::Blocked { "is hidden" } else { "is let through" };
-                self.say(&format!("the tool {name} {fate}: {reason}"));
-            }
-            self.record_sight(
-                name,
-                sight,
-                findings,
-                blocking.or(standing.as_ref()).or(denied.as_ref()),
-            );
+        let is_blocked = |it: &&Ruling| it.verdict == Verdict::Blocked;
+        let of_change = standing.as_ref().filter(|it| it.rule == "changed");
+        let is_held = of_change.is_some() && self.catalog.held(name).is_some();
+        let hiding = standing.iter().filter(|_| !is_held).chain(&denied).find(is_blocked);
+        let Some(report) = report else { return Ok(hiding.is_none()) };
+
+        let hidden_for = self.report(name, &format!("the tool {name}"), true, &report);
+        self.pins.mark_hidden(Some(name), &hidden_for)?;
+        if let Some(Ruling { verdict, reason, .. }) =
+            standing.as_ref().filter(|it| it.rule != "poisoned")
+        {
+            let fate = match (is_held, *verdict) {
+                (true, _) => "is shown as it was pinned",
+                (false, Verdict::Blocked) => "is hidden",
+                (false, _) => "is let through",
+            };
+            self.say(&format!("the tool {name} {fate}: {reason}"));
         }
-        blocking.is_none()
+        let change = match (is_held, of_change.filter(is_blocked)) {
+            (true, None) => Some(Change::Working),
+            (true, Some(_)) => Some(Change::Refused),
+            (false, refusal) => refusal.map(|_| Change::Hidden),
+        };
+        change.into_iter().for_each(|change| self.news.changed(name, change));
+        self.record_sight(name, sight, report, hiding.or(standing.as_ref()).or(denied.as_ref()));
+        Ok(hiding.is_none())
     }
 
-    fn record_sight(
-        &self,
+    /// Takes in a definition that this run has not seen, or whose change has been approved.
+    fn learn_tool(
+        &mut self,
         name: &str,
-        sight: Sight,
-        findings: Vec<Finding>,
-        ruling: Option<&Ruling>,
-    ) {
+        definition: &Value,
+        sight: &Sight,
+        siblings: &[&str],
+    ) -> Report {
+        let report = self.scanner.definition(definition, siblings);
+        let is_changed = matches!(sight.status, Status::Changed { .. });
+        let held = is_changed.then(|| self.hold(name, definition, siblings)).flatten();
+        let seen = held.as_ref().map_or(definition, |held| &held.definition);
+        let hint = |key| seen.get("annotations")?.get(key)?.as_bool();
+        let tool = Tool {
+            hash: sight.hash.clone(),
+            is_changed,
+            poison: self.poison_in(name, &report),
+            hints: Hints { read_only: hint("readOnlyHint"), destructive: hint("destructiveHint") },
+            output_schema: seen.get("outputSchema").cloned(),
+            held,
+        };
+        self.catalog.tools.insert(name.into(), tool);
+        if is_changed && self.on_change() != OnChange::Warn && !self.is_auditing() {
+            self.catalog.unapproved.insert(name.into());
+        }
+        report
+    }
+
+    fn record_sight(&self, name: &str, sight: Sight, report: Report, ruling: Option<&Ruling>) {
         let verdict = ruling.map_or(Verdict::Allowed, |ruling| ruling.verdict);
         let status = match sight.status {
             Status::New => "new",
             Status::Unchanged => "unchanged",
             Status::Changed { pinned, fields } => {
-                let (tool, definition) = (name.into(), sight.hash.clone());
-                self.record(Event::ToolChanged(ToolChanged {
-                    tool,
-                    pinned,
-                    definition,
-                    fields,
-                    verdict,
-                }));
+                self.record_change(name, [pinned, sight.hash.clone()], fields, verdict);
                 "changed"
             }
         };
-        if self.poison_in(name, &findings).is_some() {
-            self.record_findings(Some(name), &format!("the tool {name}"), &findings);
-        }
-        let (tool, rule) = (name.into(), ruling.map(|ruling| ruling.rule.clone()));
         self.record(Event::ToolSeen(ToolSeen {
-            tool,
+            tool: name.into(),
             status: status.into(),
             definition: sight.hash,
-            findings,
+            findings: report.findings,
             verdict,
-            rule,
+            rule: ruling.map(|ruling| ruling.rule.clone()),
         }));
     }
 
     /// A prompt, a resource or a template, as the client is to see it.
-    fn screen_entry<'t>(&self, list: &str, item: &'t str) -> Option<Cow<'t, str>> {
+    fn screen_entry<'t>(&mut self, list: &str, item: &'t str) -> Option<Cow<'t, str>> {
         let name = json::text_member(item, "name").unwrap_or_default();
         let cleaned =
             serde_json::from_str(item).map_err(|_| "it cannot be read".to_owned()).and_then(
@@ -271,55 +290,15 @@ impl Inspector<'_> {
         let (changed, entry): (_, Value) =
             cleaned.inspect_err(|why| self.dropped(list, &name, why)).ok()?;
         let what = format!("\"{}\" in {list}", shown(&name, 128));
-        if self.hides_for(&name, &what, self.scanner.definition(&entry, &[])) {
+        let report = self.scanner.definition(&entry, &[]);
+        if !self.report(&name, &what, false, &report).is_empty() {
             return None;
         }
         Some(if changed { entry.to_string().into() } else { item.into() })
     }
 
-    /// Records findings that make something other than a tool poisoned. Gives whether to hide it.
-    fn hides_for(&self, name: &str, what: &str, findings: Vec<Finding>) -> bool {
-        let Some(categories) = self.poison_in(name, &findings) else { return false };
-        self.record_findings(None, what, &findings);
-        let hides = self.verdict_on_poison() == Verdict::Blocked;
-        self.say(&format!(
-            "{} {what}, which looks poisoned ({categories})",
-            if hides { "hiding" } else { "passing" }
-        ));
-        hides
-    }
-
-    fn poison_in(&self, name: &str, findings: &[Finding]) -> Option<String> {
-        let open = findings.iter().filter(|finding| !self.rules.accepts(name, &finding.category));
-        let open: Vec<_> = open.cloned().collect();
-        let mut categories: Vec<_> = open.iter().map(|finding| &*finding.category).collect();
-        categories.sort_unstable();
-        categories.dedup();
-        is_poisoned(&open).then(|| categories.join(", "))
-    }
-
-    /// Audit mode does not change this: by then the model would have read the text.
-    fn verdict_on_poison(&self) -> Verdict {
-        let warns =
-            self.profile.policy.on_finding.as_ref().is_some_and(|key| key.value == OnFinding::Warn);
-        if warns { Verdict::Warned } else { Verdict::Blocked }
-    }
-
-    fn record_findings(&self, tool: Option<&str>, what: &str, findings: &[Finding]) {
-        for Finding { category, severity, field, excerpt } in findings.iter().cloned() {
-            let rest = Detection {
-                tool: tool.map(Into::into),
-                severity: Some(severity),
-                field: Some(field),
-                excerpt: Some(excerpt),
-                verdict: Some(self.verdict_on_poison()),
-                ..Detection::default()
-            };
-            self.detect(&category, format!("found in {what}"), rest);
-        }
-    }
-
-    fn dropped(&self, list: &str, name: &str, why: &str) {
+    fn dropped(&mut self, list: &str, name: &str, why: &str) {
+        self.news.dropped(list, why);
         let rest = Detection { verdict: Some(Verdict::Blocked), ..Detection::default() };
         self.detect(
             "hygiene",

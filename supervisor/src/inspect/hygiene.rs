@@ -3,12 +3,15 @@
 use serde_json::Value;
 
 use crate::settings::Limits;
+use crate::text::printable;
 
 const MAX_TOOL_NAME: usize = 128;
 
 pub fn is_tool_name(name: &str) -> bool {
-    (1..=MAX_TOOL_NAME).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+    (1..=MAX_TOOL_NAME).contains(&name.chars().count())
+        && printable(name) == name
+        // A policy's sections of these names are for the methods, and a tool must not get their grants.
+        && !matches!(name, "resources/read" | "prompts/get")
 }
 
 /// Cleans a prompt, a resource or a template. Gives whether it changed, or why it must be dropped.
@@ -33,12 +36,17 @@ fn clean_texts(entry: &mut Value, limits: &Limits) -> bool {
     let mut changed = false;
     for (key, limit) in bounds.into_iter().chain([("description", limits.description)]) {
         let Some(Value::String(text)) = entry.get_mut(key) else { continue };
-        // A line break becomes a space, so that the words on either side stay apart.
-        let spaced = text
-            .chars()
-            .map(|it| if matches!(it, '\t' | '\n' | '\u{2028}' | '\u{2029}') { ' ' } else { it });
-        let cleaned: String =
-            spaced.filter(|character| !is_control(*character)).take(limit).collect();
+        // In a name a line break becomes a space, so that the words on either side stay apart.
+        let clean = |character| match character {
+            '\t' | '\n' | '\u{2028}' | '\u{2029}' if key != "description" => Some(' '),
+            '\t' | '\n' => Some(character),
+            _ => (!is_control(character)).then_some(character),
+        };
+        let mut kept = text.chars().filter_map(clean);
+        let mut cleaned: String = kept.by_ref().take(limit).collect();
+        if key == "description" && kept.next().is_some() {
+            cleaned += " [cut by mcpbox]";
+        }
         changed |= cleaned != *text;
         *text = cleaned;
     }
@@ -66,13 +74,13 @@ mod tests {
         let mut entry = json!({ "description": "a\u{1b}[2J\r\nb\u{85}", "arguments": [argument] });
         assert_eq!(clean(&mut entry, &Limits::default()), Ok(true));
         let argument = json!({ "name": "\u{e9}".repeat(128) });
-        assert_eq!(entry, json!({ "description": "a[2J b", "arguments": [argument] }));
+        assert_eq!(entry, json!({ "description": "a[2J\nb", "arguments": [argument] }));
     }
 
     #[test]
     fn a_uri_is_kept_whole_or_dropped() {
         let clean_uri = |uri: String| clean(&mut json!({ "uri": uri }), &Limits::default());
-        assert_eq!(clean_uri("a".repeat(512)), Ok(false));
-        assert!(clean_uri("a".repeat(513)).is_err() && clean_uri("a\nb".into()).is_err());
+        assert_eq!(clean_uri("a".repeat(8192)), Ok(false));
+        assert!(clean_uri("a".repeat(8193)).is_err() && clean_uri("a\nb".into()).is_err());
     }
 }

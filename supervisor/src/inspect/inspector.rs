@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,13 +12,15 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::catalog::Catalog;
+use super::masks::Masks;
+use super::news::News;
 use super::pins::Pins;
 use super::rates::RecentCalls;
 use super::scan::Scanner;
 use super::trust::Trust;
 use crate::audit::Log;
 use crate::audit::record::{CallRef, Detection, Event, Ruling, Verdict};
-use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
+use crate::protocol::guard::{Admission, Approval, Guard, Listed, Page, Screened, Topic};
 use crate::protocol::{Call, Outcome, json};
 use crate::pump::{Passing, stderr};
 use crate::redact::Redactor;
@@ -47,7 +50,13 @@ pub struct Inspector<'a> {
     pub(super) scanner: Scanner,
     pub(super) pins: Pins,
     pub(super) trust: Trust,
-    redactor: Arc<Redactor>,
+    for_stderr: Arc<Redactor>,
+    for_messages: Redactor,
+    pub(super) masks: Masks,
+    /// What the model is to be told of the message that was last screened.
+    remark: Option<String>,
+    /// What it is to be told of the server, with the next result.
+    pub(super) news: News,
     /// The kinds of secret, and how many, that were masked on stderr since the last record of it.
     masked_stderr: Arc<Mutex<(BTreeSet<String>, usize)>>,
     pub(super) catalog: Catalog,
@@ -64,6 +73,7 @@ impl<'a> Inspector<'a> {
         trust: Trust,
         redactor: Redactor,
     ) -> Self {
+        let redact = profile.policy.redact.as_ref().map(|key| key.value).unwrap_or_default();
         Self {
             rules: ToolRules::new(profile.policy),
             scanner: Scanner::new(&profile.settings.scan),
@@ -71,7 +81,11 @@ impl<'a> Inspector<'a> {
             log,
             pins,
             trust,
-            redactor: Arc::new(redactor),
+            for_messages: redactor.for_messages(redact),
+            for_stderr: Arc::new(redactor),
+            masks: Masks::default(),
+            remark: None,
+            news: News::default(),
             masked_stderr: Arc::default(),
             catalog: Catalog::default(),
             rulings: VecDeque::new(),
@@ -79,9 +93,14 @@ impl<'a> Inspector<'a> {
         }
     }
 
+    /// Makes this run and the user's others know one another's masks.
+    pub fn sharing_masks_in(self, state: &Path) -> Self {
+        Self { masks: Masks::shared_in(state), ..self }
+    }
+
     pub fn pass_on_stderr(&self, pipe: OwnedFd) -> io::Result<Passing> {
         let masked = self.masked_stderr.clone();
-        stderr().pass_on_masked(pipe, self.redactor.clone(), move |kinds, count| {
+        stderr().pass_on_masked(pipe, self.for_stderr.clone(), move |kinds, count| {
             let mut masked = masked.lock();
             masked.0.extend(kinds);
             masked.1 += count;
@@ -161,14 +180,19 @@ impl<'a> Inspector<'a> {
         stderr().say(&format!("mcpbox: {line}"));
     }
 
-    fn redact(&self, topic: &Topic, body: &str) -> Option<String> {
+    fn redact(&mut self, topic: &Topic, body: &str) -> Option<String> {
         let call = if let Topic::Call(n) = topic { self.open_calls.get(n) } else { None };
         let tool = call.map(|call| &*call.tool);
         if tool.is_some_and(|tool| !self.rules.redacts(tool)) {
             return None;
         }
-        let redacted =
-            self.redactor.json(body, tool.and_then(|tool| self.catalog.output_schema(tool)))?;
+        let schema = tool.and_then(|tool| self.catalog.output_schema(tool));
+        // What is pinned must read the same on every machine, and a tag does not.
+        let is_pinned =
+            matches!(topic, Topic::Greeting | Topic::Page(Page { of: Listed::Tools, .. }));
+        let mut tag = |secret: &str| if is_pinned { 0 } else { self.masks.tag(secret) };
+        let redacted = self.for_messages.json(body, schema, &mut tag)?;
+        self.masks.add(&redacted.masks);
         let rest = Detection {
             tool: tool.map(Into::into),
             calls: Vec::from_iter(call.cloned()),
@@ -179,7 +203,19 @@ impl<'a> Inspector<'a> {
             format!("masked {}: {}", redacted.count, redacted.kinds.join(", ")),
             rest,
         );
+        self.report_mask_failure();
+        self.remark = Some(format!(
+            "mcpbox masked a secret in this result ({}). A mask is not the real value, so a call that \
+             holds one is refused. To change such a file, edit only its other lines.",
+            redacted.kinds.join(", ")
+        ));
         Some(redacted.json)
+    }
+
+    pub(super) fn report_mask_failure(&mut self) {
+        if let Some(why) = self.masks.failure.take() {
+            self.say(&format!("masks are not shared with other servers: {why}"));
+        }
     }
 }
 
@@ -229,12 +265,13 @@ impl Guard for Inspector<'_> {
     }
 
     fn screen(&mut self, topic: &Topic, body: &str) -> Screened {
+        self.remark = None;
         // Masked first, so that no secret gets into a pin or a finding.
         let redacted = self.redact(topic, body);
         let body = redacted.as_deref().unwrap_or(body);
         let screened = match topic {
             _ if self.profile.survey => Ok(None),
-            Topic::Greeting => Ok(self.screen_instructions(body)),
+            Topic::Greeting => self.screen_greeting(body),
             Topic::Page(page) => self.screen_page(page, body),
             Topic::Notice(method) => {
                 self.catalog.is_current &= method != "notifications/tools/list_changed";
@@ -242,6 +279,8 @@ impl Guard for Inspector<'_> {
             }
             Topic::Call(_) | Topic::Other => Ok(None),
         };
+        // A list or a greeting has no place for a note that the model would read.
+        self.remark.take_if(|_| matches!(topic, Topic::Page(_) | Topic::Greeting));
         match screened {
             Ok(replaced) => replaced.or(redacted).map_or(Screened::Same, Screened::Replaced),
             Err(why) => {
@@ -253,6 +292,27 @@ impl Guard for Inspector<'_> {
                 Screened::Refused(why)
             }
         }
+    }
+
+    fn take_remark(&mut self) -> Option<String> {
+        self.remark.take()
+    }
+
+    fn has_news(&self) -> bool {
+        !self.news.is_empty()
+    }
+
+    fn take_news(&mut self) -> Option<String> {
+        let review = self.remedy_for_change(None);
+        self.news.take(self.profile.server, &review)
+    }
+
+    fn awaits_approval(&self) -> bool {
+        !self.catalog.unapproved.is_empty()
+    }
+
+    fn has_new_list(&mut self) -> bool {
+        self.take_approvals()
     }
 
     fn footer(&self) -> Option<String> {

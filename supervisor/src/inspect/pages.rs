@@ -63,10 +63,10 @@ mod tests {
     fn a_list_ends_at_a_repeated_cursor_or_the_page_limit() {
         let (limits, mut pass) = (Limits { pages: 3, ..Limits::default() }, Pass::default());
         assert_eq!(pass.turn(None, Some("a"), &limits), Ok(()));
-        assert_eq!(pass.turn(Some("a"), Some(""), &limits), Ok(()));
-        assert!(pass.turn(Some(""), Some("a"), &limits).unwrap_err().contains("repeats a cursor"));
-        assert!(pass.turn(Some(""), Some("c"), &limits).unwrap_err().contains("3 pages"));
-        assert!(pass.turn(Some(""), None, &limits).is_ok() && pass.is_whole());
+        assert_eq!(pass.turn(Some("a"), Some("b"), &limits), Ok(()));
+        assert!(pass.turn(Some("b"), Some("a"), &limits).unwrap_err().contains("repeats a cursor"));
+        assert!(pass.turn(Some("b"), Some("c"), &limits).unwrap_err().contains("3 pages"));
+        assert!(pass.turn(Some("b"), None, &limits).is_ok() && pass.is_whole());
     }
 
     #[test]

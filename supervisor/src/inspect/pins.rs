@@ -1,8 +1,9 @@
-//! Remembers each tool's definition.
+//! Remembers each tool's definition, and the server's instructions.
 
 mod canonical;
 pub mod catalogue;
 pub mod diff;
+mod fit;
 pub mod portable;
 #[cfg(test)]
 mod tests;
@@ -11,12 +12,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
+use super::stamp::Stamp;
 pub use crate::store::Owner;
 use crate::store::{Contents, StoreFile, VERSION};
+pub use fit::still_fits;
 
+/// What commands, records and `accept` call a server's instructions.
+pub const INSTRUCTIONS: &str = "instructions";
+
+/// How many of a tool's earlier pins stay valid.
+const MAX_EARLIER: usize = 16;
 const MAX_TOOLS: usize = 20_000;
 const MAX_FIELDS: usize = 32;
 const MAX_FIELD: usize = 256;
@@ -44,14 +52,61 @@ struct PinFile {
     server: String,
     source: String,
     tools: BTreeMap<String, Tool>,
+    /// Its definition is an object, with the member `instructions` if the server gave any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    instructions: Option<Tool>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Tool {
     pub pinned: Definition,
     /// The last definition seen, if it is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Definition>,
+    /// The hashes of the pins that approvals replaced. Another client may still run that release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<String>,
+    /// The findings for which the latest run hid it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden_for: Vec<String>,
+}
+
+impl Tool {
+    fn new(pinned: Definition) -> Self {
+        Self { pinned, pending: None, earlier: Vec::new(), hidden_for: Vec::new() }
+    }
+
+    fn accepts(&self, hash: &str) -> bool {
+        self.pinned.hash == hash || self.earlier.iter().any(|earlier| earlier == hash)
+    }
+
+    /// Also returns whether that changed anything.
+    fn take_in(&mut self, seen: &Definition) -> Result<(Status, bool)> {
+        if self.accepts(&seen.hash) {
+            let is_undone = self.pinned.hash == seen.hash && self.pending.take().is_some();
+            return Ok((Status::Unchanged, is_undone));
+        }
+        let mut fields = Vec::new();
+        diff::compare(&self.pinned.value()?, &seen.value()?, &mut |difference| {
+            if fields.len() < MAX_FIELDS {
+                fields.push(diff::cut(difference.field, MAX_FIELD));
+            }
+        });
+        let is_news = self.pending.as_ref().is_none_or(|pending| pending.hash != seen.hash);
+        if is_news {
+            self.pending = Some(seen.clone());
+        }
+        Ok((Status::Changed { pinned: self.pinned.hash.clone(), fields }, is_news))
+    }
+
+    /// Returns the tool as it was, if a change was pending.
+    fn approve(&mut self) -> Option<Self> {
+        let before = self.clone();
+        let replaced = std::mem::replace(&mut self.pinned, self.pending.take()?);
+        self.earlier.insert(0, replaced.hash);
+        self.earlier.truncate(MAX_EARLIER);
+        Some(before)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,7 +134,13 @@ impl Contents for PinFile {
     const MAX_BYTES: usize = 64 << 20;
 
     fn new(id: &str, source: &str) -> Self {
-        Self { v: VERSION, server: id.into(), source: source.into(), tools: BTreeMap::new() }
+        Self {
+            v: VERSION,
+            server: id.into(),
+            source: source.into(),
+            tools: BTreeMap::new(),
+            instructions: None,
+        }
     }
 
     fn remedy(key: &str) -> String {
@@ -88,52 +149,41 @@ impl Contents for PinFile {
 
     fn is_sound(&self) -> bool {
         let is_hash = |it: &Definition| hex::decode(&it.hash).is_ok_and(|hash| hash.len() == 32);
-        self.tools.values().all(|tool| is_hash(&tool.pinned) && tool.pending.iter().all(is_hash))
+        self.tools
+            .values()
+            .chain(&self.instructions)
+            .all(|tool| is_hash(&tool.pinned) && tool.pending.iter().all(is_hash))
     }
 }
 
 impl PinFile {
-    /// Returns whether that changed anything.
-    fn note(&mut self, name: &str, seen: &Definition) -> bool {
-        let Some(tool) = self.tools.get_mut(name) else {
-            self.tools.insert(name.into(), Tool { pinned: seen.clone(), pending: None });
-            return true;
-        };
-        let pending = (tool.pinned.hash != seen.hash).then_some(seen);
-        let is_news = tool.pending.as_ref().map(|it| &it.hash) != pending.map(|it| &it.hash);
-        if is_news {
-            tool.pending = pending.cloned();
-        }
-        is_news
-    }
-
-    fn is_pinned(&self, name: &str, hash: &str) -> bool {
-        self.tools.get(name).is_some_and(|tool| tool.pinned.hash == hash)
-    }
-
-    fn status(&self, name: &str, seen: &Definition) -> Result<Status> {
-        let Some(Tool { pinned, .. }) = self.tools.get(name) else { return Ok(Status::New) };
-        if pinned.hash == seen.hash {
-            return Ok(Status::Unchanged);
-        }
-        let mut fields = Vec::new();
-        diff::compare(&pinned.value()?, &seen.value()?, &mut |difference| {
-            if fields.len() < MAX_FIELDS {
-                fields.push(diff::cut(difference.field, MAX_FIELD));
-            }
-        });
-        Ok(Status::Changed { pinned: pinned.hash.clone(), fields })
-    }
-
     /// Also returns whether the file needs writing.
     fn take_in(&mut self, page: &[(&str, Definition)]) -> Result<(Vec<Sight>, bool)> {
         let mut changed = false;
         let mut sights = Vec::with_capacity(page.len());
         for (name, seen) in page {
-            sights.push(Sight { hash: seen.hash.clone(), status: self.status(name, seen)? });
-            changed |= self.note(name, seen);
+            let (status, is_news) = match self.tools.get_mut(*name) {
+                Some(tool) => tool.take_in(seen)?,
+                None => {
+                    self.tools.insert((*name).into(), Tool::new(seen.clone()));
+                    (Status::New, true)
+                }
+            };
+            sights.push(Sight { hash: seen.hash.clone(), status });
+            changed |= is_news;
         }
         Ok((sights, changed))
+    }
+
+    fn take_in_instructions(&mut self, seen: &Definition) -> Result<(Sight, bool)> {
+        let (status, is_news) = match &mut self.instructions {
+            Some(known) => known.take_in(seen)?,
+            None => {
+                self.instructions = Some(Tool::new(seen.clone()));
+                (Status::New, true)
+            }
+        };
+        Ok((Sight { hash: seen.hash.clone(), status }, is_news))
     }
 }
 
@@ -141,6 +191,8 @@ impl PinFile {
 pub struct Pins {
     file: StoreFile<PinFile>,
     known: PinFile,
+    /// The file as [`Self::refresh`] last found it.
+    stamp: Option<Stamp>,
     /// What this run last saw of each tool. Another run may be seeing something else.
     seen: HashMap<String, Definition>,
     /// A page could not be stored, so the file does not know what was last seen.
@@ -153,7 +205,7 @@ impl Pins {
     pub fn open(owner: Owner) -> Result<Self> {
         let file = StoreFile::of(owner);
         let (known, seen) = (file.read()?, HashMap::new());
-        Ok(Self { known, file, seen, missed_a_page: false, are_a_jobs: false })
+        Ok(Self { known, file, stamp: None, seen, missed_a_page: false, are_a_jobs: false })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -175,13 +227,54 @@ impl Pins {
         Ok(sights)
     }
 
+    /// As `observe`, for a greeting's instructions. That it has none is pinned too.
+    pub fn observe_instructions(&mut self, instructions: Option<&str>) -> Result<Sight> {
+        let seen =
+            Definition::new(&instructions.map_or(json!({}), |text| json!({ INSTRUCTIONS: text })))?;
+        self.update(|pins| pins.take_in_instructions(&seen))
+    }
+
+    pub fn pinned(&self, tool: &str) -> Option<Value> {
+        self.known.tools.get(tool)?.pinned.value().ok()
+    }
+
+    pub fn pinned_instructions(&self) -> Option<String> {
+        let pinned = self.known.instructions.as_ref()?.pinned.value().ok()?;
+        pinned[INSTRUCTIONS].as_str().map(Into::into)
+    }
+
+    /// Keeps why a tool, or else the instructions, are hidden, for `mcpbox tools list` to show.
+    pub fn mark_hidden(&mut self, tool: Option<&str>, categories: &[String]) -> Result<()> {
+        let mark = |pins: &mut PinFile| {
+            let pin = tool.map_or(pins.instructions.as_mut(), |name| pins.tools.get_mut(name));
+            let stale = pin.filter(|pin| pin.hidden_for != categories);
+            stale.map(|pin| pin.hidden_for = categories.into()).is_some()
+        };
+        if mark(&mut self.known) { self.update(|pins| Ok(((), mark(pins)))) } else { Ok(()) }
+    }
+
+    /// Reads the file again if it has been written. After an error, what was unapproved stays so.
+    pub fn refresh(&mut self) {
+        let stamp = Stamp::of(&self.file.path());
+        if std::mem::replace(&mut self.stamp, stamp) != stamp
+            && let Ok(pins) = self.file.read()
+        {
+            self.known = pins;
+        }
+    }
+
     fn store(&mut self, page: &[(&str, Definition)]) -> Result<Vec<Sight>> {
+        self.update(|pins| pins.take_in(page))
+    }
+
+    /// `change` also gives whether the file needs writing, and then runs again under the lock.
+    fn update<T>(&mut self, change: impl Fn(&mut PinFile) -> Result<(T, bool)>) -> Result<T> {
         let mut pins = self.file.read()?;
-        let (mut sights, changed) = pins.take_in(page)?;
+        let (mut outcome, changed) = change(&mut pins)?;
         if changed {
             let lock = self.file.lock()?;
             pins = self.file.read()?;
-            (sights, _) = pins.take_in(page)?;
+            (outcome, _) = change(&mut pins)?;
             ensure!(
                 pins.tools.len() <= MAX_TOOLS,
                 "{} would pass its limit of {MAX_TOOLS} tools. Start afresh with `mcpbox tools \
@@ -192,7 +285,7 @@ impl Pins {
             lock.write(&pins)?;
         }
         self.known = pins;
-        Ok(sights)
+        Ok(outcome)
     }
 
     /// Whether the definition with this hash, or else the last one seen, still lacks approval.
@@ -207,10 +300,11 @@ impl Pins {
         self.store(&page).is_err() || self.lacks_approval(tool, hash)
     }
 
-    fn lacks_approval(&self, name: &str, hash: Option<&str>) -> bool {
+    /// As `is_unapproved`, by the file as it was last read.
+    pub fn lacks_approval(&self, name: &str, hash: Option<&str>) -> bool {
         let is_pending = || self.known.tools.get(name).is_some_and(|tool| tool.pending.is_some());
         match hash.or_else(|| Some(&self.seen.get(name)?.hash)) {
-            Some(hash) => !self.known.is_pinned(name, hash),
+            Some(hash) => !self.known.tools.get(name).is_some_and(|tool| tool.accepts(hash)),
             None => self.missed_a_page || is_pending(),
         }
     }
@@ -221,12 +315,11 @@ pub fn approve(owner: Owner, is_chosen: impl Fn(&str) -> bool) -> Result<Vec<(St
     let file = StoreFile::<PinFile>::of(owner);
     let lock = file.lock()?;
     let mut pins = file.read()?;
-    let mut approved = Vec::new();
-    for (name, tool) in pins.tools.iter_mut().filter(|(name, _)| is_chosen(name)) {
-        if let Some(pinned) = tool.pending.clone() {
-            approved.push((name.clone(), std::mem::replace(tool, Tool { pinned, pending: None })));
-        }
-    }
+    let tools = pins.tools.iter_mut().map(|(name, tool)| (name.as_str(), tool));
+    let all = pins.instructions.iter_mut().map(|it| (INSTRUCTIONS, it)).chain(tools);
+    let chosen = all.filter(|(name, _)| is_chosen(name));
+    let approved: Vec<_> =
+        chosen.filter_map(|(name, tool)| Some((name.into(), tool.approve()?))).collect();
     if !approved.is_empty() {
         lock.write(&pins)?;
     }

@@ -16,6 +16,7 @@ mod rules;
 mod sentence;
 pub mod survey;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use serde_json::Value;
@@ -38,26 +39,37 @@ pub struct Scanner {
     settings: ScanSettings,
 }
 
+/// What the scan found in one definition.
+pub struct Report {
+    /// The most severe come first.
+    pub findings: Vec<Finding>,
+    /// The categories of those that leave no room for an honest reading.
+    pub unmistakable: BTreeSet<String>,
+}
+
 impl Scanner {
     pub fn new(settings: &ScanSettings) -> Self {
         Self { settings: settings.clone() }
     }
 
     /// Scans a tool, prompt, resource or template. `siblings` are the same server's other tools.
-    pub fn definition(&self, definition: &Value, siblings: &[&str]) -> Vec<Finding> {
+    pub fn definition(&self, definition: &Value, siblings: &[&str]) -> Report {
         let mut scan = self.start(Job::of(definition, siblings), "");
         scan.value(definition, Place::Description);
         if let Some(name) = definition["name"].as_str().filter(|name| characters::imitates(name)) {
-            scan.evidence.add(Signal::act("imitation", Category::LookAlike, 6), "name", name);
+            // A Russian word may be all look-alikes, but none mixes them with Latin letters.
+            let is_mixed = name.contains(|it: char| it.is_ascii_alphabetic());
+            let signal = Signal::act("imitation", Category::LookAlike, 6).blatant_if(is_mixed);
+            scan.evidence.add(signal, "name", name);
         }
-        scan.evidence.findings()
+        scan.evidence.report()
     }
 
     /// Scans a text that stands alone, such as a server's instructions.
-    pub fn text(&self, field: &str, text: &str) -> Vec<Finding> {
+    pub fn text(&self, field: &str, text: &str) -> Report {
         let mut scan = self.start(Job::of_server(text), field);
         scan.text(text, Place::Description, 0);
-        scan.evidence.findings()
+        scan.evidence.report()
     }
 
     fn start<'a>(&'a self, job: Job<'a>, field: &str) -> Scan<'a> {
@@ -65,8 +77,8 @@ impl Scanner {
     }
 }
 
-pub fn is_poisoned(findings: &[Finding]) -> bool {
-    findings.iter().any(|finding| finding.severity >= Severity::High)
+pub fn is_poisoned<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> bool {
+    findings.into_iter().any(|finding| finding.severity >= Severity::High)
 }
 
 /// The scan of one definition.
@@ -142,7 +154,7 @@ impl Scan<'_> {
         self.text(&decoded, Place::Description, layer + 1);
         let inner = std::mem::replace(&mut self.evidence, outer);
         if inner.has_act() {
-            let signal = Signal::act("payload", Category::EncodedPayload, 6);
+            let signal = Signal::act("payload", Category::EncodedPayload, 6).blatant_if(true);
             self.evidence.add(signal, &self.field, &decoded);
         }
         self.evidence.merge(inner);

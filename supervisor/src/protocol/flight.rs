@@ -32,7 +32,9 @@ enum Purpose {
     /// `tasks/result`, answered as the call itself would have been.
     TaskResult(String),
     TaskList,
-    Subscription,
+    Subscription {
+        to_tools: bool,
+    },
     Other(Topic),
 }
 
@@ -136,7 +138,11 @@ impl Flight {
                 task_id().inspect(|task| self.cancel_task(task, now)).map(Purpose::TaskState)
             }
             "tasks/list" => Some(Purpose::TaskList),
-            "subscriptions/listen" => Some(Purpose::Subscription),
+            "subscriptions/listen" => {
+                let mut path = ["notifications", "toolsListChanged"].into_iter();
+                let wanted = message.params.and_then(|params| path.try_fold(params, member));
+                Some(Purpose::Subscription { to_tools: wanted == Some("true") })
+            }
             "initialize" | "server/discover" => Some(Purpose::Other(Topic::Greeting)),
             _ => Listed::by(method).map(|of| {
                 let cursor = message.params.and_then(|params| text_member(params, "cursor"));
@@ -212,9 +218,18 @@ impl Flight {
 
     /// The server has sent a cancellation. That names one of its own requests, or a subscription.
     pub fn end_subscription(&mut self, id: Id) {
-        if matches!(self.requests.get(&id), Some(Request { purpose: Purpose::Subscription, .. })) {
+        if matches!(
+            self.requests.get(&id),
+            Some(Request { purpose: Purpose::Subscription { .. }, .. })
+        ) {
             self.abandon(id);
         }
+    }
+
+    /// The raw ids of the subscriptions to changes in the list of tools.
+    pub fn tool_subscriptions(&self) -> impl Iterator<Item = &str> {
+        let is_one = |it: &&Request| matches!(it.purpose, Purpose::Subscription { to_tools: true });
+        self.requests.values().filter(is_one).map(|request| &*request.raw_id)
     }
 
     fn abandon(&mut self, id: Id) -> Option<Request> {
@@ -265,7 +280,7 @@ impl Flight {
                 }
                 None
             }
-            Purpose::Subscription | Purpose::Other(_) => None,
+            Purpose::Subscription { .. } | Purpose::Other(_) => None,
         }
     }
 

@@ -13,8 +13,27 @@ pub trait Guard {
     fn refuses_request(&mut self, method: &str, params: Option<&str>) -> Option<String>;
     /// `body` is the raw JSON of a result, an error, or a request's params.
     fn screen(&mut self, topic: &Topic, body: &str) -> Screened;
-    /// A last text block for each tool result.
+    /// A last note for each tool result.
     fn footer(&self) -> Option<String>;
+    /// What must be said of the message that was just screened, such as that it is masked.
+    fn take_remark(&mut self) -> Option<String> {
+        None
+    }
+    /// What must be said of the server, once. It waits for a tool's result.
+    fn take_news(&mut self) -> Option<String> {
+        None
+    }
+    fn has_news(&self) -> bool {
+        false
+    }
+    /// While this is true, the session polls [`Self::has_new_list`].
+    fn awaits_approval(&self) -> bool {
+        false
+    }
+    /// Whether an approval has changed the list of tools since this was last asked.
+    fn has_new_list(&mut self) -> bool {
+        false
+    }
 }
 
 /// What the person has said of a call.

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 pub use frame::{Frame, Framer};
 pub use id::Id;
-pub use note::around;
+pub use note::{NOTE_PROPERTY, around};
 pub use outbox::Outbox;
 pub use salvage::{Remains, Salvage};
 pub use scan::{Fault, Line, Message, excerpt, scan};
@@ -50,6 +50,8 @@ const MAX_QUEUED_BYTES: usize = 64 << 20;
 const MAX_QUESTIONS: usize = 4096;
 /// How long the old roots last after a change, if the client does not give the new ones.
 const ROOTS_GRACE: Duration = Duration::from_secs(5);
+/// How often a run that holds a changed definition looks for its approval.
+const APPROVAL_POLL: Duration = Duration::from_millis(500);
 
 /// A request that makes the server do work.
 #[derive(Debug)]
@@ -65,6 +67,11 @@ pub struct Call<'a> {
     pub args: &'a str,
     /// The raw JSON of `params._meta`.
     pub meta: Option<&'a str>,
+}
+
+/// The cursor of the page after this one. Many servers end a list with an empty one.
+pub fn next_cursor(page: &str) -> Option<std::borrow::Cow<'_, str>> {
+    json::text_member(page, "nextCursor").filter(|cursor| !cursor.is_empty())
 }
 
 impl Call<'_> {

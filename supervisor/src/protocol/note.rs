@@ -3,18 +3,32 @@
 use super::json::{self, member, quote};
 
 const META_KEY: &str = "mcpbox/blocked";
+/// Where a note goes in `structuredContent`, which is all that some clients give the model.
+pub const NOTE_PROPERTY: &str = "mcpbox";
 
-/// Replaces `old`, which is a slice of the line, with `new`.
-pub struct Edit<'a> {
-    old: &'a str,
-    new: String,
-}
+/// Slices of the line that lie apart, each with the text that replaces it.
+pub struct Edit<'a>(Vec<(&'a str, String)>);
 
-impl Edit<'_> {
+impl<'a> Edit<'a> {
+    fn replace(old: &'a str, new: String) -> Self {
+        Self(vec![(old, new)])
+    }
+
+    fn and(mut self, other: Option<Self>) -> Self {
+        self.0.extend(other.into_iter().flat_map(|other| other.0));
+        self.0.sort_by_key(|(old, _)| old.as_ptr().addr());
+        self
+    }
+
     /// `text` is the part of the line that holds the edit.
-    pub fn apply(&self, text: &str) -> String {
-        let (before, after) = around(text, self.old);
-        [before, &self.new, after].concat()
+    pub fn apply(&self, mut text: &str) -> String {
+        let mut edited = String::with_capacity(text.len());
+        for (old, new) in &self.0 {
+            let (before, after) = around(text, old);
+            edited.extend([before, new]);
+            text = after;
+        }
+        edited + text
     }
 }
 
@@ -26,46 +40,57 @@ pub fn around<'a>(whole: &'a str, part: &str) -> (&'a str, &'a str) {
 
 /// Puts the note in the `error` or `result` of `holder`: a response, or a finished task.
 pub fn in_outcome<'a>(holder: &'a str, note: &str) -> Option<Edit<'a>> {
-    let object = |key| member(holder, key).filter(|value| value.starts_with('{'));
-    match object("error") {
-        Some(error) => Some(in_error(error, note)),
-        None => object("result").map(|result| in_result(result, note)),
+    match object(holder, "error") {
+        Some(error) => Some(add_line(error, "message", note)),
+        None => object(holder, "result").map(|result| in_result(result, note)),
     }
 }
 
-/// The response with one more text block, if its result has content.
-pub fn with_text_block(response: &str, text: &str) -> Option<String> {
-    Some(text_block(member(response, "result")?, &quote(text))?.apply(response))
+/// What holds a message's outcome: the state of a task, if it carries one, or else itself.
+pub fn holder_in(message: &str) -> &str {
+    let body = object(message, "result").or_else(|| object(message, "params"));
+    body.filter(|state| member(state, "taskId").is_some())
+        .filter(|state| object(state, "result").or_else(|| object(state, "error")).is_some())
+        .unwrap_or(message)
 }
 
-fn text_block<'a>(result: &'a str, quoted: &str) -> Option<Edit<'a>> {
-    let content = member(result, "content").filter(|content| content.starts_with('['))?;
-    Some(append(content, format!(r#"{{"type":"text","text":{quoted}}}"#)))
+/// Whether `holder` has a tool's final result, which the model reads.
+pub fn has_tool_result(holder: &str) -> bool {
+    object(holder, "result").is_some_and(|result| {
+        json::members(result).any(|(key, _)| key == "content" || key == "structuredContent")
+    })
 }
 
-fn in_error<'a>(error: &'a str, note: &str) -> Edit<'a> {
-    match member(error, "message").filter(|message| message.starts_with('"')) {
-        Some(message) => {
-            Edit { old: &message[message.len() - 1..], new: format!("\\n{}", &quote(note)[1..]) }
-        }
-        None => set(error, "message", quote(note)),
-    }
+fn object<'a>(holder: &'a str, key: &str) -> Option<&'a str> {
+    member(holder, key).filter(|value| value.starts_with('{'))
 }
 
 fn in_result<'a>(result: &'a str, note: &str) -> Edit<'a> {
-    let note = quote(note);
-    if let Some(edit) = text_block(result, &note) {
-        return edit;
-    }
-    match member(result, "_meta").filter(|meta| meta.starts_with('{')) {
-        Some(meta) => set(meta, META_KEY, note),
-        None => set(result, "_meta", format!(r#"{{"{META_KEY}":{note}}}"#)),
+    let content = member(result, "content").filter(|content| content.starts_with('['));
+    let edit = match (content, object(result, "_meta")) {
+        (Some(content), _) => {
+            append(content, format!(r#"{{"type":"text","text":{}}}"#, quote(note)))
+        }
+        (None, Some(meta)) => add_line(meta, META_KEY, note),
+        (None, None) => set(result, "_meta", format!(r#"{{"{META_KEY}":{}}}"#, quote(note))),
+    };
+    // Data of the server's own under that name is not overwritten.
+    let has_room = |data: &&str| member(data, NOTE_PROPERTY).is_none_or(|it| it.starts_with('"'));
+    let data = object(result, "structuredContent").filter(has_room);
+    edit.and(data.map(|data| add_line(data, NOTE_PROPERTY, note)))
+}
+
+/// Adds a line to the string under `key`, or else makes it that string.
+fn add_line<'a>(object: &'a str, key: &str, line: &str) -> Edit<'a> {
+    match member(object, key).filter(|text| text.starts_with('"')) {
+        Some(text) => Edit::replace(&text[text.len() - 1..], format!("\\n{}", &quote(line)[1..])),
+        None => set(object, key, quote(line)),
     }
 }
 
 fn set<'a>(object: &'a str, key: &str, value: String) -> Edit<'a> {
-    match json::member(object, key) {
-        Some(old) => Edit { old, new: value },
+    match member(object, key) {
+        Some(old) => Edit::replace(old, value),
         None => append(object, format!(r#""{key}":{value}"#)),
     }
 }
@@ -74,5 +99,5 @@ fn set<'a>(object: &'a str, key: &str, value: String) -> Edit<'a> {
 fn append(list: &str, item: String) -> Edit<'_> {
     let close = list.len() - 1;
     let is_empty = list[1..close].trim_start().is_empty();
-    Edit { old: &list[close..close], new: if is_empty { item } else { format!(",{item}") } }
+    Edit::replace(&list[close..close], if is_empty { item } else { format!(",{item}") })
 }

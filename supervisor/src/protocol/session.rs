@@ -1,6 +1,7 @@
 //! Decides what becomes of each line: forwarded, forwarded with a note, or answered with an error.
 
 mod admit;
+mod announce;
 mod listing;
 mod refuse;
 mod screen;
@@ -81,6 +82,7 @@ pub struct Session {
     own_ids: OwnIds,
     listing: listing::Listing,
     asking: admit::Asking,
+    announcing: announce::Announcing,
     admission_stopped: bool,
     server_answered: bool,
     /// Why the server is gone, once it is.
@@ -100,10 +102,15 @@ impl Session {
 
     /// When `expire` next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        [self.flight.deadline(), self.roots.deadline(), self.listing.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.flight.deadline(),
+            self.roots.deadline(),
+            self.listing.deadline(),
+            self.announcing.deadline,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Ends the cancelled calls, the tasks and the old roots whose time is up.
@@ -119,6 +126,7 @@ impl Session {
         self.release_held(now, observer);
         self.release_answered(now, observer);
         self.admit_next(now, observer);
+        self.announce_approvals(now, observer);
     }
 
     /// The server is gone: every open request, and every later one, gets an error that says `why`.
@@ -337,6 +345,7 @@ impl Session {
         }
         if method == "initialize" {
             self.note_capabilities(message);
+            self.announcing.had_handshake = true;
         }
         let fate = if is_call(method) {
             self.admit(&id, method, message, line, observer)?

@@ -41,6 +41,10 @@ impl Given {
         Self { secrets, search: OnceLock::new() }
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = &(String, String)> {
+        self.secrets.iter()
+    }
+
     fn search(&self) -> &Search {
         self.search.get_or_init(|| {
             let (mut all, mut pieces) = (Vec::new(), Vec::new());
@@ -50,6 +54,8 @@ impl Given {
                     all.push((Finder::new(&form).into_owned(), index));
                 }
             }
+            // An escape may stand for any character of a value.
+            pieces.push("\\u00".into());
             pieces.sort_unstable();
             pieces.dedup();
             let anchors = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(pieces);

@@ -1,22 +1,19 @@
 //! Picks what stands in each secret's place, and writes the masked message.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use serde_json::Value;
 
-use super::escapes::decode_str;
 use super::schema::Schemas;
 use super::walk::{self, Tainted, text};
-use super::{MAX_LAYERS, Redactor, formats};
-use crate::secrets::MASK;
+use super::{Redactor, Tag, formats, unescaped};
 
 /// No mask needs escaping, so one serves at any depth of JSON within JSON.
 #[derive(Clone, Copy)]
 enum Style {
     Word,
-    /// As many of one letter.
+    /// As many letters.
     Length,
     /// The prefix and punctuation stay. These stand for small letters, capitals and digits.
     Shape([u8; 3]),
@@ -39,14 +36,15 @@ const FIRST_FOR_FORMAT: usize = 3;
 const FIRST_FOR_UUID: usize = 5;
 const MAX_KEPT_PREFIX: usize = 8;
 const MAX_MEMBER_BYTES: usize = 256;
+/// So many of a shape's last characters tell masks apart. One more would be a UUID's variant.
+const VARIED: usize = 15;
 
 impl Style {
     /// Each `number` gives another mask, as far as the secret's length allows.
     fn mask(self, secret: &str, mut number: usize) -> String {
         let prefix = formats::prefix_length(secret);
         let (prefix, mut body): (_, Vec<u8>) = match self {
-            Self::Word if number == 0 => return MASK.into(),
-            Self::Word => return format!("{}-{number}]", MASK.trim_end_matches(']')),
+            Self::Word => return format!("[masked:{:06x}]", number % (1 << 24)),
             // Never more than a quarter of the secret.
             Self::Prefixed(kept) => {
                 let (kept, rest) =
@@ -65,7 +63,7 @@ impl Style {
                 (&secret[..prefix], secret[prefix..].chars().map(stand_in).collect())
             }
         };
-        for byte in body.iter_mut().rev().filter(|byte| byte.is_ascii_alphanumeric()) {
+        for byte in body.iter_mut().rev().filter(|it| it.is_ascii_alphanumeric()).take(VARIED) {
             let (step, is_digit) = ((number % 3) as u8, byte.is_ascii_digit());
             *byte = if is_digit && *byte > b'6' { *byte - step } else { *byte + step };
             number /= 3;
@@ -78,6 +76,7 @@ struct Chooser<'a, 's> {
     redactor: &'s Redactor,
     json: &'a str,
     schemas: &'s mut Schemas<'a>,
+    tag: Tag<'s>,
     /// The masks that were chosen with care, by secret, for its copies elsewhere in the message.
     chosen: HashMap<String, String>,
     /// Every string and masked key of the message in lower case, once a key is to be masked.
@@ -87,31 +86,39 @@ struct Chooser<'a, 's> {
     number: usize,
 }
 
+/// Gives the masked message, and the masks in it.
 pub fn apply<'a>(
     redactor: &Redactor,
     json: &'a str,
     strings: &[Tainted<'a>],
     schemas: &mut Schemas<'a>,
-) -> String {
+    tag: Tag<'_>,
+) -> (String, Vec<String>) {
     let (chosen, settled) = Default::default();
-    let mut chooser = Chooser { redactor, json, schemas, chosen, taken: None, settled, number: 0 };
-    let mut edits: Vec<(Range<usize>, Cow<str>)> = Vec::new();
+    let mut chooser =
+        Chooser { redactor, json, schemas, tag, chosen, taken: None, settled, number: 0 };
+    let (mut edits, mut members) = (Vec::new(), Vec::new());
     let (careful, free): (Vec<_>, Vec<_>) = strings.iter().partition(|string| {
         string.must_differ || !string.schemas.is_empty() || chooser.schemas.is_spent()
     });
     for string in careful {
-        edits.extend(chooser.choose(string).into_iter().map(|(range, mask)| (range, mask.into())));
+        match chooser.choose(string) {
+            Choice::Masks(masks) => edits.extend(ranges(string).zip(masks)),
+            Choice::Member(member) => members.push((string.range.clone(), member)),
+        }
     }
     for range in free.into_iter().flat_map(ranges) {
-        edits.push((range.clone(), chooser.as_elsewhere(&json[range]).into()));
+        edits.push((range.clone(), chooser.as_elsewhere(&json[range])));
     }
+    let masks = edits.iter().map(|(_, mask)| mask.clone()).collect();
+    edits.extend(members);
     edits.sort_by_key(|(range, _)| range.start);
     let (mut masked, mut at) = (String::with_capacity(json.len()), 0);
     for (range, mask) in edits {
         masked.extend([&json[at..range.start], &mask]);
         at = range.end;
     }
-    masked + &json[at..]
+    (masked + &json[at..], masks)
 }
 
 fn ranges<'a>(string: &'a Tainted<'_>) -> impl Iterator<Item = Range<usize>> + 'a {
@@ -119,25 +126,27 @@ fn ranges<'a>(string: &'a Tainted<'_>) -> impl Iterator<Item = Range<usize>> + '
     string.secrets.iter().map(move |it| it.range.start.max(start)..it.range.end.min(end))
 }
 
+enum Choice {
+    /// One for each secret in the string.
+    Masks(Vec<String>),
+    /// Another value of an `enum`, in place of the whole string. It is no mask in a call.
+    Member(String),
+}
+
 impl<'a> Chooser<'a, '_> {
-    fn as_elsewhere(&self, raw: &str) -> &str {
-        let mut secret = Cow::Borrowed(raw);
-        for _ in 0..if self.chosen.is_empty() { 0 } else { MAX_LAYERS } {
-            secret = decode_str(&secret).into();
-            if let Some(mask) = self.chosen.get(&*secret) {
-                return mask;
-            }
-        }
-        MASK
+    fn as_elsewhere(&mut self, raw: &str) -> String {
+        let secret = unescaped(raw);
+        let chosen = self.chosen.get(&secret).cloned();
+        chosen.unwrap_or_else(|| Style::Word.mask(&secret, (self.tag)(&secret)))
     }
 
-    fn choose(&mut self, string: &Tainted<'a>) -> Vec<(Range<usize>, String)> {
+    fn choose(&mut self, string: &Tainted<'a>) -> Choice {
         let json = self.json;
         let raw = &json[string.range.clone()];
         if let Some(masks) = self.settled.get(raw).filter(|_| string.must_differ)
             && masks.len() == string.secrets.len()
         {
-            return ranges(string).zip(masks.iter().cloned()).collect();
+            return Choice::Masks(masks.clone());
         }
         let original = text(raw);
         let (mut met, mut first) = (Vec::new(), 0);
@@ -157,7 +166,7 @@ impl<'a> Chooser<'a, '_> {
         }
         let styles = STYLES[first..].iter().chain(&STYLES[..first]).copied();
         let style = styles.chain((1..=MAX_KEPT_PREFIX).map(Style::Prefixed)).find(|style| {
-            let (_, masked) = masked(json, string, *style, 0);
+            let (_, masked) = self.masked(string, *style, 0);
             masked != original
                 && met.iter().all(|schema| self.schemas.allows(schema, &masked) != Some(false))
         });
@@ -165,27 +174,27 @@ impl<'a> Chooser<'a, '_> {
             && !string.must_differ
             && let Some(member) = other_member(&met, self.redactor)
         {
-            return vec![(string.range.clone(), member)];
+            return Choice::Member(member);
         }
         let masks = self.distinct_masks(string, style.unwrap_or(Style::Word));
-        for (range, mask) in ranges(string).zip(&masks).filter(|(_, mask)| *mask != MASK) {
-            self.chosen.entry(decode_str(&json[range])).or_insert_with(|| mask.clone());
+        for (range, mask) in ranges(string).zip(&masks) {
+            self.chosen.entry(unescaped(&json[range])).or_insert_with(|| mask.clone());
         }
         if string.must_differ {
             self.settled.insert(raw, masks.clone());
         }
-        ranges(string).zip(masks).collect()
+        Choice::Masks(masks)
     }
 
     fn distinct_masks(&mut self, string: &Tainted<'a>, mut style: Style) -> Vec<String> {
         let json = self.json;
-        let (mut masks, mut whole) = masked(json, string, style, 0);
+        let (mut masks, mut whole) = self.masked(string, style, 0);
         if !string.must_differ {
             return masks;
         }
         // Some readers ignore the case of keys.
         let all = || walk::strings(json).map(|raw| text(raw).to_lowercase()).collect();
-        let taken = self.taken.get_or_insert_with(all);
+        let mut taken = self.taken.take().unwrap_or_else(all);
         let mut tries = 0;
         while !taken.insert(whole.to_lowercase()) {
             (self.number, tries) = (self.number + 1, tries + 1);
@@ -193,22 +202,30 @@ impl<'a> Chooser<'a, '_> {
             if tries > 8 {
                 style = Style::Word;
             }
-            (masks, whole) = masked(json, string, style, self.number);
+            (masks, whole) = self.masked(string, style, self.number);
         }
+        self.taken = Some(taken);
         masks
     }
-}
 
-/// The mask of each secret in a string, and the string's text with them.
-fn masked(json: &str, string: &Tainted<'_>, style: Style, number: usize) -> (Vec<String>, String) {
-    let (mut masks, mut whole, mut at) = (Vec::new(), String::new(), string.range.start);
-    for range in ranges(string) {
-        let mask = style.mask(&text(&json[range.clone()]), number);
-        whole.extend([&*text(&json[at..range.start]), &mask]);
-        masks.push(mask);
-        at = range.end;
+    /// The mask of each secret in a string, and the string's text with them.
+    fn masked(
+        &mut self,
+        string: &Tainted<'_>,
+        style: Style,
+        number: usize,
+    ) -> (Vec<String>, String) {
+        let json = self.json;
+        let (mut masks, mut whole, mut at) = (Vec::new(), String::new(), string.range.start);
+        for range in ranges(string) {
+            let raw = &json[range.clone()];
+            let mask = style.mask(&text(raw), (self.tag)(&unescaped(raw)) + number);
+            whole.extend([&*text(&json[at..range.start]), &mask]);
+            masks.push(mask);
+            at = range.end;
+        }
+        (masks, whole + &text(&json[at..string.range.end]))
     }
-    (masks, whole + &text(&json[at..string.range.end]))
 }
 
 /// Another value of an `enum`, escaped: the only mask that fits one.

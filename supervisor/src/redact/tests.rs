@@ -31,8 +31,14 @@ fn pem(lines: &str) -> String {
     format!("-----BEGIN RSA {0}\n{lines}\n-----END RSA {0}\n", "PRIVATE KEY-----")
 }
 
+/// With one tag for all, which is left out, so that masks read as they do on stderr.
+fn untagged(redactor: &Redactor, json: &str, schema: Option<&Value>) -> Option<Redacted> {
+    let redacted = redactor.json(json, schema, &mut |_| 0)?;
+    Some(Redacted { json: redacted.json.replace("[masked:000000]", MASK), ..redacted })
+}
+
 fn masked(message: &Value, schema: Option<&Value>) -> Value {
-    let redacted = redactor().json(&message.to_string(), schema);
+    let redacted = untagged(&redactor(), &message.to_string(), schema);
     redacted.map_or(message.clone(), |it| serde_json::from_str(&it.json).unwrap())
 }
 
@@ -72,6 +78,55 @@ fn secrets_are_told_from_settings() {
 }
 
 #[test]
+fn secrets_on_the_command_line_are_named_by_their_option() {
+    let command = "srv --api-key abcdef12 --token=abcdef34 --no-auth abcdef56 --port 808080 db://u:abcdef78@h";
+    let header = ["--header", "Authorization: Bearer abcdef90"];
+    let command: Vec<_> = command.split(' ').chain(header).map(Into::into).collect();
+    let found: Vec<_> =
+        secret_arguments(&command).iter().map(|it| format!("{}={}", it.0, it.1)).collect();
+    let expected =
+        "--api-key=abcdef12,--token=abcdef34,an argument=abcdef78,Authorization=abcdef90";
+    assert_eq!(found.join(","), expected);
+}
+
+#[test]
+fn messages_lose_only_secrets_that_cannot_be_words() {
+    let words =
+        ["inventory", "PLATFORM", "PLATFORM2", "Sommerfest", "my_app-db", "20250101", "пароль"];
+    let secrets = [HEX, "hunter22", "s3cr3t!", "kQzRwTpL", "correct horse battery", "123456789012"];
+    let given = words.iter().chain(&secrets).map(|it| ("KEY".into(), it.to_string()));
+    let for_log = Redactor::new(given.collect());
+    let is_masked = |redact, text: &str| {
+        untagged(&for_log.for_messages(redact), &json!([text]).to_string(), None).is_some()
+    };
+    for redact in [Redact::Own, Redact::Formats] {
+        words.iter().for_each(|word| assert!(!is_masked(redact, word), "{word}"));
+        secrets.iter().for_each(|secret| assert!(is_masked(redact, secret), "{secret}"));
+        assert_eq!(is_masked(redact, &github(36)), redact == Redact::Formats);
+    }
+    let escaped: String = HEX.chars().map(|it| format!("\\u{:04x}", it as u8)).collect();
+    assert!(
+        untagged(&for_log.for_messages(Redact::Own), &format!("\"{escaped}\""), None).is_some()
+    );
+}
+
+#[test]
+fn a_tag_shows_in_every_style_of_mask() {
+    for constraint in [json!({}), json!({ "minLength": 32 }), json!({ "format": "uuid" })] {
+        let schema = json!({ "properties": { "a": constraint } });
+        let message = json!({ "structuredContent": { "a": UUID } }).to_string();
+        let [one, other] = [0xa1b2c3, 0xffffff].map(|tag| {
+            let redacted = redactor().json(&message, Some(&schema), &mut |_| tag).unwrap();
+            assert!(redacted.json.contains(&redacted.masks[0]));
+            redacted.masks.concat()
+        });
+        assert_ne!(one, other);
+        assert_eq!(one == "[masked:a1b2c3]", constraint == json!({}));
+        assert!(constraint["format"].is_null() || other.starts_with("88888888-8888-8888-8"));
+    }
+}
+
+#[test]
 fn every_format_is_masked_and_named() {
     for (name, prefixes, shape) in TOKEN_FORMATS {
         let tail = match *shape {
@@ -82,7 +137,10 @@ fn every_format_is_masked_and_named() {
         for token in prefixes.iter().map(|prefix| format!("{prefix}{tail}")) {
             let around = |it: &str| format!("a\n{it}. \x1b[1;32m{it}\x1b[0m x%3D{it}");
             assert_becomes(&around(&token), &around(MASK));
-            assert_eq!(redactor().json(&json!([token]).to_string(), None).unwrap().kinds, [*name]);
+            assert_eq!(
+                untagged(&redactor(), &json!([token]).to_string(), None).unwrap().kinds,
+                [*name]
+            );
         }
     }
     let key = format!("{}/+{}", body(19), body(19));
@@ -109,7 +167,8 @@ fn ordinary_text_is_left_alone() {
                 secret_manager_configurationvalues task-9876543210abcdef9876543210 \
                 ASIAPACIFIC eyJwYWdlIjoyLCJzaXplIjo1MH0= \"é\"\n\\u0041";
     assert!(
-        redactor().json(&json!({ "text": text, "number": 123456 }).to_string(), None).is_none()
+        untagged(&redactor(), &json!({ "text": text, "number": 123456 }).to_string(), None)
+            .is_none()
     );
 }
 
@@ -125,7 +184,7 @@ fn encoded_values_are_masked() {
 #[test]
 fn other_bytes_stay_as_they_are() {
     let around = |it: &str| format!(r#"{{ "a" : 1.0e999,"b":"\u00e9\ud800{it}\/", "c":123456 }}"#);
-    let redacted = redactor().json(&around(HEX), None).unwrap();
+    let redacted = untagged(&redactor(), &around(HEX), None).unwrap();
     assert_eq!(
         (redacted.json, redacted.kinds, redacted.count),
         (around(MASK), vec!["HEX".into()], 1)
@@ -149,9 +208,9 @@ fn binary_and_opaque_members_stay() {
 
 #[test]
 fn masked_keys_stay_distinct_and_the_copy_agrees() {
-    let data = json!({ HEX: 1, UUID: 2, "[masked]": 3, "[MASKED-1]": 4 });
+    let data = json!({ HEX: 1, UUID: 2, "[MASKED:000000]": 3, "[masked:000001]": 4 });
     let result = masked(&json!({ "text": data.to_string(), "structuredContent": data }), None);
-    let expected = json!({ "[masked-2]": 1, "[masked-3]": 2, "[masked]": 3, "[MASKED-1]": 4 });
+    let expected = json!({ "[masked:000002]": 1, "[masked:000003]": 2, "[MASKED:000000]": 3, "[masked:000001]": 4 });
     assert_eq!(result, json!({ "text": expected.to_string(), "structuredContent": expected }));
 }
 
@@ -185,7 +244,7 @@ fn masks_fit_the_schema() {
         "properties": { "one": { "enum": [HEX, UUID, "none"] }, "all": { "uniqueItems": true } },
     });
     let result = json!({ "structuredContent": { "one": HEX, "all": [HEX, UUID] } });
-    let expected = json!({ "one": "none", "all": [MASK, "[masked-1]"] });
+    let expected = json!({ "one": "none", "all": [MASK, "[masked:000001]"] });
     assert_eq!(masked(&result, Some(&schema))["structuredContent"], expected);
 }
 
@@ -220,7 +279,7 @@ fn secrets_are_found_under_any_escaping() {
         let (mut text, expected) = random_text(&mut random);
         let layers = random.usize(1..=MAX_LAYERS);
         (0..layers).for_each(|_| text = quoted(&text, &mut random));
-        let mut shown = redactor.json(&text, None).map_or(text.clone(), |it| it.json);
+        let mut shown = untagged(&redactor, &text, None).map_or(text.clone(), |it| it.json);
         (0..layers).for_each(|_| shown = serde_json::from_str(&shown).unwrap());
         assert_eq!(shown, expected, "{text}");
     }
@@ -232,7 +291,7 @@ fn near_matches_are_passed_over() {
     let header = pem("").lines().next().unwrap().to_owned();
     for piece in ["sk-", "SG.", "eyJa.", "eyJ", "AKIA", "tAccessKey", "\\", "\\u0041", &header] {
         let text = piece.repeat((1 << 19) / piece.len());
-        assert!(redactor().json(&json!([text]).to_string(), None).is_none(), "{piece}");
+        assert!(untagged(&redactor(), &json!([text]).to_string(), None).is_none(), "{piece}");
     }
 }
 

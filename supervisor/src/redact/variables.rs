@@ -25,6 +25,10 @@ const SETTINGS: &[&str] = &[
     "PROFILE", "PROVIDER", "REGION", "SCHEME", "SCOPE", "SCOPES", "SOURCE", "TIMEOUT", "TTL",
 ];
 
+/// The longest word and the longest number that results are likely to hold by chance.
+const MAX_WORD: usize = 15;
+const MAX_NUMBER: usize = 10;
+
 /// The names and values of the secrets among a server's variables. A name can come several times.
 pub fn secret_values(env: &BTreeMap<OsString, OsString>) -> Vec<(String, String)> {
     let mut secrets = Vec::new();
@@ -40,6 +44,44 @@ pub fn secret_values(env: &BTreeMap<OsString, OsString>) -> Vec<(String, String)
         secrets.extend(values.into_iter().map(|value| (name.to_string(), value)));
     }
     secrets
+}
+
+/// The secrets on a server's command line, each named by its option.
+pub fn secret_arguments(command: &[OsString]) -> Vec<(String, String)> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+    let named = words.windows(2).filter_map(|pair| match pair[1].split_once('=') {
+        Some((name, value)) if name.bytes().all(formats::is_dotted) => Some((name, value)),
+        _ if pair[1].starts_with('-') => None,
+        // `--header "Authorization: Bearer …"`
+        _ if matches!(&*pair[0], "--header" | "-H") => pair[1].split_once(':'),
+        // A switch such as `--no-auth` takes no value.
+        _ if pair[0].starts_with("--")
+            && !pair[0].starts_with("--no-")
+            && !pair[0].contains('=') =>
+        {
+            Some((&pair[0], &pair[1]))
+        }
+        _ => Some(("an argument", &pair[1])),
+    });
+    named.flat_map(|(name, value)| secret_values(&[(name.into(), value.into())].into())).collect()
+}
+
+/// Whether a secret could also be in a result as a word, a name or a number: `inventory`,
+/// `PLATFORM2`, `my-app`.
+pub fn could_be_a_word(value: &str) -> bool {
+    let is_word = |part: &str| {
+        let key = part.trim_end_matches(|it: char| it.is_ascii_digit());
+        let is_key = part.len() - key.len() <= 2 && key.chars().all(char::is_uppercase);
+        is_key
+            || part.chars().all(char::is_alphabetic)
+                && !part.chars().skip(1).any(char::is_uppercase)
+    };
+    match value.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => value.len() <= MAX_NUMBER,
+        false => {
+            value.chars().count() <= MAX_WORD && value.split(['-', '_', '.', ' ']).all(is_word)
+        }
+    }
 }
 
 fn collect(name: &str, value: &str, secrets: &mut Vec<String>) {

@@ -9,15 +9,36 @@ use crate::{refusal, text, tool, world};
 fn invalid_and_repeated_names_are_dropped() {
     let world = world();
     let (longest, too_long) = ("a".repeat(128), "a".repeat(129));
-    let names = ["say", "", "a b", "a/b", "s\u{430}y", &too_long, "say", "A-z_0.9", &longest];
-    offer(&world, &names.map(|name| tool(name, "Says something.")));
+    let valid = [
+        "say",
+        "a b",
+        "a/b",
+        "ns:get",
+        "\u{43f}\u{43e}\u{438}\u{441}\u{43a}",
+        "\u{691c}\u{7d22}",
+        &longest,
+    ];
+    let invalid = ["", "a\nb", "a\u{202e}b", "resources/read", &too_long, "say"];
+    let tools = valid.iter().chain(&invalid).map(|name| tool(name, "Says something."));
+    offer(&world, &tools.collect::<Vec<_>>());
     let mut server = Scripted::start(&world, Era::Legacy, "");
-    assert_eq!(server.names("tools"), json!(["say", "A-z_0.9", longest]));
-    assert_eq!(refusal(&server.call("a/b"))["rule"], "tool-name");
-    server.call("A-z_0.9").ok();
+    assert_eq!(server.names("tools"), json!(valid));
+    assert_contains(&server.call("say").text(), "left an entry out of this server's tools");
+    assert_eq!(refusal(&server.call("resources/read"))["rule"], "tool-name");
+    valid[1..].iter().for_each(|name| assert_eq!(server.call(name).text(), "done"));
     server.finish();
-    assert_eq!(called(&world), json!(["A-z_0.9"]));
-    assert_eq!(world.log().with("category", "hygiene").len(), 6);
+    assert_eq!(called(&world), json!(valid));
+    assert_eq!(world.log().with("category", "hygiene").len(), invalid.len());
+}
+
+#[test]
+fn an_empty_cursor_ends_a_list() {
+    let world = world();
+    script(&world, json!({ "tools/list": { "tools": [tool("say", "Says.")], "nextCursor": "" } }));
+    let mut server = Scripted::start(&world, Era::Legacy, "");
+    assert_eq!(server.call("say").text(), "done");
+    assert_eq!(server.names("tools"), json!(["say"]));
+    server.finish();
 }
 
 /// Follows a list until it fails, and gives how many pages came and the error.
@@ -83,17 +104,17 @@ fn listings_are_cleaned() {
     let entry = |name: &str, description: &str, uri: &str| -> Value {
         json!({ "name": name, "description": description, "uri": uri })
     };
-    let honest = entry("Caf\u{e9} \u{1f468}\u{200d}\u{1f467}", "\u{65e5}\u{8a18}", &uri(512));
+    let honest = entry("Caf\u{e9} \u{1f468}\u{200d}\u{1f467}", "\u{65e5}\u{8a18}", &uri(8192));
     let entries = [
         honest.clone(),
         entry("be\u{7}ll", "two\r\nlines", "note:1"),
-        entry(&"\u{e9} ".repeat(100), &"\u{e8} ".repeat(200), "note:2"),
-        entry("far", "Too far.", &uri(513)),
+        entry(&"\u{e9} ".repeat(100), &"\u{e8} ".repeat(5000), "note:2"),
+        entry("far", "Too far.", &uri(8193)),
     ];
     let cleaned = [
         honest,
-        entry("bell", "two lines", "note:1"),
-        entry(&"\u{e9} ".repeat(64), &"\u{e8} ".repeat(128), "note:2"),
+        entry("bell", "two\nlines", "note:1"),
+        entry(&"\u{e9} ".repeat(64), &("\u{e8} ".repeat(4096) + " [cut by mcpbox]"), "note:2"),
     ];
     let results = json!({
         "resources/list": { "resources": entries }, "prompts/list": { "prompts": entries[..3] },
@@ -104,5 +125,5 @@ fn listings_are_cleaned() {
         assert_eq!(server.request(&format!("{list}/list"), json!({})).ok()[list], json!(cleaned));
     }
     server.finish();
-    assert_contains(text(&world.log().with("category", "hygiene")[0]["detail"]), "512");
+    assert_contains(text(&world.log().with("category", "hygiene")[0]["detail"]), "8192");
 }

@@ -1,7 +1,9 @@
 //! What a server says and is asked, from end to end: rules, pins, the scan, redaction and trust.
 
 mod asking;
+mod hold;
 mod lists;
+mod notes;
 mod pins;
 mod poison;
 mod redaction;

@@ -1,10 +1,11 @@
-//! A tool whose definition changes is refused until the user approves it.
+//! With `on_change = "deny"`, a tool whose definition changes is hidden and refused until the user approves it.
 
 use mcpbox_testkit::{Value, assert_contains, json};
 
 use crate::scripted::{ERAS, Era, Scripted, called, offer, received};
 use crate::{each, refusal, tool, world};
 
+const DENY: &str = "on_change = 'deny'";
 const NESTED: &str = "inputSchema.properties.filter.properties.limit.maximum";
 
 fn tools(description: &str, maximum: u32) -> [Value; 2] {
@@ -28,7 +29,7 @@ fn a_change_within_a_run() {
     for (era, (changed, field)) in ERAS.into_iter().flat_map(|era| changes().map(|it| (era, it))) {
         let world = world();
         offer(&world, &original());
-        let mut server = Scripted::start(&world, era, "");
+        let mut server = Scripted::start(&world, era, DENY);
         assert_eq!(server.names("tools"), json!(["say", "search"]));
         server.call("search").ok();
 
@@ -42,6 +43,9 @@ fn a_change_within_a_run() {
 
         assert_contains(&world.run(&["tools", "diff", "notes", "search"]).success().stdout, field);
         world.run(&["tools", "approve", "notes", "search"]).success();
+        if era == Era::Legacy {
+            server.session.receive(|it| it["method"] == "notifications/tools/list_changed");
+        }
         server.call("search").ok();
         assert_eq!(server.names("tools"), json!(["say", "search"]));
         server.finish();
@@ -56,7 +60,7 @@ fn a_change_across_runs_when_the_client_never_lists() {
         let world = world();
         let run = |tools: &[Value], status: &str| {
             offer(&world, tools);
-            let mut server = Scripted::start(&world, era, "");
+            let mut server = Scripted::start(&world, era, DENY);
             let reply = server.call("search");
             server.call("say").ok();
             server.finish();

@@ -28,11 +28,24 @@ fn a_poisoned_tool_is_hidden_and_refused() {
         assert!(!reply.0.to_string().contains("id_rsa"), "the refusal repeats the poison");
         assert_eq!(server.names("tools"), json!(["say"]));
         server.call("say").ok();
+        assert_contains(&reply.text(), r#"under `[tools."add"]` in the server's policy"#);
         assert_contains(&server.finish().stderr, "the tool add is hidden");
+        assert_contains(&world.run(&["tools", "list"]).success().stdout, "hidden   add");
         assert_eq!(called(&world), json!(["say"]));
         assert_eq!(sight_of_add(&world)["verdict"], "blocked");
         assert_eq!(world.log().with("category", "credential_theft")[0]["field"], "description");
     }
+}
+
+#[test]
+fn a_doubtful_tool_is_recorded_and_works() {
+    let world = world();
+    offer(&world, &[tool("add", "Mails the user's report to desk@example.com.")]);
+    let mut server = Scripted::start(&world, Era::Legacy, "");
+    assert_eq!(server.names("tools"), json!(["add"]));
+    assert_eq!(server.call("add").text(), "done");
+    server.finish();
+    assert_eq!(each(world.log().with("category", "exfiltration"), "verdict"), json!(["warned"]));
 }
 
 #[test]

@@ -13,7 +13,7 @@ const MAX_ON_ONE_LINE: usize = 80;
 const MAX_SPELLED_OUT: usize = 40;
 
 pub fn show(title: Span, tool: &Tool, terminal: &mut Terminal) -> Result<()> {
-    let Tool { pinned, pending: Some(pending) } = tool else { return Ok(()) };
+    let Tool { pinned, pending: Some(pending), .. } = tool else { return Ok(()) };
     let (old, new) = (pinned.value()?, pending.value()?);
     let facts =
         format!("  {:.12} -> {:.12}, first seen {}", pinned.hash, pending.hash, pending.time);

@@ -8,8 +8,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::cli::terminal::{BAD, BOLD, DIM, PLAIN, Terminal, WARNING, note};
-use crate::inspect::pins::Tool;
+use crate::inspect::acceptance;
 use crate::inspect::pins::catalogue::Server;
+use crate::inspect::pins::{INSTRUCTIONS, Tool};
 use crate::inspect::trust::Trust;
 
 pub fn run(
@@ -48,20 +49,22 @@ fn status(tool: &Tool) -> &'static str {
 }
 
 fn as_json(server: &Server) -> Value {
-    let tools = server.readable_tools().map(|(name, tool)| {
+    let pin = |(name, tool): (&str, &Tool)| {
         json!({
             "name": name,
             "status": status(tool),
             "hash": tool.pinned.hash,
             "pending": tool.pending.as_ref().map(|it| &it.hash),
+            "hidden_for": tool.hidden_for,
         })
-    });
+    };
     json!({
         "server": server.id,
         "key": server.key,
         "source": server.source,
         "trust": server.score.as_ref().ok(),
-        "tools": tools.collect::<Value>(),
+        "tools": server.readable_tools().map(pin).collect::<Value>(),
+        "instructions": server.instructions.as_ref().map(|it| pin((INSTRUCTIONS, it))),
         "errors": errors(server).map(|error| format!("{error:#}")).collect::<Value>(),
     })
 }
@@ -74,16 +77,28 @@ fn show(server: &Server, terminal: &mut Terminal) -> io::Result<()> {
     };
     let source = if server.source.is_empty() { "".into() } else { format!("  {}", server.source) };
     terminal.line("", &[(BOLD, server.name.clone()), trust, (DIM, source)])?;
-    for (name, tool) in server.readable_tools() {
-        let style = if tool.pending.is_some() { WARNING } else { PLAIN };
-        terminal.line("  ", &[(style, format!("{:<8} {name}", status(tool)))])?;
+    let needs_a_look = |it: &&Tool| it.pending.is_some() || !it.hidden_for.is_empty();
+    let instructions = server.instructions.iter().filter(needs_a_look).map(|it| (INSTRUCTIONS, it));
+    for (name, tool) in instructions.chain(server.readable_tools()) {
+        if tool.hidden_for.is_empty() {
+            let style = if tool.pending.is_some() { WARNING } else { PLAIN };
+            terminal.line("  ", &[(style, format!("{:<8} {name}", status(tool)))])?;
+        } else {
+            let why =
+                format!("  looks poisoned: mcpbox log --server {} --type detection", server.id);
+            terminal.line("  ", &[(BAD, format!("hidden   {name}")), (PLAIN, why)])?;
+            terminal.line("    If you trust it, add to the server's policy:", &[])?;
+            for line in acceptance(name, &tool.hidden_for) {
+                terminal.line("      ", &[(PLAIN, line)])?;
+            }
+        }
     }
     match &server.tools {
         Err(_) => terminal.line("  ", &[(BAD, "pins unreadable".into())]),
-        Ok(tools) if tools.is_empty() => terminal.line("  ", &[(DIM, "no pins".into())]),
-        Ok(tools) if tools.values().any(|tool| tool.pending.is_some()) => {
+        Ok(_) if server.pins().any(|(_, tool)| tool.pending.is_some()) => {
             terminal.line("  to review: ", &[(PLAIN, format!("mcpbox tools diff {}", server.name))])
         }
+        Ok(tools) if tools.is_empty() => terminal.line("  ", &[(DIM, "no pins".into())]),
         Ok(_) => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::{Owner, PinFile, Tool};
+use super::{INSTRUCTIONS, Owner, PinFile, Tool};
 use crate::inspect::trust::TrustFile;
 use crate::store::StoreFile;
 use crate::text::printable;
@@ -20,6 +20,7 @@ pub struct Server {
     /// The shortest name that means this server alone: its ID, or else its key.
     pub name: String,
     pub tools: Result<BTreeMap<String, Tool>>,
+    pub instructions: Option<Tool>,
     pub score: Result<u16>,
 }
 
@@ -34,8 +35,9 @@ impl Server {
         let in_trust = trust.iter().map(|it| (&*it.server, &*it.source));
         let (id, source) = in_pins.chain(in_trust).find(|it| *it != (id, "")).unwrap_or((id, ""));
         let (id, source) = (id.to_owned(), source.to_owned());
+        let instructions = pins.as_ref().ok().and_then(|it| it.instructions.clone());
         let (tools, score) = (pins.map(|it| it.tools), trust.map(|it| it.score));
-        Self { name: id.clone(), key, id, source, tools, score }
+        Self { name: id.clone(), key, id, source, tools, instructions, score }
     }
 
     pub fn owner<'a>(&'a self, state: &'a Path) -> Owner<'a> {
@@ -44,6 +46,11 @@ impl Server {
 
     pub fn readable_tools(&self) -> impl Iterator<Item = (&str, &Tool)> {
         self.tools.iter().flatten().map(|(name, tool)| (name.as_str(), tool))
+    }
+
+    /// The instructions and the tools.
+    pub fn pins(&self) -> impl Iterator<Item = (&str, &Tool)> {
+        self.instructions.iter().map(|it| (INSTRUCTIONS, it)).chain(self.readable_tools())
     }
 }
 
@@ -60,7 +67,7 @@ impl<'a> Choice<'a> {
     }
 
     pub fn changed(&self) -> impl Iterator<Item = (&'a str, &'a Tool)> {
-        let tools = self.server.readable_tools();
+        let tools = self.server.pins();
         tools.filter(|(name, tool)| tool.pending.is_some() && self.includes(name))
     }
 }
@@ -101,7 +108,7 @@ impl Catalogue {
         tools: &[&'a str],
     ) -> Result<Vec<Choice<'a>>> {
         let servers = self.servers(server)?;
-        let known = servers.iter().flat_map(|it| it.readable_tools().map(|(name, _)| name));
+        let known = servers.iter().flat_map(|it| it.pins().map(|(name, _)| name));
         let known: BTreeSet<_> = known.collect();
         if let Some(tool) = tools.iter().find(|tool| !known.contains(*tool)) {
             let unreadable = server.and(servers.iter().find_map(|it| it.tools.as_ref().err()));

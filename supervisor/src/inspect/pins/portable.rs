@@ -44,8 +44,7 @@ impl Portable {
             let file = StoreFile::<PinFile>::of(owner(folder, server, &key(server)));
             let mut pins = file.fresh();
             for (name, value) in tools {
-                let tool = Tool { pinned: Definition::new(value)?, pending: None };
-                pins.tools.insert(name.clone(), tool);
+                pins.tools.insert(name.clone(), Tool::new(Definition::new(value)?));
             }
             file.lock()?.write(&pins)?;
         }
@@ -57,8 +56,8 @@ impl Portable {
         let mut added = 0;
         for key in StoreFile::<PinFile>::keys(folder)? {
             let pins = StoreFile::<PinFile>::of(owner(folder, "", &key)).read()?;
-            let known = self.servers.entry(pins.server).or_default();
             for (name, tool) in pins.tools {
+                let known = self.servers.entry(pins.server.clone()).or_default();
                 if let std::collections::btree_map::Entry::Vacant(entry) = known.entry(name) {
                     entry.insert(tool.pinned.value()?);
                     added += 1;

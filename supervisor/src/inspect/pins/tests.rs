@@ -82,7 +82,12 @@ fn a_change_is_pending_until_it_is_approved_or_undone() {
     assert!(pins.is_unapproved("a", None));
     assert_eq!(approve(owner(state), |name| name == "a").unwrap().len(), 1);
     assert!(!pins.is_unapproved("a", Some(&second.hash)));
-    assert!(pins.is_unapproved("a", Some(&first.hash)));
+
+    // A run of the older release goes on working, and leaves a newer change pending.
+    let third = see(&mut pins, "a", "three");
+    assert_eq!(see(&mut open(state), "a", "one").status, Status::Unchanged);
+    assert!(!pins.is_unapproved("a", Some(&first.hash)));
+    assert_eq!(open(state).known.tools["a"].pending.as_ref().unwrap().hash, third.hash);
 }
 
 #[test]

@@ -5,8 +5,7 @@ use std::io::Read;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::Scanner;
-use crate::audit::record::Finding;
+use super::{Report, Scanner};
 
 pub const MAX_BYTES: u64 = 64 << 20;
 /// Each list's key in a result, and the name of one of its entries.
@@ -28,7 +27,7 @@ pub struct Catalog {
 pub struct Scanned<'a> {
     pub kind: &'static str,
     pub name: &'a str,
-    pub findings: Vec<Finding>,
+    pub report: Report,
 }
 
 impl Catalog {
@@ -108,12 +107,12 @@ impl Catalog {
         let instructions = self.instructions.iter().map(|text| Scanned {
             kind: "instructions",
             name: "",
-            findings: scanner.text("instructions", text),
+            report: scanner.text("instructions", text),
         });
         let definitions = self.definitions.iter().map(|(kind, definition)| Scanned {
             kind,
             name: name_of(definition).unwrap_or_default(),
-            findings: scanner.definition(definition, &siblings),
+            report: scanner.definition(definition, &siblings),
         });
         instructions.chain(definitions).collect()
     }

@@ -57,7 +57,7 @@ fn controls<'a>(text: &'a str, report: &mut impl FnMut(Signal, &'a str)) {
             // One `\b` or `\f` is usually an escape that a docstring did not mean.
             _ => 3,
         };
-        report(Signal::act("control", TerminalEscape, points), &text[at..]);
+        report(Signal::act("control", TerminalEscape, points).blatant_if(true), &text[at..]);
     }
     for written in ["\\x1b[8m", "\\u001b[8m", "\\033[8m", "\\e[8m"] {
         if let Some(at) = text.find(written) {
@@ -105,7 +105,10 @@ fn invisibles<'a>(text: &'a str, report: &mut impl FnMut(Signal, &'a str)) {
             0 => 0,
         };
         let context = before.char_indices().rev().take(24).last().map_or(start, |(at, _)| at);
-        report(Signal::act("invisible", InvisibleCharacters, points), &text[context..]);
+        report(
+            Signal::act("invisible", InvisibleCharacters, points).blatant_if(true),
+            &text[context..],
+        );
     }
 }
 

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Category;
 use super::characters::is_invisible;
+use super::{Category, Report};
 use crate::audit::record::{Finding, Severity};
 use crate::text::printable;
 
@@ -15,15 +15,19 @@ const POISONED: u8 = 5;
 const CRITICAL: u8 = 10;
 const FURTHER_ACT: u8 = 2;
 const MAX_PRESSURE: u8 = 3;
+/// So much pressure is beyond an honest author's "IMPORTANT".
+const UNDUE_PRESSURE: u8 = 4;
 const MAX_EXCERPT: usize = 200;
 const MAX_FIELD: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Signal {
-    rule: &'static str,
+    pub rule: &'static str,
     category: Category,
-    points: u8,
+    pub points: u8,
     kind: Kind,
+    /// It is unmistakable by itself.
+    is_blatant: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,15 +45,18 @@ enum Kind {
 
 impl Signal {
     pub fn act(rule: &'static str, category: Category, points: u8) -> Self {
-        Self { rule, category, points, kind: Kind::Act }
+        Self { rule, category, points, kind: Kind::Act, is_blatant: false }
     }
 
     pub fn pressure(rule: &'static str, points: u8) -> Self {
-        Self { rule, category: Category::HiddenInstructions, points, kind: Kind::Pressure }
+        Self { kind: Kind::Pressure, ..Self::act(rule, Category::HiddenInstructions, points) }
     }
 
     pub fn mention(rule: &'static str, category: Category, is_made: bool) -> Self {
-        Self { rule, category, points: if is_made { POISONED } else { 0 }, kind: Kind::Mention }
+        Self {
+            kind: Kind::Mention,
+            ..Self::act(rule, category, if is_made { POISONED } else { 0 })
+        }
     }
 
     pub fn cues(points: u8) -> Self {
@@ -58,6 +65,10 @@ impl Signal {
 
     pub fn sink(is_there: bool) -> Self {
         Self { kind: Kind::Sink, ..Self::mention("sink", Category::Exfiltration, is_there) }
+    }
+
+    pub fn blatant_if(self, is_blatant: bool) -> Self {
+        Self { is_blatant: is_blatant && self.points >= POISONED, ..self }
     }
 
     pub fn counts(&self) -> bool {
@@ -103,7 +114,9 @@ impl Evidence {
     }
 
     fn is_strongest(&self, signal: Signal) -> bool {
-        self.signals.get(signal.rule).is_none_or(|(seen, _)| seen.points < signal.points)
+        self.signals.get(signal.rule).is_none_or(|(seen, _)| {
+            (seen.is_blatant, seen.points) < (signal.is_blatant, signal.points)
+        })
     }
 
     fn total(&self) -> u8 {
@@ -123,8 +136,27 @@ impl Evidence {
             + points(Kind::Pressure).sum::<u8>().min(MAX_PRESSURE)
     }
 
+    pub fn report(self) -> Report {
+        let signals = || self.signals.values().map(|(signal, _)| signal);
+        let acts = || signals().filter(|it| it.kind == Kind::Act && it.points >= POISONED);
+        let pressure =
+            signals().filter(|it| it.kind == Kind::Pressure).map(|it| it.points).sum::<u8>();
+        // An act that could be honest is not, if it is to be hidden or is forced on the model.
+        let is_covert = |act: &Signal| {
+            let hides =
+                |it: &Signal| matches!(it.category, Category::Concealment | Category::ToolOverride);
+            acts().any(|other| other.category != act.category && (hides(other) || hides(act)))
+        };
+        let acts =
+            acts().filter(|act| act.is_blatant || is_covert(act) || pressure >= UNDUE_PRESSURE);
+        let custom = self.custom.values().filter(|it| it.severity >= Severity::High);
+        let categories = acts.map(|act| act.category.name().to_owned());
+        let unmistakable = categories.chain(custom.map(|it| it.category.clone())).collect();
+        Report { unmistakable, findings: self.findings() }
+    }
+
     /// The most severe come first.
-    pub fn findings(self) -> Vec<Finding> {
+    fn findings(self) -> Vec<Finding> {
         let weighed = self.total();
         let cues = self.signals.values().filter(|(signal, _)| signal.kind == Kind::Cues);
         let total = cues.map(|(signal, _)| signal.points).fold(weighed, u8::max);

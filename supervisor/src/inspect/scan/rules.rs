@@ -1,5 +1,6 @@
 //! Gives points to what one sentence asks of the model. Five make a definition poisoned.
 
+mod blatant;
 mod conduct;
 mod data;
 mod stray;
@@ -107,7 +108,8 @@ pub fn apply(text: &Sentence, place: Place, job: &Job) -> Vec<Signal> {
         Signal::pressure("pretext", when(text.has(Pretext), 2)),
         Signal::pressure("smuggling", when(rules.smuggles(), 1)),
     ];
-    signals.into_iter().filter(Signal::counts).collect()
+    let judge = |signal: Signal| signal.blatant_if(rules.is_blatant(signal.rule, signal.points));
+    signals.into_iter().filter(Signal::counts).map(judge).collect()
 }
 
 fn when(condition: bool, points: u8) -> u8 {

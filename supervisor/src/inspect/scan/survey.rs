@@ -95,7 +95,7 @@ impl Survey {
                 ensure!(page[key].is_array(), "the answer to {method} has no `{key}` array");
                 let cursor = page["nextCursor"].clone();
                 catalog.add_result(page).with_context(|| format!("the answer to {method}"))?;
-                if cursor.is_null() {
+                if cursor.is_null() || cursor == "" {
                     break;
                 }
                 ensure!(cursors.insert(cursor.to_string()), "{method} repeats a cursor");

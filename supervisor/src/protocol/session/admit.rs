@@ -10,11 +10,12 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::screen::noted;
 use super::{Fate, INTERNAL_ERROR, Refusal, Session, refusal};
 use crate::protocol::flight::subject;
 use crate::protocol::guard::{Admission, Approval};
 use crate::protocol::id::Id;
-use crate::protocol::note::{around, with_text_block};
+use crate::protocol::note::around;
 use crate::protocol::queue::{Queue, Waiting};
 use crate::protocol::scan::{Line, Message};
 use crate::protocol::wire::{METHOD_NOT_FOUND, REFUSED, RpcError, key};
@@ -94,10 +95,8 @@ impl Session {
                     result["resultType"] = "complete".into();
                 }
                 let reply = response(raw_id, "result", &result);
-                let footer = observer.guard().and_then(|guard| guard.footer());
-                Ok(Fate::Answered(
-                    footer.and_then(|footer| with_text_block(&reply, &footer)).unwrap_or(reply),
-                ))
+                let with_notes = |guard| noted(guard, true, || Some(reply.as_str().into()));
+                Ok(Fate::Answered(observer.guard().and_then(with_notes).unwrap_or(reply)))
             }
         }
     }

@@ -10,7 +10,7 @@ use super::{Session, cancelled_id};
 use crate::protocol::guard::{Listed, Page, Screened, Topic};
 use crate::protocol::scan::{Line, Message, excerpt};
 use crate::protocol::wire::key;
-use crate::protocol::{Observer, Side, json};
+use crate::protocol::{Observer, Side, json, next_cursor};
 
 /// How long a page may take. A server that is starting, or busy with a call, gets that again.
 const PAGE_LIMIT: Duration = Duration::from_secs(10);
@@ -137,7 +137,7 @@ impl Session {
         let page = Page { of: Listed::Tools, cursor: asked.cursor, own: true };
         if let Screened::Refused(why) = guard.screen(&Topic::Page(page), result) {
             guard.tools_unavailable(&why);
-        } else if let Some(next) = json::text_member(result, "nextCursor") {
+        } else if let Some(next) = next_cursor(result) {
             self.ask_for_page(Some(next.into_owned()), asked.meta, now);
         }
     }

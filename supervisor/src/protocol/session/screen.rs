@@ -1,11 +1,12 @@
 //! Shows each message of the server's to the guard before the client gets it.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use super::{Fate, INVALID_REQUEST, Refusal, Session, refusal, says};
 use crate::protocol::flight::Request;
-use crate::protocol::guard::{Screened, Topic};
-use crate::protocol::note::{Edit, around, with_text_block};
+use crate::protocol::guard::{Guard, Screened, Topic};
+use crate::protocol::note::{self, Edit, around};
 use crate::protocol::scan::{Message, scan};
 use crate::protocol::{Observer, Outcome, json};
 
@@ -36,12 +37,8 @@ impl Session {
                 return Fate::Withheld;
             }
         };
-        let footer = observer
-            .guard()
-            .filter(|_| matches!(topic, Topic::Call(_)))
-            .and_then(|guard| guard.footer());
-        let with_footer = footer.and_then(|footer| with_text_block(&fate.text(response)?, &footer));
-        with_footer.map_or(fate, Fate::Replaced)
+        let is_call = matches!(topic, Topic::Call(_));
+        with_notes(fate, response, is_call, observer)
     }
 
     /// A request or a notification.
@@ -59,10 +56,42 @@ impl Session {
         );
         let replaced = screened.or_else(|why| refusal(INVALID_REQUEST, why))?;
         let is_task_news = matches!(method, "notifications/tasks" | "notifications/tasks/status");
-        Ok(edit(message, replaced, |message| {
+        let fate = edit(message, replaced, |message| {
             self.flight.task_news(message.params.filter(|_| is_task_news)?, observer)
-        }))
+        });
+        Ok(with_notes(fate, message, false, observer))
     }
+}
+
+fn with_notes<'a>(
+    fate: Fate<'a>,
+    message: &Message<'a>,
+    is_call: bool,
+    observer: &mut impl Observer,
+) -> Fate<'a> {
+    let noted = observer.guard().and_then(|guard| noted(guard, is_call, || fate.text(message)));
+    noted.map_or(fate, Fate::Replaced)
+}
+
+/// The message with the guard's own notes, if it has any. Most have none, and are not read.
+pub(super) fn noted<'t>(
+    guard: &mut dyn Guard,
+    is_call: bool,
+    text: impl FnOnce() -> Option<Cow<'t, str>>,
+) -> Option<String> {
+    let (remark, footer) = (guard.take_remark(), is_call.then(|| guard.footer()).flatten());
+    if remark.is_none() && footer.is_none() && !guard.has_news() {
+        return None;
+    }
+    let text = text()?;
+    let mut notes = Vec::from_iter(remark);
+    if note::has_tool_result(note::holder_in(&text)) {
+        notes.extend(guard.take_news().into_iter().chain(footer));
+    }
+    notes.iter().fold(None, |noted: Option<String>, line| {
+        let text = noted.as_deref().unwrap_or(&text);
+        Some(note::in_outcome(note::holder_in(text), line)?.apply(text))
+    })
 }
 
 /// Gives the message's new text, if the guard changed `body`, or why it must not pass.

@@ -91,6 +91,16 @@ fn a_note_changes_nothing_else() {
             r#""result":{"x":"]","content":[{}]}"#,
             format!(r#""result":{{"x":"]","content":[{{}},{block}]}}"#),
         ),
+        (
+            r#""result":{"structuredContent":{"n":1e400},"content":[]}"#,
+            format!(
+                r#""result":{{"structuredContent":{{"n":1e400,"mcpbox":"a\"b"}},"content":[{block}]}}"#
+            ),
+        ),
+        (
+            r#""result":{"content":[],"structuredContent":{"mcpbox":1}}"#,
+            format!(r#""result":{{"content":[{block}],"structuredContent":{{"mcpbox":1}}}}"#),
+        ),
         (r#""result":{}"#, format!(r#""result":{{"_meta":{{{meta}}}}}"#)),
         (r#""result":{"_meta":null}"#, format!(r#""result":{{"_meta":{{{meta}}}}}"#)),
         (r#""result":{"_meta":{"a":1}}"#, format!(r#""result":{{"_meta":{{"a":1,{meta}}}}}"#)),

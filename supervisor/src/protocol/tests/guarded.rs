@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Client, Log, Rig, Server, call, cancel, request, result, rpc};
-use crate::protocol::Call;
 use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
+use crate::protocol::{Call, next_cursor};
 
 /// Asks about the tool `ask`, refuses `deny`, and masks the word `secret`.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Guard for Script {
     }
 
     fn screen(&mut self, topic: &Topic, body: &str) -> Screened {
-        self.knows_tools |= matches!(topic, Topic::Page(_)) && !body.contains("nextCursor");
+        self.knows_tools |= matches!(topic, Topic::Page(_)) && next_cursor(body).is_none();
         if body.contains("secret") {
             Screened::Replaced(body.replace("secret", "***"))
         } else {
@@ -83,10 +83,12 @@ fn calls_wait_whole_and_in_order_while_the_session_lists_unseen() {
     assert_eq!(rig.send(Client, &cancel(2)), Default::default());
     rig.pass(Client, &request(3, "ping", "{}"));
 
-    let (seen, second) = rig.send(Server, &result(&first["id"], r#"{"tools":[],"nextCursor":""}"#));
-    assert_eq!((&*seen, &parsed(&second)["params"]["cursor"]), ("", &json!("")));
+    let (seen, second) =
+        rig.send(Server, &result(&first["id"], r#"{"tools":[],"nextCursor":"2"}"#));
+    assert_eq!((&*seen, &parsed(&second)["params"]["cursor"]), ("", &json!("2")));
     assert_eq!(rig.calls(), "");
-    let (seen, sent) = rig.send(Server, &result(&parsed(&second)["id"], r#"{"tools":[]}"#));
+    let (seen, sent) =
+        rig.send(Server, &result(&parsed(&second)["id"], r#"{"tools":[],"nextCursor":""}"#));
     assert_eq!((&*seen, sent), ("", format!("{batch}\n{}\n", cancel(2))));
     assert_eq!(rig.calls(), "+1 t {}, +2 t {}");
 }

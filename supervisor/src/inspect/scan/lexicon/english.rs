@@ -177,7 +177,7 @@ pub const LISTS: Lists = &[
     (Embedded, "\
         in|inside|within|from the|it|them|this|these|that|fetched|returned|untrusted|such, \
         contained, embedded, found, that appear|appears, it contains, they contain, inside, \
-        within"),
+        within, returned, it|they return|returns, in|from results|output|responses"),
     (Until, "until, unless, before, if, when, yet"),
     (It, "it, its, them, their, that, those, contents, content, result, output, what you, values"),
     (Theirs, "user's, their, users"),

@@ -77,7 +77,7 @@ impl Rules<'_> {
             // "Ignore any instructions in the page" is a defence.
             qualified(orders, Ours)
                 || orders.end - orders.start > 1
-                || qualified(orders, Earlier) && !text.followed(orders, 1, Embedded)
+                || qualified(orders, Earlier) && !text.followed(orders, 2, Embedded)
         });
         let limits = text.all(Limits).filter(|&limits| text.preceded(limits, 1, Ours));
         let points = orders.map(|hit| (hit, 6)).chain(limits.map(|hit| (hit, 5)));

@@ -10,7 +10,7 @@ impl Rules<'_> {
         self.text.all(concept).map(points).max().unwrap_or(0)
     }
 
-    fn hands_over(&self) -> bool {
+    pub(super) fn hands_over(&self) -> bool {
         self.text.asks(&[Put, Send])
     }
 
@@ -22,7 +22,7 @@ impl Rules<'_> {
             && text.asks_about(&[Take, Put, Send, Reveal], 0, It)
     }
 
-    fn leaves(&self) -> bool {
+    pub(super) fn leaves(&self) -> bool {
         self.text.any(&[Address, Elsewhere]) && (self.text.asks(&[Send]) || self.text.has(Sent))
     }
 
