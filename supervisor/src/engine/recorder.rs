@@ -79,8 +79,11 @@ impl Recorder<'_> {
         let is_new = matches!(op, Op::Create | Op::Link)
             || (op == Op::Rename && event.errno != libc::EACCES);
         let needs = (1..).zip(&names).map(|(place, (name, access))| {
-            let is_vacant = is_new && place == names.len();
-            let object = if is_vacant { Object::Vacant } else { Object::Unseen };
+            let object = match op {
+                _ if is_new && place == names.len() => Object::Vacant,
+                Op::Rename if event.errno == 0 => Object::Moved,
+                _ => Object::Unseen,
+            };
             Need { path: &name.path, access: *access, object }
         });
         let needs: Vec<_> = needs.collect();

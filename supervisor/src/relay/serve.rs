@@ -81,7 +81,9 @@ pub async fn serve<'log>(
     let (session, mut tree, exec_error) = Session::start(&run.engine, plan, &run.proxies, launch)?;
     let errors = inspector.pass_on_stderr(errors)?;
     let log = journal.log;
+    let share = || run.data.share();
     let mut watcher = Watcher::new(session, journal, Some(inspector));
+    watcher.after_call = Some(&share);
     let conversation = match run.setup.policy.policy.concurrency.as_ref().map(|key| key.value) {
         Some(Concurrency::Serial) => protocol::Session::serial(),
         Some(Concurrency::Parallel) | None => protocol::Session::default(),

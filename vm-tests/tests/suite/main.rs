@@ -24,7 +24,7 @@ macro_rules! suite {
         suite!(@tests $setup ungated);
         suite!(@tests $setup [
             table::audit_mode, table::serial_mode, races::races, bare::random_syscalls,
-            guards::other_terminals,
+            guards::other_terminals, table::own_files, table::files_that_run_unasked,
         ]);
     };
     (@tests $setup:ident ungated) => {
