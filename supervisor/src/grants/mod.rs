@@ -174,6 +174,7 @@ impl Grants {
         for (list, rights) in lists {
             for grant in list {
                 let mut template = self.template(context, grant, rights);
+                template.checkout = section.checkout && rights == Rights::EDIT;
                 if !gated {
                     self.hold_without_gate(&section.scope, &template, &grant.origin);
                     continue;

@@ -30,7 +30,7 @@ use crate::inspect::trust::Trust;
 use crate::inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
 use crate::paths::Snapshot;
 use crate::pump::stderr;
-use crate::redact::{Redactor, secret_values};
+use crate::redact::{Redactor, secret_arguments, secret_values};
 use crate::sandbox::private::{PrivateFolders, state_folder};
 use crate::sandbox::runtime::{self, Runtime};
 use crate::sandbox::tree::Exit;
@@ -128,7 +128,8 @@ async fn supervise(options: Options) -> Result<i32> {
     let taps = export::taps(run.setup.daemon.as_ref(), &settings, &mut warnings)?;
     warnings.iter().for_each(|warning| say(warning));
 
-    let secrets = secret_values(&run.environment(&runtime));
+    let mut secrets = secret_values(&run.environment(&runtime));
+    secrets.extend(secret_arguments(&run.setup.invocation.command));
     let log = Log::create(LogOptions {
         state_dir: &state,
         server: &run.setup.identity.id,
@@ -151,7 +152,8 @@ async fn supervise(options: Options) -> Result<i32> {
         recent_calls: (options.behind == Some(Behind::Call))
             .then(|| RecentCalls::of(run.setup.owner())),
     };
-    let mut inspector = Inspector::new(profile, &log, pins, trust, Redactor::new(secrets));
+    let mut inspector =
+        Inspector::new(profile, &log, pins, trust, Redactor::new(secrets)).sharing_masks_in(&state);
     log.record(SystemTime::now(), Event::RunStart(Box::new(start)));
     let advice = Advice::new(&run.setup.policy.policy, run.engine.is_gated());
     let mut journal = Journal::new(&log, plan.grants.mode, advice);
