@@ -1,7 +1,5 @@
 //! Tasks that share one thread, and so need no locks.
 
-use std::cell::RefCell;
-
 use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, Shared};
 use futures_util::stream::FuturesUnordered;
@@ -14,37 +12,11 @@ use crate::pump::{flush_stderr, stderr};
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .on_thread_park(|| {
-            SLEEPER.with_borrow_mut(|it| it.iter_mut().for_each(|it| it.falls_asleep()))
-        })
-        .on_thread_unpark(|| SLEEPER.with_borrow_mut(|it| it.iter_mut().for_each(|it| it.wakes())))
         .build_local(Default::default())?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     flush_stderr();
     outcome
-}
-
-/// No task runs between these two.
-pub trait Sleeper {
-    fn falls_asleep(&mut self);
-    fn wakes(&mut self);
-}
-
-thread_local! {
-    static SLEEPER: RefCell<Option<Box<dyn Sleeper>>> = RefCell::default();
-}
-
-/// Tells `sleeper` of each time that the thread sleeps, until the result is dropped.
-pub fn tell_of_sleep(sleeper: impl Sleeper + 'static) -> impl Sized {
-    struct Telling;
-    impl Drop for Telling {
-        fn drop(&mut self) {
-            SLEEPER.take();
-        }
-    }
-    SLEEPER.set(Some(Box::new(sleeper)));
-    Telling
 }
 
 /// A task that ends when this is dropped.

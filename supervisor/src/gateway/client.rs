@@ -8,19 +8,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::upstream::{Exchange, Hello, Question};
+use super::upstream::{Hello, Question};
 use crate::protocol::wire::{self, Answer, Era, INVALID_REQUEST, RpcError, key};
 use crate::protocol::{Id, json};
-use crate::pump::Outlet;
+use crate::pump::{Charge, Outlet};
 use crate::tasks::{Owned, spawn_owned};
 pub use listener::Listener;
 pub use log_level::LogLevel;
 
-const MAX_RUNNING: usize = 1024;
+/// More than a server takes at once, with all that may wait for it.
+const MAX_RUNNING: usize = 32_768;
+const MAX_SUBSCRIPTIONS: usize = 1024;
 
 pub struct Client {
     pub number: u64,
@@ -49,8 +50,10 @@ pub struct Request {
     pub era: Era,
     /// Where its response goes, and what comes before that.
     pub out: Outlet,
-    /// Set if the lane has already sent it.
-    pub sent: Cell<Option<Exchange>>,
+    /// Until a server has taken it, its share of what waits for servers.
+    pub unsent: Cell<Option<Charge>>,
+    /// Its answer's share of what that server has waiting for clients.
+    pub undelivered: Cell<Option<Charge>>,
 }
 
 impl Request {
@@ -112,25 +115,41 @@ impl Client {
         let request = Rc::new(request);
         let running = &request.client.running;
         let id = Id::parse(&request.id).filter(|id| !running.borrow().contains_key(id));
-        let Some(id) = id.filter(|_| running.borrow().len() < MAX_RUNNING) else {
-            let why = format!("its id is in use, or {MAX_RUNNING} requests are open");
-            let error = RpcError::refusal(INVALID_REQUEST, why);
-            return request.out.send(wire::response(&request.id, &Err(error)));
+        let is_subscription = request.method == "subscriptions/listen";
+        let admitted = match id {
+            None => Err("its id is in use".into()),
+            Some(id) => request.client.check_limits(is_subscription).map(|()| id),
         };
-        let mut answer = Box::pin(work(request.clone()));
-        // With nothing to overtake, it goes to its server before its task is even set up.
-        if !request.client.is_busy()
-            && let Some(answer) = answer.as_mut().now_or_never()
-        {
-            return request.out.send(wire::response(&request.id, &answer));
+        let id = match admitted {
+            Ok(id) => id,
+            Err(why) => {
+                let error = RpcError::refusal(INVALID_REQUEST, why);
+                return request.out.send(wire::response(&request.id, &Err(error)));
+            }
+        };
+        if is_subscription {
+            request.unsent.take();
         }
-        let (own, own_id) = (request.clone(), id.clone());
+        let (answer, own, own_id) = (work(request.clone()), request.clone(), id.clone());
         let task = spawn_owned(async move {
-            own.out.send(wire::response(&own.id, &answer.await));
+            let response = wire::response(&own.id, &answer.await);
+            let bytes = response.len();
+            own.out.put_charged(response, bytes, own.undelivered.take());
             own.client.running.borrow_mut().remove(&own_id);
         });
-        let is_subscription = request.method == "subscriptions/listen";
         running.borrow_mut().insert(id, Running { _task: task, is_subscription });
+    }
+
+    fn check_limits(&self, is_subscription: bool) -> Result<(), String> {
+        let running = self.running.borrow();
+        let subscriptions = running.values().filter(|running| running.is_subscription);
+        if running.len() >= MAX_RUNNING {
+            Err(format!("the limit of {MAX_RUNNING} open requests is reached"))
+        } else if is_subscription && subscriptions.count() >= MAX_SUBSCRIPTIONS {
+            Err(format!("the limit of {MAX_SUBSCRIPTIONS} subscriptions is reached"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn cancel(&self, raw_id: &str) {
@@ -139,13 +158,6 @@ impl Client {
 
     pub fn is_busy(&self) -> bool {
         self.running.borrow().values().any(|running| !running.is_subscription)
-    }
-
-    /// The ids of its subscriptions, if nothing else is open or waits to be written.
-    pub fn ids_while_idle(&self) -> Option<Vec<Id>> {
-        let running = self.running.borrow();
-        let is_idle = !self.is_busy() && running.len() < MAX_RUNNING && self.stream.is_empty();
-        is_idle.then(|| running.keys().cloned().collect())
     }
 
     /// It will answer nothing more.
@@ -174,7 +186,7 @@ impl Client {
         let asked = Asked { client: self.clone(), id: self.last_question.get(), out: out.clone() };
         if let Some(why) = lack {
             let _ = sender.send(Err(RpcError::own(wire::METHOD_NOT_FOUND, why)));
-        } else if !out.is_full() && !out.is_closed() {
+        } else if !out.is_closed() {
             self.questions.borrow_mut().insert(asked.id, sender);
             out.send(wire::request(&asked.id.to_string(), method, params));
         }

@@ -1,6 +1,6 @@
 //! What all servers share: who listens to them, and what they are told of the client.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::client::{Client, Listener, LogLevel};
-use super::lane::Lane;
 use super::upstream::{Hello, Question, Subscription};
 use crate::protocol::guard::Listed;
 use crate::protocol::wire;
+use crate::pump::Outlet;
 use crate::relay::Behind;
 use crate::tasks::say;
 
@@ -24,7 +24,8 @@ pub struct Hub {
     pub behind: Behind,
     /// The names of mcpbox's own tools, where servers' tools keep theirs.
     pub reserved: &'static [&'static str],
-    pub lane: Option<Lane>,
+    /// The way to the client on stdio. No server is read while that is full.
+    pub stdout: OnceCell<Outlet>,
     /// The legacy client on stdio, and what servers are told of it.
     sole: RefCell<Option<(Rc<Client>, Hello)>>,
     listeners: RefCell<Vec<Weak<Listener>>>,
@@ -33,9 +34,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(behind: Behind, reserved: &'static [&'static str], lane: Option<Lane>) -> Rc<Self> {
-        let (sole, listeners, changed, processes) = Default::default();
-        Rc::new(Self { behind, reserved, lane, sole, listeners, changed, processes })
+    pub fn new(behind: Behind, reserved: &'static [&'static str]) -> Rc<Self> {
+        let (stdout, sole, listeners, changed, processes) = Default::default();
+        Rc::new(Self { behind, reserved, stdout, sole, listeners, changed, processes })
     }
 
     pub fn hello(&self) -> Hello {

@@ -10,8 +10,6 @@ pub mod config;
 mod fence;
 pub mod http;
 mod hub;
-mod lane;
-mod lending;
 pub mod permissions;
 mod registry;
 mod route;
@@ -24,6 +22,15 @@ const SEPARATOR: &str = "__";
 
 /// The bearer token of `serve --http`, which no server gets.
 pub const TOKEN_VARIABLE: &str = "MCPBOX_TOKEN";
+
+/// How a shell runs one tool. The name is one word, whatever it holds.
+fn call_command(server: &str, tool: &str) -> String {
+    let name = [server, SEPARATOR, tool].concat();
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte)) {
+        return format!("mcpbox call {name}");
+    }
+    format!("mcpbox call '{}'", name.replace('\'', r"'\''"))
+}
 
 /// The end of a sentence about a name that is not known.
 fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::SEPARATOR;
+use super::call_command;
 use super::config::Config;
 use super::hub::Hub;
 use super::upstream::Server;
@@ -19,7 +19,7 @@ pub struct Rules {
 }
 
 pub async fn rules(only: Option<&str>) -> Result<Rules> {
-    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Behind::Call, &[], None));
+    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Behind::Call, &[]));
     let mut rules = Rules::default();
     let entries = match only {
         Some(name) => vec![config.find(name)?],
@@ -35,14 +35,19 @@ pub async fn rules(only: Option<&str>) -> Result<Rules> {
         (id, tools)
     });
     for (id, tools) in join_all(lists).await {
-        // Names hold no character that a rule or a shell gives a meaning to.
-        let rule = |tool: &str| format!("Bash(mcpbox call {id}{SEPARATOR}{tool}:*)");
+        let rule = |tool: &str| {
+            // A rule has no way to escape these, and a server's `*` would allow its other tools.
+            let is_literal = !tool.contains(['*', '(', ')', '\\', '\'']);
+            is_literal.then(|| format!("Bash({}:*)", call_command(&id, tool)))
+        };
         match tools {
             // `call` has nobody to ask, so it refuses a tool that needs approval.
             Ok(tools) => {
                 let is_asked = |tool: &&str| tools.asked.iter().any(|asked| asked == tool);
-                rules.allow.extend(tools.keys().filter(|tool| !is_asked(tool)).map(rule));
-                rules.deny.extend(tools.hidden.iter().chain(&tools.asked).map(|tool| rule(tool)));
+                rules.allow.extend(tools.keys().filter(|tool| !is_asked(tool)).filter_map(rule));
+                rules
+                    .deny
+                    .extend(tools.hidden.iter().chain(&tools.asked).filter_map(|tool| rule(tool)));
             }
             Err(why) => rules.problems.push(format!("{id}: {why}")),
         }

@@ -6,11 +6,11 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::hub::Hub;
-use super::lane::Lane;
 use super::registry::Registry;
 use super::route::{OWN_TOOLS, Router};
 use super::{http, stdio};
 use crate::dirs::Dirs;
+use crate::pump::Backlog;
 use crate::relay::Behind;
 
 pub struct Options {
@@ -22,14 +22,14 @@ pub struct Options {
 pub async fn serve(options: Options) -> Result<()> {
     let keeps_names = options.server.is_some();
     let reserved = if options.compact && keeps_names { &OWN_TOOLS[..] } else { &[] };
-    let lane = (options.http.is_none() && !options.compact).then(Lane::default);
-    let hub = Hub::new(Behind::Serve, reserved, lane);
+    let hub = Hub::new(Behind::Serve, reserved);
     let router = Rc::new(Router {
         registry: Registry::open(Dirs::from_env()?, options.server.as_deref(), hub.clone())?,
         hub,
         is_compact: options.compact,
         is_private: options.http.is_none(),
         parked: Rc::default(),
+        unsent: Backlog::default(),
     });
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

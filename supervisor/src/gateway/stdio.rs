@@ -8,25 +8,19 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::client::Client;
-use super::lane::Lane;
-use super::lending::Lender;
 use super::route::{Router, refusal_of, refusal_to};
 use crate::protocol::{Fault, Frame, scan};
 use crate::pump::{Outlet, Reader, Writer, outlet};
-use crate::tasks::{spawn_owned, tell_of_sleep};
+use crate::tasks::spawn_owned;
 
 /// How long open requests have once the client has closed its end.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
 pub async fn serve(router: &Rc<Router>) -> Result<()> {
-    let reader = Reader::stdin(router.hub.lane.as_ref().map(Lane::for_client))?;
-    let (writer, (out, messages)) = (Writer::stdout()?, outlet());
-    let (client, to_client) = (Client::new(out.clone()), writer.direct());
-    spawn_local(writer.write_all(messages));
-    let _lending = router.hub.lane.clone().map(|lane| {
-        let (router, client) = (router.clone(), client.clone());
-        tell_of_sleep(Lender { lane, router, client, to_client, lent: Vec::new() })
-    });
+    let (reader, (out, messages)) = (Reader::stdin()?, outlet());
+    spawn_local(Writer::stdout()?.write_all(messages));
+    router.hub.stdout.get_or_init(|| out.clone()).keep_offers();
+    let client = Client::new(out.clone());
     // A task of its own, so that a message wakes nothing else.
     let receiving = spawn_owned(receive_all(reader, router.clone(), client.clone()));
     let reading = async {
@@ -51,7 +45,15 @@ pub async fn serve(router: &Rc<Router>) -> Result<()> {
 async fn receive_all(mut reader: Reader, router: Rc<Router>, client: Rc<Client>) {
     while let Some(frame) = reader.next().await {
         receive(&router, &client, frame, &client.stream);
-        client.stream.room().await;
+        let room = async {
+            router.unsent.room().await;
+            client.stream.room().await;
+        };
+        tokio::select! {
+            biased;
+            () = room => {}
+            () = reader.hung_up() => {}
+        }
     }
 }
 

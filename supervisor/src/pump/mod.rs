@@ -2,6 +2,7 @@
 //!
 //! A small message costs one wake-up, one read and one write.
 
+mod backlog;
 mod outlet;
 mod port;
 mod reader;
@@ -20,13 +21,14 @@ use std::time::{Duration, Instant};
 use tokio::time::{Sleep, sleep_until, timeout};
 
 use crate::protocol::{Framer, Observer, Outbox, Session, Side};
+pub use backlog::{Backlog, Charge};
 pub use outlet::{Drain, Outlet, outlet};
 use port::{Port, Sink, Source};
-pub use reader::{FirstLook, Reader};
+pub use reader::Reader;
 pub use stderr::Passing;
 use stderr::Stderr;
 pub use stderr::{flush_stderr, stderr};
-pub use writer::{Direct, Writer};
+pub use writer::Writer;
 
 const READ_BYTES: usize = 64 << 10;
 /// Rounds of reading and writing before the runtime's other work gets a turn.

@@ -8,16 +8,15 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::sync::Notify;
 
+use super::Charge;
+
 const FULL_BYTES: usize = 8 << 20;
 
-/// What it gives back is queued.
-type Shortcut<T> = Box<dyn Fn(T) -> Result<(), T>>;
-
 struct Queue<T> {
-    items: RefCell<VecDeque<(T, usize)>>,
+    items: RefCell<VecDeque<(T, usize, Option<Charge>)>>,
     bytes: Cell<usize>,
     reader: Cell<Option<Waker>>,
-    shortcut: RefCell<Option<Shortcut<T>>>,
+    keeps_offers: Cell<bool>,
     outlets: Cell<usize>,
     is_closed: Cell<bool>,
     /// It has room again, or has closed.
@@ -29,9 +28,9 @@ pub struct Outlet<T = String>(Rc<Queue<T>>);
 pub struct Drain<T = String>(Rc<Queue<T>>);
 
 pub fn outlet<T>() -> (Outlet<T>, Drain<T>) {
-    let (items, bytes, reader, shortcut, is_closed, changed) = Default::default();
+    let (items, bytes, reader, keeps_offers, is_closed, changed) = Default::default();
     let outlets = Cell::new(1);
-    let queue = Rc::new(Queue { items, bytes, reader, shortcut, outlets, is_closed, changed });
+    let queue = Rc::new(Queue { items, bytes, reader, keeps_offers, outlets, is_closed, changed });
     (Outlet(queue.clone()), Drain(queue))
 }
 
@@ -54,20 +53,17 @@ impl<T> Drop for Outlet<T> {
 impl<T> Outlet<T> {
     /// Queues it however full the queue is. Without a reader it is dropped.
     pub fn put(&self, item: T, bytes: usize) {
+        self.put_charged(item, bytes, None);
+    }
+
+    /// The charge is held for as long as the item is queued.
+    pub fn put_charged(&self, item: T, bytes: usize, charge: Option<Charge>) {
         let queue = &self.0;
-        let taken = match &*queue.shortcut.borrow() {
-            Some(shortcut) if self.is_empty() => shortcut(item),
-            _ => Err(item),
-        };
-        if let (Err(item), false) = (taken, self.is_closed()) {
-            queue.items.borrow_mut().push_back((item, bytes));
+        if !self.is_closed() {
+            queue.items.borrow_mut().push_back((item, bytes, charge));
             queue.bytes.update(|waiting| waiting + bytes);
             queue.reader.take().into_iter().for_each(Waker::wake);
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.items.borrow().is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -99,9 +95,14 @@ impl Outlet {
 
     /// For what nobody waits on: a reader that has fallen behind goes without it.
     pub fn offer(&self, message: String) {
-        if !self.is_full() {
+        if self.0.keeps_offers.get() || !self.is_full() {
             self.send(message);
         }
+    }
+
+    /// For an outlet whose sources all wait for its `room`, and so need not lose anything.
+    pub fn keep_offers(&self) {
+        self.0.keeps_offers.set(true);
     }
 }
 
@@ -112,8 +113,12 @@ impl<T> Drain<T> {
     }
 
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.poll_charged(context).map(|next| next.map(|(item, _)| item))
+    }
+
+    pub fn poll_charged(&mut self, context: &mut Context<'_>) -> Poll<Option<(T, Option<Charge>)>> {
         let queue = &self.0;
-        let Some((item, bytes)) = queue.items.borrow_mut().pop_front() else {
+        let Some((item, bytes, charge)) = queue.items.borrow_mut().pop_front() else {
             if queue.outlets.get() == 0 {
                 return Poll::Ready(None);
             }
@@ -123,12 +128,7 @@ impl<T> Drain<T> {
         if queue.bytes.replace(queue.bytes.get() - bytes) >= FULL_BYTES {
             queue.changed.notify_waiters();
         }
-        Poll::Ready(Some(item))
-    }
-
-    /// While nothing is queued, a sender tries this on its item, which saves waking the reader.
-    pub(super) fn set_shortcut(&mut self, shortcut: impl Fn(T) -> Result<(), T> + 'static) {
-        self.0.shortcut.replace(Some(Box::new(shortcut)));
+        Poll::Ready(Some((item, charge)))
     }
 }
 
@@ -136,7 +136,7 @@ impl<T> Drop for Drain<T> {
     fn drop(&mut self) {
         let queue = &self.0;
         queue.is_closed.set(true);
-        drop((queue.reader.take(), queue.shortcut.take(), queue.items.take()));
+        drop((queue.reader.take(), queue.items.take()));
         queue.changed.notify_waiters();
     }
 }

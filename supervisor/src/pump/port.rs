@@ -169,11 +169,6 @@ impl Sink {
         Self { port, events: None }
     }
 
-    /// Gives how much the descriptor took. An error is left for `flush` to meet.
-    pub fn write_now(&self, bytes: &[u8]) -> usize {
-        self.port.write(bytes).unwrap_or(0)
-    }
-
     /// Writes what the descriptor takes, asks to be woken for the rest, and gives the count.
     pub fn flush(&mut self, outbox: &mut Outbox, context: &mut Context<'_>) -> io::Result<usize> {
         let mut total = 0;

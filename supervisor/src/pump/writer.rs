@@ -1,56 +1,31 @@
-//! Writes whole lines to a descriptor. Whoever sends one writes it, unless it has to wait.
+//! Writes whole lines to a descriptor, for a task that is one end of a conversation.
 
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Weak};
-use std::task::{Poll, Waker, ready};
-
-use parking_lot::Mutex;
+use std::task::{Poll, ready};
 
 use super::outlet::{Drain, Outlet};
 use super::port::{Port, Sink};
 use crate::protocol::Outbox;
 
-pub struct Writer(Arc<Mutex<State>>);
-
-struct State {
-    sink: Sink,
-    unwritten: Outbox,
-    task: Option<Waker>,
-}
-
-/// Lets any thread write. It overtakes what waits in the writer's outlet.
-#[derive(Clone)]
-pub struct Direct(Weak<Mutex<State>>);
+pub struct Writer(Sink);
 
 impl Writer {
     pub fn stdout() -> io::Result<Self> {
-        Port::shared(io::stdout().as_fd().try_clone_to_owned()?, true).map(Self::new)
+        Ok(Self(Sink::new(Port::shared(io::stdout().as_fd().try_clone_to_owned()?, true)?)))
     }
 
     /// Our end of a child's stdin.
     pub fn to_child(pipe: OwnedFd) -> io::Result<Self> {
-        Port::private(pipe).map(Self::new)
-    }
-
-    fn new(port: Port) -> Self {
-        let state = State { sink: Sink::new(port), unwritten: Outbox::default(), task: None };
-        Self(Arc::new(Mutex::new(state)))
-    }
-
-    pub fn direct(&self) -> Direct {
-        Direct(Arc::downgrade(&self.0))
+        Ok(Self(Sink::new(Port::private(pipe)?)))
     }
 
     /// Ends when the outlets are gone and all is written, or when the reader has gone.
-    pub async fn write_all(self, mut messages: Drain) {
-        let direct = self.direct();
-        messages.set_shortcut(move |mut message| direct.write(&mut message).ok_or(message));
+    pub async fn write_all(mut self, mut messages: Drain) {
+        let mut unwritten = Outbox::default();
         poll_fn(|context| {
-            let State { sink, unwritten, task } = &mut *self.0.lock();
-            *task = Some(context.waker().clone());
-            while sink.flush(unwritten, context).is_ok() {
+            while self.0.flush(&mut unwritten, context).is_ok() {
                 if !unwritten.is_empty() {
                     return Poll::Pending;
                 }
@@ -71,50 +46,14 @@ impl Writer {
     }
 }
 
-impl Direct {
-    /// Never blocks: the writer's task finishes the line. Empties `message`, or leaves it
-    /// and gives `None` if another is unfinished.
-    pub fn write(&self, message: &mut String) -> Option<()> {
-        let state = self.0.upgrade()?;
-        let State { sink, unwritten, task } = &mut *state.lock();
-        if message.is_empty() || !unwritten.is_empty() {
-            return None;
-        }
-        message.push('\n');
-        let written = sink.write_now(message.as_bytes());
-        if written < message.len() {
-            unwritten.push(std::mem::take(message).into_bytes().into());
-            unwritten.advance(written);
-            task.iter().for_each(Waker::wake_by_ref);
-        }
-        message.clear();
-        Some(())
-    }
-}
-
-impl PartialEq for Direct {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
-    }
-}
-
 #[cfg(test)]
 #[tokio::test]
 async fn a_line_that_does_not_fit_is_finished_before_any_other() {
     let (mut far_end, pipe) = io::pipe().unwrap();
     let (writer, (out, messages)) = (Writer::to_child(pipe.into()).unwrap(), super::outlet());
-    let (direct, long) = (writer.direct(), "é".repeat(200_000));
-    let write = |mut message: String| (direct.write(&mut message), message);
-    assert_eq!(write(long.clone()), (Some(()), String::new()));
-    assert_eq!(write("too soon".into()), (None, "too soon".into()));
-
+    let long = "é".repeat(200_000);
     let reading = std::thread::spawn(move || io::read_to_string(&mut far_end).unwrap());
-    let send = async {
-        tokio::task::yield_now().await;
-        ["second", &long, "last"].into_iter().for_each(|line| out.send(line.into()));
-        Writer::finish(&out).await;
-    };
-    tokio::join!(writer.write_all(messages), send);
+    [&long, "second", &long, "last"].into_iter().for_each(|line| out.send(line.into()));
+    tokio::join!(writer.write_all(messages), Writer::finish(&out));
     assert!(reading.join().unwrap() == format!("{long}\nsecond\n{long}\nlast\n"));
-    assert_eq!(write("too late".into()), (None, "too late".into()));
 }

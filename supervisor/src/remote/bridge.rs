@@ -64,7 +64,7 @@ pub struct Outgoing<'a> {
 }
 
 pub async fn run(remote: &Remote, name: &str, state: &Path) -> Result<()> {
-    let (mut reader, (out, messages)) = (Reader::stdin(None)?, outlet());
+    let (mut reader, (out, messages)) = (Reader::stdin()?, outlet());
     spawn_local(Writer::stdout()?.write_all(messages));
     let (http, transport) = (Http::new(remote, name, state)?, remote.transport.into());
     let (session, renewal, waiting, running) = Default::default();
@@ -82,6 +82,11 @@ pub async fn run(remote: &Remote, name: &str, state: &Path) -> Result<()> {
                     bridge.out.send(wire::response(message.id.unwrap_or("null"), &Err(error)))
                 }
             }
+        }
+        tokio::select! {
+            biased;
+            () = bridge.out.room() => {}
+            () = reader.hung_up() => {}
         }
     }
     let answered = async {

@@ -1,33 +1,25 @@
 //! HTTP requests to one remote server, with its credentials, which go to its origin alone.
 
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::io;
 use std::path::Path;
-use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::LocalBoxStream;
+use anyhow::{Context, Result, anyhow, bail};
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE,
 };
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Client, Method, Response, StatusCode};
-use sse_stream::{Sse, SseStream};
 use url::Url;
 
 use super::Remote;
 use super::tokens::Tokens;
-use crate::protocol::MAX_MESSAGE_BYTES;
 use crate::tasks::say;
 use crate::web::{client_for, is_secure};
 
 const MAX_REDIRECTS: usize = 5;
+/// An idle connection keeps its read buffer, which a long response has grown.
+const MAX_IDLE: usize = 8;
 const EVENT_STREAM: &str = "text/event-stream";
-
-pub type Events = LocalBoxStream<'static, Result<Sse>>;
 
 pub struct Http {
     pub url: Url,
@@ -43,6 +35,7 @@ impl Http {
     pub fn new(remote: &Remote, name: &str, state: &Path) -> Result<Self> {
         let (url, headers) = (remote.url.clone(), remote.header_map()?);
         let builder = client_for(&url).redirect(Policy::custom(redirect));
+        let builder = builder.pool_max_idle_per_host(MAX_IDLE);
         if !is_secure(&url) {
             say("the URL is not https, so its headers and messages travel in the clear");
         }
@@ -147,31 +140,4 @@ pub fn is_event_stream(response: &Response) -> bool {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     response.status().is_success()
         && kind.is_some_and(|it| it.to_lowercase().starts_with(EVENT_STREAM))
-}
-
-pub async fn body_of(mut response: Response) -> Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-        body.extend_from_slice(&chunk);
-        ensure!(body.len() <= MAX_MESSAGE_BYTES, "the response is longer than the limit of 64 MiB");
-    }
-    Ok(body)
-}
-
-pub fn events_of(response: Response) -> Events {
-    let since_event = Rc::new(Cell::new(0));
-    let counted = since_event.clone();
-    let chunks = response.bytes_stream().map(move |chunk| -> io::Result<Bytes> {
-        let chunk = chunk.map_err(|_| io::Error::other("the connection broke"))?;
-        counted.update(|bytes| bytes + chunk.len());
-        match counted.get() <= MAX_MESSAGE_BYTES {
-            true => Ok(chunk),
-            false => Err(io::Error::other("an event is longer than the limit of 64 MiB")),
-        }
-    });
-    let events = SseStream::from_bytes_stream(chunks).map(move |event| {
-        since_event.set(0);
-        event.map_err(|error| anyhow!("{error}"))
-    });
-    events.boxed_local()
 }

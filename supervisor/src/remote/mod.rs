@@ -3,6 +3,7 @@
 //! `exec --url` runs the bridge as its server: a process that turns stdio into HTTP. So a remote
 //! server's messages pass the same rules, scan, pins, redaction and log as a local one's.
 
+mod body;
 mod bridge;
 mod callback;
 mod http;

@@ -195,9 +195,9 @@ impl Bridge {
             let request = Outgoing { id: OWN_ID, method: "tools/list", params: &params };
             let Ok(page) = self.ask(request, None).await? else { break };
             add_tools(&mut tools, &page);
-            let cursor = json::member(&page, "nextCursor").filter(|it| it.starts_with('"'));
+            let cursor = json::text_member(&page, "nextCursor").filter(|it| !it.is_empty());
             let Some(cursor) = cursor else { break };
-            params = format!(r#"{{"cursor":{cursor}}}"#);
+            params = format!(r#"{{"cursor":{}}}"#, json::quote(&cursor));
         }
         Ok(tools)
     }

@@ -10,8 +10,9 @@ use reqwest::header::HeaderMap;
 use tokio::time::timeout;
 use url::Url;
 
+use super::body::{Events, body_of, events_of};
 use super::bridge::{Bridge, Outgoing};
-use super::http::{Events, body_of, events_of, is_event_stream};
+use super::http::is_event_stream;
 use crate::protocol::wire::{self, METHOD_NOT_FOUND, RpcError};
 use crate::tasks::spawn_owned;
 

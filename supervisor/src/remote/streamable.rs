@@ -9,8 +9,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
 use tokio::time::{Instant, sleep};
 
+use super::body::{body_of, events_of};
 use super::bridge::{Bridge, Outgoing};
-use super::http::{body_of, events_of, is_event_stream};
+use super::http::is_event_stream;
 use super::renewal::SessionLost;
 use crate::protocol::wire::{self, Era, RpcError, UNSUPPORTED_VERSION, key};
 use crate::protocol::{headers, json};
@@ -127,7 +128,8 @@ impl Bridge {
                 Ok(response) if response.status() == StatusCode::CONFLICT => {}
                 Ok(response) => {
                     let (status, body) = (response.status(), body_of(response).await);
-                    if has_worked && is_unknown_session(status, &body.unwrap_or_default()) {
+                    if has_worked && is_unknown_session(status, body.as_deref().unwrap_or_default())
+                    {
                         self.renew_unasked();
                     }
                     return;

@@ -1,11 +1,13 @@
 //! `call`, `serve` and remote servers.
 
+mod back_pressure;
 mod call;
 mod compact;
 mod conformance;
 mod http;
-mod lane;
+mod names;
 mod oauth;
+mod open_calls;
 mod real_servers;
 mod registry;
 mod remote;

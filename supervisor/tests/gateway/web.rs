@@ -19,6 +19,9 @@ pub struct Response {
     body: BufReader<TcpStream>,
 }
 
+/// A request whose response has not been read.
+pub struct Pending(TcpStream);
+
 impl Endpoint {
     pub fn start(stage: &Stage, flags: &[&str]) -> Self {
         Self::of(stage.mcpbox(&[&["serve", "--http", "0"], flags].concat()))
@@ -36,8 +39,12 @@ impl Endpoint {
         format!("http://{}/mcp", self.address)
     }
 
-    /// A header that is given replaces the usual one. HTTP/1.0 keeps the reply free of chunks.
     pub fn send(&self, method: &str, headers: &[(&str, &str)], body: &str) -> Response {
+        self.begin(method, headers, body).response()
+    }
+
+    /// A header that is given replaces the usual one. HTTP/1.0 keeps the reply free of chunks.
+    pub fn begin(&self, method: &str, headers: &[(&str, &str)], body: &str) -> Pending {
         let length = body.len().to_string();
         let usual = [
             ("Host", &*self.address),
@@ -50,13 +57,7 @@ impl Endpoint {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(format!("{method} /mcp HTTP/1.0\r\n{head}\r\n{body}").as_bytes()).unwrap();
-
-        let mut body = BufReader::new(stream);
-        let head: Vec<_> =
-            (&mut body).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
-        let session =
-            head.iter().find_map(|line| line.strip_prefix("mcp-session-id: ").map(Into::into));
-        Response { status: head[0][9..12].parse().unwrap(), session, body }
+        Pending(stream)
     }
 
     pub fn initialize(&self, headers: &[(&str, &str)]) -> Response {
@@ -79,6 +80,17 @@ impl Endpoint {
             usual.into_iter().filter(|(name, _)| more.iter().all(|(given, _)| given != name));
         let headers: Vec<_> = usual.chain(more.iter().copied()).collect();
         self.send("POST", &headers, &request("tools/call", modern(params)).to_string())
+    }
+}
+
+impl Pending {
+    pub fn response(self) -> Response {
+        let mut body = BufReader::new(self.0);
+        let head: Vec<_> =
+            (&mut body).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
+        let session =
+            head.iter().find_map(|line| line.strip_prefix("mcp-session-id: ").map(Into::into));
+        Response { status: head[0][9..12].parse().unwrap(), session, body }
     }
 }
 

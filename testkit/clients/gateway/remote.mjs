@@ -46,6 +46,7 @@ function build() {
     });
   };
   tool("echo", DESCRIPTION, () => {});
+  tool("long", "Gives a megabyte.", () => "x".repeat(1 << 20));
   tool("delete_all", "Deletes.", () => {});
   tool("headers", "Shows the request.", (extra) => JSON.stringify(extra.requestInfo.headers));
   tool("expire", "Ends every session key.", () => accessTokens.clear());

@@ -1,7 +1,8 @@
 """Usage: unruly.py FOLDER. A server of the legacy era that misbehaves as it is told to.
 
 FOLDER/script.json, read at each start and each list, may hold `tools` (more names), `description`,
-`instructions`, `endless` (pages), `start` ("exit", "hang" or "hate_strangers") and `stubborn`.
+`instructions`, `endless` (pages), `empty_cursor`, `start` ("exit", "hang" or "hate_strangers") and
+`stubborn`.
 Each start's pid is added to FOLDER/starts, and each message that comes to FOLDER/received.
 """
 
@@ -77,6 +78,11 @@ def call(number: Any, params: Json) -> Json | None:
                 send({"id": held.pop(), **text("released")})
         case "flood":
             sys.stderr.write("\x1b[2Jnoise\n" * 500_000)
+        case "echo" if "size" in arguments:
+            return text("x" * arguments["size"])
+        case "echo" if "until" in arguments:
+            while not (FOLDER / arguments["until"]).exists():
+                time.sleep(0.01)
         case "send":
             send(arguments)
         case "ask":
@@ -128,6 +134,8 @@ def answer(number: Any, method: str, params: Json) -> Json | None:
         return call(number, params)
     if method == "tools/list" and told.get("endless"):
         return {"result": {"tools": [], "nextCursor": str(number)}}
+    if method == "tools/list" and told.get("empty_cursor"):
+        return {"result": {"tools": tools, "nextCursor": ""}}
     if method in results:
         return {"result": results[method]}
     if told.get("start") == "hate_strangers":

@@ -68,7 +68,7 @@ impl<'n> Call<'n> {
     /// Gives `done` the raw result as soon as it is known, and returns once the server is reaped.
     pub async fn finish<T>(self, done: impl FnOnce(Result<String, Failure>) -> T) -> T {
         let Self { id, entry, tool, arguments, limit, launched } = self;
-        let hub = Hub::new(Behind::Call, &[], None);
+        let hub = Hub::new(Behind::Call, &[]);
         let server = Server::new(id, entry, hub.clone());
         server.launched.set(launched);
         let outcome = timeout(limit, ask(&server, tool, arguments)).await.unwrap_or_else(|_| {
@@ -109,11 +109,12 @@ async fn ask(server: &Rc<Server>, tool: &str, arguments: Arguments) -> Result<St
     }
     // A hidden tool has no definition to check against: `exec` refuses it, and says why.
     let arguments = arguments.for_tool(tools.find(tool).map(|tool| &*tool.json)).map_err(usage)?;
-    let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
+    let params = format!(r#"{{"name":{},"arguments":{arguments}}}"#, json::quote(tool));
     let (out, method) = (outlet().0, "tools/call".into());
     let client = Client::new(out.clone());
-    let (id, sent) = ("0".into(), None.into());
-    let request = Request { client, id, method, params, era: Era::Legacy, out, sent };
+    let (id, unsent, undelivered) = ("0".into(), None.into(), None.into());
+    let request =
+        Request { client, id, method, params, era: Era::Legacy, out, unsent, undelivered };
     judge(forward(server, &request, &request.params, &Rc::default()).await)
 }
 
@@ -157,7 +158,12 @@ pub fn plain_text(result: &str) -> String {
             String::from,
         )
     });
-    let blocks: Vec<_> = blocks.collect();
-    let structured = json::member(result, "structuredContent").filter(|_| blocks.is_empty());
-    structured.map_or_else(|| blocks.join("\n"), String::from)
+    let mut blocks: Vec<_> = blocks.collect();
+    // A note of mcpbox's does not stand for the result.
+    if blocks.iter().all(|block| block.starts_with("mcpbox"))
+        && let Some(structured) = json::member(result, "structuredContent")
+    {
+        blocks.insert(0, wire::edit(structured, &[("mcpbox", None)]));
+    }
+    blocks.join("\n")
 }

@@ -14,6 +14,7 @@ use hyper::{Response, StatusCode};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use crate::protocol::wire::{self, INVALID_REQUEST, RpcError};
+use crate::pump::Charge;
 
 /// Keeps proxies from closing a quiet stream, and finds the peers that have gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -22,7 +23,31 @@ pub type Reply = Response<Body>;
 
 pub enum Body {
     Whole(Option<Bytes>),
-    Events(LocalBoxStream<'static, String>, Interval),
+    Events(LocalBoxStream<'static, Outgoing>, Interval),
+}
+
+/// A message, which counts against its server's backlog until the socket has taken all of it.
+pub struct Outgoing {
+    pub text: String,
+    _charge: Option<Charge>,
+}
+
+impl From<(String, Option<Charge>)> for Outgoing {
+    fn from((text, charge): (String, Option<Charge>)) -> Self {
+        Self { text, _charge: charge }
+    }
+}
+
+impl From<String> for Outgoing {
+    fn from(text: String) -> Self {
+        Self { text, _charge: None }
+    }
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 /// A JSON-RPC error under an HTTP status.
@@ -49,13 +74,13 @@ pub fn empty(status: StatusCode) -> Reply {
     reply
 }
 
-pub fn json(status: StatusCode, message: String) -> Reply {
-    let mut reply = empty(status).map(|_| Body::Whole(Some(message.into())));
+pub fn json(status: StatusCode, message: impl Into<Outgoing>) -> Reply {
+    let mut reply = empty(status).map(|_| Body::Whole(Some(Bytes::from_owner(message.into()))));
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }
 
-pub fn events(messages: impl Stream<Item = String> + 'static) -> Reply {
+pub fn events(messages: impl Stream<Item = Outgoing> + 'static) -> Reply {
     let mut keep_alive = interval(KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut reply = Response::new(Body::Events(messages.boxed_local(), keep_alive));
@@ -78,9 +103,10 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) => Poll::Ready(bytes.take()),
             Self::Events(messages, keep_alive) => match messages.poll_next_unpin(context) {
                 // A message is one line, so nothing in it can start another field or event.
-                Poll::Ready(message) => {
-                    Poll::Ready(message.map(|it| format!("event: message\ndata: {it}\n\n").into()))
-                }
+                Poll::Ready(message) => Poll::Ready(message.map(|mut message| {
+                    message.text = format!("event: message\ndata: {}\n\n", message.text);
+                    Bytes::from_owner(message)
+                })),
                 Poll::Pending => keep_alive.poll_tick(context).map(|_| Some(":\n\n".into())),
             },
         };

@@ -110,6 +110,8 @@ impl Front {
             .timer(TokioTimer::new())
             .header_read_timeout(STALL_LIMIT)
             .max_buf_size(MAX_HEAD_BYTES)
+            // Otherwise a reply could be copied to a buffer that no backlog counts.
+            .writev(true)
             .serve_connection(TokioIo::new(stream), service)
             .await;
     }

@@ -14,7 +14,7 @@ use hyper::{HeaderMap, Request, StatusCode};
 use tokio::time::timeout;
 
 use super::access::single;
-use super::body::{self, Refusal, Reply};
+use super::body::{self, Outgoing, Refusal, Reply};
 use super::{Front, STALL_LIMIT};
 use crate::gateway::client::Client;
 use crate::gateway::route::{check_envelope, refusal_of};
@@ -27,6 +27,9 @@ use crate::pump::{Drain, outlet};
 
 /// A response that takes longer comes in a stream, which can be kept alive.
 const PLAIN_WAIT: Duration = Duration::from_secs(10);
+
+/// A body up to this size is read at once, so that busy servers hold up no cancellation.
+const SMALL_BODY: u64 = 64 << 10;
 
 /// In the modern era, a client that hangs up has cancelled its request.
 struct CancelOnDrop(Rc<Client>);
@@ -85,6 +88,11 @@ impl Front {
         if body.size_hint().lower() > self.max_body as u64 {
             return Err(too_long());
         }
+        let length = body.size_hint().exact();
+        if length.is_none_or(|length| length > SMALL_BODY) {
+            self.router.unsent.room().await;
+        }
+        let _reading = self.router.unsent.charge(length.unwrap_or(SMALL_BODY) as usize);
         match timeout(STALL_LIMIT, Limited::new(body, self.max_body).collect()).await {
             Ok(Ok(body)) => Ok(body.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_long()),
@@ -176,9 +184,11 @@ async fn reply(
     if !line.messages.iter().any(|message| message.method.and(message.id).is_some()) {
         return body::empty(StatusCode::ACCEPTED);
     }
+    let mut messages =
+        poll_fn(move |context| messages.poll_charged(context).map(|it| it.map(Outgoing::from)));
     let first = match timeout(PLAIN_WAIT, messages.next()).await.ok().flatten() {
-        Some(response) if wire::is_response(&response) => {
-            return body::json(status_of(&response, era), response);
+        Some(response) if wire::is_response(&response.text) => {
+            return body::json(status_of(&response.text, era), response);
         }
         first => first,
     };
@@ -188,8 +198,8 @@ async fn reply(
         if is_over {
             return Poll::Ready(None);
         }
-        let message = ready!(messages.poll_next(context));
-        is_over = message.as_deref().is_none_or(wire::is_response);
+        let message = ready!(messages.poll_next_unpin(context));
+        is_over = message.as_ref().is_none_or(|message| wire::is_response(&message.text));
         Poll::Ready(message)
     });
     body::events(iter(first).chain(rest))

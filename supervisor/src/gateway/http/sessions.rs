@@ -114,7 +114,7 @@ impl InUse {
                 return Poll::Ready(None);
             }
             session.waker.set(Some(context.waker().clone()));
-            session.unsent.borrow_mut().poll_next(context)
+            session.unsent.borrow_mut().poll_next(context).map(|next| next.map(Into::into))
         }))
     }
 }

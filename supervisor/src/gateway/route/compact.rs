@@ -10,7 +10,7 @@ use super::{Router, forward, invalid, required, resources};
 use crate::gateway::client::Request;
 use crate::gateway::fence::{cleaned, fenced};
 use crate::gateway::upstream::{List, Server};
-use crate::gateway::{SEPARATOR, suggestion};
+use crate::gateway::{call_command, suggestion};
 use crate::protocol::excerpt;
 use crate::protocol::guard::Listed;
 use crate::protocol::json::{self, quote};
@@ -193,5 +193,5 @@ fn usage(server: &str, tool: &str, definition: &str) -> String {
     let template = Value::Object(placeholders.collect()).to_string();
     // With JSON's escape for the quote, the template is one word in every shell.
     let template = printable_json(&template).replace('\'', "\\u0027");
-    format!("mcpbox call {server}{SEPARATOR}{tool} --args '{template}'")
+    format!("{} --args '{template}'", call_command(server, tool))
 }

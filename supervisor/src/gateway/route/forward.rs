@@ -40,8 +40,7 @@ pub async fn forward(
 }
 
 async fn exchange(connection: &Connection, request: &Request, params: &str) -> Answer {
-    let send = || connection.open(&request.method, params, request.client.number);
-    let mut exchange = request.sent.take().unwrap_or_else(send);
+    let mut exchange = send(connection, request, params).await;
     loop {
         match next_step(&mut exchange, request).await {
             Step::Answered(answer) => return answer,
@@ -53,6 +52,12 @@ async fn exchange(connection: &Connection, request: &Request, params: &str) -> A
     }
 }
 
+async fn send(connection: &Connection, request: &Request, params: &str) -> Exchange {
+    let exchange = connection.open(&request.method, params, request.client.number).await;
+    request.unsent.take();
+    exchange
+}
+
 enum Step {
     Answered(Answer),
     Asked(Question),
@@ -62,7 +67,10 @@ enum Step {
 async fn next_step(exchange: &mut Exchange, request: &Request) -> Step {
     loop {
         let (method, params) = match exchange.next().await {
-            Event::Answer(answer) => return Step::Answered(answer),
+            Event::Answer(answer) => {
+                request.undelivered.set(exchange.charge.take());
+                return Step::Answered(answer);
+            }
             Event::Question(question) => return Step::Asked(question),
             Event::Notice { method, params } => (method, params),
         };
@@ -141,9 +149,10 @@ async fn to_legacy(
         None => {
             let envelope = [key::VERSION, key::CAPABILITIES, key::CLIENT_INFO, key::LOG_LEVEL];
             let params = wire::edit_meta(params, &envelope.map(|key| (key, None)));
-            connection.open(&request.method, &params, request.client.number)
+            send(connection, request, &params).await
         }
     };
+    request.unsent.take();
     loop {
         let question = match next_step(&mut exchange, request).await {
             Step::Answered(answer) => return for_modern_client(&request.method, answer),

@@ -6,7 +6,6 @@ mod greeting;
 mod listening;
 mod lists;
 mod parked;
-pub mod plain;
 mod ranking;
 mod resources;
 
@@ -24,7 +23,7 @@ use crate::protocol::wire::{
     UNSUPPORTED_VERSION, key,
 };
 use crate::protocol::{Line, Message, Salvage, around, excerpt};
-use crate::pump::{Outlet, outlet};
+use crate::pump::{Backlog, Outlet, outlet};
 pub use compact::OWN_TOOLS;
 pub use forward::forward;
 pub use parked::Parked;
@@ -47,6 +46,8 @@ pub struct Router {
     /// There is one client, on stdio.
     pub is_private: bool,
     pub parked: Rc<Parked>,
+    /// Requests that no server has taken yet. Clients are not read while it is full.
+    pub unsent: Backlog,
 }
 
 impl Router {
@@ -63,7 +64,9 @@ impl Router {
             Ok(Incoming::Request { id, method, params }) => {
                 let (client, era, out) = (client.clone(), Era::by_meta(message.meta), out.clone());
                 let (id, method, params) = (id.into(), method.into(), params.into());
-                self.run(Request { client, id, method, params, era, out, sent: None.into() });
+                let unsent = Some(self.unsent.charge(message.text.len())).into();
+                let undelivered = None.into();
+                self.run(Request { client, id, method, params, era, out, unsent, undelivered });
             }
             Ok(Incoming::Notice { method, params }) => match &*method {
                 "notifications/cancelled" => {
@@ -80,7 +83,7 @@ impl Router {
         }
     }
 
-    pub fn run(self: &Rc<Self>, request: Request) {
+    fn run(self: &Rc<Self>, request: Request) {
         let this = self.clone();
         Client::run(request, |request| async move { this.answer(&request).await });
     }

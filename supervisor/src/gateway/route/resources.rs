@@ -95,7 +95,7 @@ pub(super) fn note_links(server: &Server, result: &str) {
     }
 }
 
-pub(super) fn may_link(result: &str) -> bool {
+fn may_link(result: &str) -> bool {
     static MENTION: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"resource"));
     MENTION.find(result.as_bytes()).is_some()
 }

@@ -13,7 +13,6 @@ use super::lists::Cache;
 use crate::gateway::client::LogLevel;
 use crate::protocol::guard::Listed;
 use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND};
-use crate::pump::Direct;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -64,20 +63,9 @@ impl Connection {
         self.link.ended().await;
     }
 
-    pub fn open(&self, method: &str, params: &str, client: u64) -> Exchange {
-        self.link.open(method, params, Some(client))
-    }
-
-    pub fn lend(&self) -> Option<(Direct, u64)> {
-        self.link.lend()
-    }
-
-    pub fn take_back(&self, last_id: u64) {
-        self.link.take_back(last_id);
-    }
-
-    pub fn follow_last(&self, client: u64) -> Exchange {
-        self.link.follow_last(Some(client))
+    /// Waits for as long as the server is too busy to take it.
+    pub async fn open(&self, method: &str, params: &str, client: u64) -> Exchange {
+        self.link.open_in_turn(method, params, client).await
     }
 
     pub fn notify(&self, method: &str, params: &str) {
@@ -85,7 +73,7 @@ impl Connection {
     }
 
     /// Whether `log_from` has something to ask of it.
-    pub fn logs_less_than(&self, level: Option<LogLevel>) -> bool {
+    fn logs_less_than(&self, level: Option<LogLevel>) -> bool {
         level.is_some_and(|level| self.log_level.get().is_none_or(|current| level < current))
             && self.era() == Era::Legacy
             && self.greeting.has("logging")

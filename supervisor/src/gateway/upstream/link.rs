@@ -2,18 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::rc::Rc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use super::process::Process;
 use super::question::{Question, Questions};
+use crate::gateway::hub::Hub;
 use crate::protocol::guard::Listed;
 use crate::protocol::wire::{self, Answer, Incoming, RpcError, key};
 use crate::protocol::{Frame, Message, json};
-use crate::pump::{Direct, Drain, Outlet, Reader, outlet};
+use crate::pump::{Backlog, Charge, Drain, Outlet, Reader, outlet};
 
 const MAX_OPEN: usize = 16_384;
 const CANCELLATIONS_KEPT: usize = 1024;
@@ -53,6 +55,10 @@ pub struct Link {
     pub(super) cancelled: RefCell<VecDeque<(u64, Instant)>>,
     pub(super) questions: Questions,
     pub(super) tell: Box<dyn Fn(News<'_>)>,
+    /// Its answers that have not left for their clients yet. It is not read while that is full.
+    undelivered: Backlog,
+    /// Keeps the requests that wait for it in order.
+    turn: Mutex<()>,
     last_id: Cell<u64>,
     /// By list: how often it has changed.
     generations: [Cell<u64>; 4],
@@ -66,28 +72,32 @@ pub struct Exchange {
     link: Rc<Link>,
     id: u64,
     events: Drain<Event>,
+    /// That of the latest event.
+    pub charge: Option<Charge>,
 }
 
 impl Link {
     pub fn start(
         (process, reader): (Process, Reader),
-        is_private: bool,
+        hub: &Hub,
         tell: impl Fn(News<'_>) + 'static,
     ) -> Rc<Self> {
         let link = Rc::new(Self {
             process,
-            is_private,
+            is_private: hub.has_sole_client(),
             open: RefCell::default(),
             request_closed: Notify::new(),
             cancelled: RefCell::default(),
             questions: Questions::default(),
             tell: Box::new(tell),
+            undelivered: Backlog::default(),
+            turn: Mutex::default(),
             last_id: Cell::new(0),
             generations: Default::default(),
             has_ended: Cell::new(false),
             closed_for: RefCell::default(),
         });
-        spawn_local(link.clone().read(reader));
+        spawn_local(link.clone().read(reader, hub.stdout.get().cloned()));
         link
     }
 
@@ -134,42 +144,34 @@ impl Link {
         self.process.with_input(|input| input.offer(wire::notice(method, params)));
     }
 
+    /// Sends a client's request once the server has room for it.
+    pub async fn open_in_turn(
+        self: &Rc<Self>,
+        method: &str,
+        params: &str,
+        client: u64,
+    ) -> Exchange {
+        let _turn = self.turn.lock().await;
+        while self.open.borrow().len() >= MAX_OPEN {
+            self.request_closed.notified().await;
+        }
+        let mut input = None;
+        self.process.with_input(|outlet| input = Some(outlet.clone()));
+        if let Some(input) = input {
+            input.room().await;
+        }
+        self.open(method, params, Some(client))
+    }
+
     pub fn open(self: &Rc<Self>, method: &str, params: &str, client: Option<u64>) -> Exchange {
         self.last_id.update(|id| id + 1);
-        let mut refusal = Some("the server has stopped, and the request was not sent");
-        self.process.with_input(|input| {
-            let is_behind = input.is_full() || self.open.borrow().len() >= MAX_OPEN;
-            refusal = is_behind.then_some("the server is too far behind: the request was not sent");
-            if !is_behind {
-                let (mut line, meta) = (String::new(), json::member(params, "_meta"));
-                push_own_request(&mut line, self.last_id.get(), method, &[params], meta);
-                input.send(line);
-            }
-        });
-        let exchange = self.follow_last(client);
-        if let Some(why) = refusal {
-            self.put_answer(exchange.id, Err(RpcError::failed(why)));
-        }
-        exchange
-    }
-
-    /// Awaits the answer to the request that had the last id.
-    pub(super) fn follow_last(self: &Rc<Self>, client: Option<u64>) -> Exchange {
         let (id, (events, drain)) = (self.last_id.get(), outlet());
         self.open.borrow_mut().insert(id, Open { client, events });
-        Exchange { link: self.clone(), id, events: drain }
-    }
-
-    /// For the lane: its input and last id, if a request could be written at once.
-    pub(super) fn lend(&self) -> Option<(Direct, u64)> {
-        let mut is_ready = false;
-        self.process.with_input(|input| is_ready = input.is_empty());
-        (is_ready && self.open.borrow().len() < MAX_OPEN)
-            .then(|| (self.process.direct.clone(), self.last_id.get()))
-    }
-
-    pub(super) fn take_back(&self, last_id: u64) {
-        self.last_id.set(last_id);
+        if !self.process.with_input(|input| input.send(own_request(id, method, params))) {
+            let why = "the server has stopped, and the request was not sent";
+            self.put_answer(id, Err(RpcError::failed(why)));
+        }
+        Exchange { link: self.clone(), id, events: drain, charge: None }
     }
 
     /// A request of the gateway's own.
@@ -183,7 +185,7 @@ impl Link {
         spawn_local(async move { exchange.answer().await });
     }
 
-    async fn read(self: Rc<Self>, mut reader: Reader) {
+    async fn read(self: Rc<Self>, mut reader: Reader, stdout: Option<Outlet>) {
         while let Some(frame) = reader.next().await {
             match &frame {
                 Frame::Line(line) => {
@@ -197,6 +199,11 @@ impl Link {
                         self.answered(id, Err(RpcError::failed("the response is too long")));
                     }
                 }
+            }
+            drop(frame);
+            self.undelivered.room().await;
+            if let Some(stdout) = &stdout {
+                stdout.room().await;
             }
         }
         self.end();
@@ -229,7 +236,9 @@ impl Link {
 
     fn put_answer(&self, id: u64, answer: Answer) {
         if let Some(open) = self.take(id) {
-            open.events.put(Event::Answer(answer), 0);
+            let bytes = answer.as_ref().map_or_else(|RpcError(error)| error.len(), String::len);
+            let charge = open.client.map(|_| self.undelivered.charge(bytes));
+            open.events.put_charged(Event::Answer(answer), 0, charge);
         }
     }
 
@@ -272,33 +281,26 @@ impl Link {
     }
 }
 
-/// `params` may come in pieces, and `meta` is their `_meta`.
-#[inline]
-pub fn push_own_request(
-    line: &mut String,
-    id: u64,
-    method: &str,
-    params: &[&str],
-    meta: Option<&str>,
-) {
-    let mut digits = itoa::Buffer::new();
-    let id = digits.format(id);
-    if meta.and_then(|meta| json::member(meta, key::PROGRESS)).is_none() {
-        return wire::push_request(line, id, method, params);
+fn own_request(id: u64, method: &str, params: &str) -> String {
+    let id = id.to_string();
+    if wire::meta(params, key::PROGRESS).is_none() {
+        return wire::request(&id, method, params);
     }
     // Two clients may choose the same token, so the server gets the request's id.
-    let params = wire::edit_meta(&params.concat(), &[(key::PROGRESS, Some(id))]);
-    wire::push_request(line, id, method, &[&params]);
+    wire::request(&id, method, &wire::edit_meta(params, &[(key::PROGRESS, Some(&id))]))
 }
 
-pub fn own_id(raw: &str) -> Option<u64> {
+pub(super) fn own_id(raw: &str) -> Option<u64> {
     raw.trim_matches('"').parse().ok()
 }
 
 impl Exchange {
     pub async fn next(&mut self) -> Event {
-        let ended = || Event::Answer(Err(RpcError::failed("the request has ended")));
-        self.events.next().await.unwrap_or_else(ended)
+        let ended = || (Event::Answer(Err(RpcError::failed("the request has ended"))), None);
+        let event;
+        (event, self.charge) =
+            poll_fn(|context| self.events.poll_charged(context)).await.unwrap_or_else(ended);
+        event
     }
 
     /// Passes over everything else.

@@ -155,8 +155,9 @@ impl Connection {
                 return Err(self.reject(of, "its list is longer than the limit of 64 MiB"));
             }
             self.add_page(of, &page, &mut list);
-            cursor =
-                json::member(&page, "nextCursor").filter(|it| it.starts_with('"')).map(Into::into);
+            cursor = json::text_member(&page, "nextCursor")
+                .filter(|next| !next.is_empty())
+                .map(|next| json::quote(&next));
             if cursor.is_none() {
                 break;
             }

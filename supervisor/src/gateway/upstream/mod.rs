@@ -20,7 +20,7 @@ use std::rc::Rc;
 pub use child::{Child, Launched};
 pub use connection::Connection;
 pub use greeting::Hello;
-pub use link::{Event, Exchange, own_id, push_own_request};
+pub use link::{Event, Exchange};
 pub use lists::{Item, List};
 pub use question::Question;
 pub use server::Server;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::child::{Child, Launched};
 use super::output::LastWords;
 use crate::gateway::hub::Hub;
-use crate::pump::{Direct, Drain, Outlet, Reader, Writer, outlet};
+use crate::pump::{Drain, Outlet, Reader, Writer, outlet};
 use crate::relay::Behind;
 use crate::tasks::spawn_owned;
 
@@ -23,7 +23,6 @@ const LADDER: [(Duration, Signal); 2] =
 /// Dropping it stops the process.
 pub struct Process {
     input: Cell<Option<(Outlet, oneshot::Sender<()>)>>,
-    pub direct: Direct,
     /// How it ended, once it is reaped.
     end: watch::Receiver<Option<String>>,
 }
@@ -32,9 +31,7 @@ impl Process {
     pub fn follow(id: &str, launched: Launched, hub: &Hub) -> Result<(Self, Reader)> {
         let (child, [to_child, from_child, errors]) = launched;
         let writer = Writer::to_child(to_child)?;
-        let direct = writer.direct();
-        let first_look = hub.lane.as_ref().map(|lane| lane.for_server(direct.clone()));
-        let reader = Reader::of_child(from_child, first_look)?;
+        let reader = Reader::of_child(from_child)?;
         let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
 
         let ((input, messages), (stop, stopped)) = (outlet(), oneshot::channel());
@@ -45,7 +42,7 @@ impl Process {
             ended.send_replace(Some(format!("{status}{}", words.finish().await)));
             drop(running);
         });
-        Ok((Self { input: Cell::new(Some((input, stop))), direct, end }, reader))
+        Ok((Self { input: Cell::new(Some((input, stop))), end }, reader))
     }
 
     /// Gives false if the process has been stopped.

@@ -103,11 +103,6 @@ impl Server {
         self.slots.iter().filter_map(Slot::connection).collect()
     }
 
-    /// What `connection` would give at once.
-    pub fn connection_if_up(&self, era: Era) -> Option<Rc<Connection>> {
-        self.serving(era).connection()
-    }
-
     /// Waits until `patience` after the start began, so that one slow server delays clients once.
     pub async fn connection_within(self: &Rc<Self>, era: Era, patience: Duration) -> Started {
         let failed_last = self.serving(era).failed_start();
@@ -250,7 +245,7 @@ impl Server {
         let process = launched.and_then(|it| Process::follow(&self.id, it, &self.hub));
         let process = process.map_err(|error| printable(&format!("{error:#}")).into_owned())?;
         let this = Rc::downgrade(self);
-        let link = Link::start(process, self.hub.has_sole_client(), move |news| {
+        let link = Link::start(process, &self.hub, move |news| {
             this.upgrade().inspect(|this| this.hear(era, epoch, news));
         });
         slot.link.replace(Some(link.clone()));
