@@ -158,7 +158,8 @@ impl Datagram {
             return self.answer(to, payload);
         }
         let is_reply = self.is_listening() && self.state.lock().heard_from.contains(&to);
-        if !is_reply && !self.egress.record(self.pid, Op::Send, &self.egress.route(to.clone())) {
+        let route = || self.egress.route_for_use(to.clone());
+        if !is_reply && !self.egress.record(self.pid, Op::Send, &route()) {
             return Err(Errno::EACCES.into());
         }
         if matches!(to, Address::Inet(at) if self.egress.lookups.is_stand_in(at.ip())) {
@@ -192,7 +193,7 @@ impl Datagram {
         let Some(query) = Query::parse(payload) else {
             let denied = Decision::Denied(Denial::NoGrant);
             let judgement = self.egress.live.place(denied, None);
-            self.egress.record(self.pid, Op::Send, &Route { to: server, name: None, judgement });
+            self.egress.record(self.pid, Op::Send, &Route::unnamed(judgement, server));
             return Err(Errno::EACCES.into());
         };
         if Arc::strong_count(&self.lookups) > MAX_LOOKUPS {

@@ -25,6 +25,10 @@ use crate::observation::{Ending, Observation};
 /// The oldest pairs of name and address are forgotten past this.
 const MAX_REMEMBERED: usize = 16_384;
 
+/// A connection that comes later than this is not taken to follow from a look-up.
+const ANSWER_USED_WITHIN: Duration = Duration::from_secs(10);
+const MAX_UNUSED: usize = 4096;
+
 /// The queries for a name's IPv4 and IPv6 addresses come together, and share one look-up.
 const SHARED_FOR: Duration = Duration::from_secs(1);
 
@@ -43,12 +47,45 @@ pub struct Lookups(Mutex<Memory>);
 struct Memory {
     /// Newest last.
     resolved: VecDeque<(IpAddr, String)>,
+    /// Newest last.
+    unused: VecDeque<Answer>,
     recent: HashMap<String, (Instant, Arc<OnceCell<Found>>)>,
     last_blocked: VecDeque<String>,
     stand_ins: u32,
 }
 
+/// An address that the server was given, and has not used since.
+struct Answer {
+    address: IpAddr,
+    name: String,
+    given: Instant,
+    newest_call: Option<u64>,
+}
+
 impl Lookups {
+    /// The name that the server has just looked up to get `address`, if there is one. A syscall
+    /// shows only the address, so one look-up vouches for one use, in the same call.
+    pub fn take_asked_name(&self, address: IpAddr, oldest_call: Option<u64>) -> Option<String> {
+        let unused = &mut self.0.lock().unused;
+        while unused.pop_front_if(|it| it.given.elapsed() > ANSWER_USED_WITHIN).is_some() {}
+        let fits = |answer: &Answer| {
+            answer.address == address.to_canonical()
+                && answer.newest_call.is_some() == oldest_call.is_some()
+                && answer.newest_call >= oldest_call
+        };
+        unused.remove(unused.iter().rposition(fits)?).map(|answer| answer.name)
+    }
+
+    fn expect_use(&self, query: &Query, addresses: &[IpAddr], newest_call: Option<u64>) {
+        let (unused, given) = (&mut self.0.lock().unused, Instant::now());
+        let answered = addresses.iter().filter(|it| it.is_ipv4() == (query.kind == dns::A));
+        unused.extend(answered.map(|address| {
+            let (address, name) = (address.to_canonical(), query.name.clone());
+            Answer { address, name, given, newest_call }
+        }));
+        unused.drain(..unused.len().saturating_sub(MAX_UNUSED));
+    }
+
     /// The names that the server could have for an address, newest first.
     pub fn names_of(&self, address: IpAddr) -> Vec<String> {
         let address = address.to_canonical();
@@ -128,7 +165,9 @@ impl Egress {
                     None => Err(Code::ServerFailure),
                 },
             };
-            egress.lookups.remember(&query.name, found.as_deref().unwrap_or_default());
+            let addresses = found.as_deref().unwrap_or_default();
+            egress.lookups.remember(&query.name, addresses);
+            egress.lookups.expect_use(&query, addresses, egress.calls_in_flight().pop());
             let reply = match found {
                 Ok(addresses) => query.answer(Code::Success, &addresses),
                 Err(code) => query.answer(code, &[]),

@@ -16,9 +16,11 @@ pub(crate) mod tls;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use mcpbox_policy::net::Request;
 use mcpbox_policy::{Decision, Denial};
+use nix::errno::Errno;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -29,16 +31,21 @@ use crate::observation::{Ending, Observation};
 pub use address::Address;
 pub use datagram::{Datagram, DatagramHandle, MAX_DATAGRAM};
 pub use proxy::Proxies;
+pub use revoke::Tie;
 pub use stream::Relayed;
+
+/// How long what a server wrote before it ended may take to leave.
+const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Egress {
     live: Arc<Live>,
     report: Box<dyn Fn(Observation) + Send + Sync>,
     proxies: Proxies,
     lookups: lookup::Lookups,
-    /// The sockets that a grant's end affects.
+    /// The sockets that a call's start or end affects.
     leased: Mutex<Vec<Weak<dyn Follower>>>,
     revocable: Mutex<Vec<revoke::Revocable>>,
+    attempts: Mutex<Vec<stream::Attempt>>,
     /// Each connection that may still hold bytes on their way out has a clone.
     sending: Arc<()>,
     /// Started with the first use, and stopped when the sender is dropped.
@@ -49,8 +56,10 @@ pub struct Egress {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub to: Address,
-    /// The name that led to the address.
+    /// The name by which it is judged: one that has led to the address.
     name: Option<String>,
+    /// Whether the server is known to have used that name.
+    is_by_name: bool,
     pub judgement: Judgement,
 }
 
@@ -67,6 +76,7 @@ impl Egress {
             lookups: Default::default(),
             leased: Mutex::default(),
             revocable: Mutex::default(),
+            attempts: Mutex::default(),
             sending: Arc::new(()),
             thread: OnceLock::new(),
         });
@@ -74,26 +84,40 @@ impl Egress {
         egress
     }
 
-    /// Judges an attempt to reach `to` now.
-    pub fn route(&self, to: Address) -> Route {
-        let Address::Inet(address) = to else {
-            return Route { judgement: self.judge(&to, None, false), to, name: None };
+    /// Judges a connection or a datagram to `to` now.
+    pub fn route_for_use(&self, to: Address) -> Route {
+        let asked = match &to {
+            Address::Inet(at) => {
+                self.lookups.take_asked_name(at.ip(), self.calls_in_flight().first().copied())
+            }
+            _ => None,
         };
+        self.route_by(to, asked)
+    }
+
+    /// The same for a syscall that sends nothing.
+    pub fn route(&self, to: Address) -> Route {
+        self.route_by(to, None)
+    }
+
+    fn route_by(&self, to: Address, asked: Option<String>) -> Route {
+        let unnamed = |to| Route::unnamed(self.judge(&to, None, false), to);
+        let Address::Inet(address) = to else { return unnamed(to) };
         // Several names may share an address. The newest that is granted is taken to be meant.
-        let mut routes = self.lookups.names_of(address.ip()).into_iter().map(|name| Route {
+        let names = asked.clone().into_iter().chain(self.lookups.names_of(address.ip()));
+        let mut routes = names.map(|name| Route {
             to: to.clone(),
             judgement: self.judge(&to, Some(&name), false),
+            is_by_name: asked.as_ref() == Some(&name) || self.lookups.is_stand_in(address.ip()),
             name: Some(name),
         });
-        let Some(newest) = routes.next() else {
-            return Route { judgement: self.judge(&to, None, false), to, name: None };
-        };
+        let Some(newest) = routes.next() else { return unnamed(to.clone()) };
         if newest.is_granted() { newest } else { routes.find(Route::is_granted).unwrap_or(newest) }
     }
 
     /// Judges listening at `at` now.
     pub fn admit(&self, at: Address) -> Route {
-        Route { judgement: self.judge(&at, None, true), to: at, name: None }
+        Route::unnamed(self.judge(&at, None, true), at)
     }
 
     /// Whether the server's resolver would send its queries there.
@@ -104,12 +128,15 @@ impl Egress {
 
     /// Gives what the server wrote before it ended a moment to leave.
     pub fn flush(&self) {
-        for _ in 0..200 {
-            if Arc::strong_count(&self.sending) == 1 {
-                return;
-            }
-            std::thread::sleep(std::time::Duration::from_millis(5));
+        let began = Instant::now();
+        while Arc::strong_count(&self.sending) > 1 && began.elapsed() < FLUSH_LIMIT {
+            std::thread::sleep(Duration::from_millis(2));
         }
+    }
+
+    /// Oldest first.
+    fn calls_in_flight(&self) -> Vec<u64> {
+        self.live.place(Decision::Runtime, None).in_flight.iter().map(|call| call.n).collect()
     }
 
     fn judge(&self, address: &Address, name: Option<&str>, listen: bool) -> Judgement {
@@ -163,7 +190,7 @@ impl Egress {
             Some((handle, stop))
         };
         let started = self.thread.get_or_init(start).as_ref();
-        started.map(|(handle, _)| handle).ok_or_else(|| nix::errno::Errno::ENOBUFS.into())
+        started.map(|(handle, _)| handle).ok_or_else(|| Errno::ENOBUFS.into())
     }
 }
 
@@ -179,20 +206,25 @@ impl Follower for Egress {
 }
 
 impl Route {
+    fn unnamed(judgement: Judgement, to: Address) -> Self {
+        Self { to, name: None, is_by_name: false, judgement }
+    }
+
     pub fn observation(&self, pid: u32, op: Op) -> Observation {
-        // `localhost` needs no look-up, so nothing shows that the server used that name.
+        let seen = Observation::new(pid, op, self.to.label(), Ending::Done, self.judgement.clone());
+        // Loopback is `localhost` to everyone, so that name says something only as a denial's cause.
         let is_private = self.judgement.decision == Decision::Denied(Denial::PrivateAddress);
         let name = self.name.as_ref().filter(|name| *name != "localhost" || is_private);
-        let (target, addr) = match (&self.to, name) {
-            (Address::Inet(to), Some(name)) => {
-                (format!("{name}:{}", to.port()).into(), Some(to.ip().to_canonical().to_string()))
-            }
-            (to, _) => (to.label(), None),
-        };
-        Observation {
-            addr,
-            ..Observation::new(pid, op, target, Ending::Done, self.judgement.clone())
+        let (Address::Inet(to), Some(name)) = (&self.to, name) else { return seen };
+        let addr = Some(to.ip().to_canonical().to_string());
+        match self.is_by_name {
+            true => Observation { target: format!("{name}:{}", to.port()).into(), addr, ..seen },
+            false => Observation { resolved_from: Some(name.clone()), addr, ..seen },
         }
+    }
+
+    fn newest_call(&self) -> Option<u64> {
+        self.judgement.in_flight.last().map(|call| call.n)
     }
 
     /// Whether a look-up, or `/etc/hosts`, gave the server this address.
@@ -212,6 +244,11 @@ fn request<'a>(address: &'a Address, name: Option<&'a str>, listen: bool) -> Req
         Address::Unix(path) => Request::Unix { path, listen },
         Address::Abstract(name) => Request::Abstract { name, listen },
     }
+}
+
+/// An error that is not the kernel's, such as a proxy that cannot be found, means no way there.
+pub fn errno(error: &io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EHOSTUNREACH, Errno::from_raw)
 }
 
 /// An IPv4-mapped address as the IPv4 one that it is.

@@ -1,7 +1,7 @@
 //! Carries one TCP connection, and lets bytes out only while its host is granted.
 //!
 //! A connection stays open between calls, so that a keep-alive pool finds it working at the next
-//! one. It is reset if the server writes to it meanwhile.
+//! one. It is reset if the server writes to it meanwhile. Each later call that sends gets a record.
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::tls::{self, Opening};
 use super::{Egress, Route};
@@ -43,6 +43,10 @@ struct State {
     route: Route,
     flow: Flow,
     is_tls: bool,
+    /// The newest call in flight at its last record.
+    recorded_in: Option<u64>,
+    /// Bytes that are not read yet, and that a record already stands for.
+    recorded_ahead: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,12 +60,13 @@ enum Flow {
 }
 
 impl Relay {
+    /// `closed` ends when the server has closed its socket.
     pub fn start(
         egress: Arc<Egress>,
         pid: u32,
         route: Route,
-        near: TcpStream,
-        far: TcpStream,
+        [near, far]: [TcpStream; 2],
+        closed: oneshot::Receiver<()>,
     ) -> impl Future<Output = ()> {
         for socket in [&near, &far] {
             // The server's own socket has already batched what it wanted batched.
@@ -69,7 +74,10 @@ impl Relay {
             let _ =
                 SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
         }
-        let state = Mutex::new(State { route, flow: Flow::Open, is_tls: false });
+        let recorded_in = route.newest_call();
+        let state =
+            State { route, flow: Flow::Open, is_tls: false, recorded_in, recorded_ahead: 0 };
+        let state = Mutex::new(state);
         let relay = Arc::new(Self { egress, pid, near, far, state, cut: Notify::new() });
         relay.egress.track(Arc::downgrade(&relay) as Weak<dyn Follower>);
         // The call may have ended while the peer was being reached.
@@ -80,8 +88,15 @@ impl Relay {
                 let _sending = sending;
                 relay.outward().await
             };
+            // A peer need never close its side.
+            let inward = async {
+                tokio::select! {
+                    carried = relay.inward() => carried,
+                    _ = closed => Ok(()),
+                }
+            };
             let carried = tokio::select! {
-                carried = async { tokio::try_join!(outward, relay.inward()) } => carried.is_ok(),
+                carried = async { tokio::try_join!(outward, inward) } => carried.is_ok(),
                 () = relay.cut.notified() => false,
             };
             if !carried {
@@ -133,7 +148,12 @@ impl Relay {
     fn read_granted(&self, space: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state.lock();
         match state.flow {
-            Flow::Open => self.near.try_read(space),
+            Flow::Open => {
+                let read = self.near.try_read(space)?;
+                self.record_sending(&mut state, read as u64);
+                state.recorded_ahead -= read as u64;
+                Ok(read)
+            }
             Flow::Paused { written_before: 0 } => match self.near.try_read(space)? {
                 0 => Ok(0),
                 late => {
@@ -146,9 +166,28 @@ impl Relay {
                 let limit = space.len().min(written_before as usize);
                 let read = self.near.try_read(&mut space[..limit])?;
                 state.flow = Flow::Paused { written_before: written_before - read as u64 };
+                state.recorded_ahead = state.recorded_ahead.saturating_sub(read as u64);
                 Ok(read)
             }
             Flow::Cut => Err(Errno::EACCES.into()),
+        }
+    }
+
+    /// Sees to it that a record stands for the next `bytes`, which were written just now.
+    fn record_sending(&self, state: &mut State, bytes: u64) {
+        if bytes <= state.recorded_ahead {
+            return;
+        }
+        state.recorded_ahead = bytes;
+        let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);
+        let route = Route { judgement, ..state.route.clone() };
+        let newest = route.newest_call();
+        // An older call that is still in flight was so at the last record too.
+        let is_news =
+            newest > state.recorded_in || (newest.is_none() && state.recorded_in.is_some());
+        if is_news && !self.egress.blocks(&route.judgement) {
+            state.recorded_in = newest;
+            self.egress.record(self.pid, Op::Send, &route);
         }
     }
 
@@ -169,10 +208,12 @@ impl Relay {
         state.is_tls = true;
         for name in names {
             if state.route.name.as_ref() == Some(name) {
+                state.route.is_by_name = true;
                 continue;
             }
             let judgement = self.egress.judge(&state.route.to, Some(name), false);
-            let route = Route { to: state.route.to.clone(), name: Some(name.clone()), judgement };
+            let (to, name) = (state.route.to.clone(), Some(name.clone()));
+            let route = Route { to, name, is_by_name: true, judgement };
             if route.is_granted() {
                 state.route = route;
             } else if !self.egress.record(self.pid, Op::Connect, &route) {
@@ -191,6 +232,14 @@ impl Relay {
 }
 
 impl Follower for Relay {
+    /// What a call wrote just before its response is the call's, though it is read afterwards.
+    fn before_change(&self) {
+        let mut state = self.state.lock();
+        if state.flow == Flow::Open {
+            self.record_sending(&mut state, rustix::io::ioctl_fionread(&self.near).unwrap_or(0));
+        }
+    }
+
     fn after_change(&self) {
         let mut state = self.state.lock();
         let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::net::Shutdown;
+use std::sync::{Arc, Weak};
 
 use socket2::Socket;
 
@@ -12,28 +13,40 @@ pub struct Revocable {
     socket: Socket,
     address: Address,
     listens: bool,
+    tie: Weak<()>,
+}
+
+/// Held for as long as the server has the socket.
+#[derive(Clone)]
+pub struct Tie {
+    _held: Arc<()>,
 }
 
 impl Egress {
-    /// Keeps a duplicate of `socket` until the grant ends, unless it is granted for life.
+    /// Keeps a duplicate of `socket` until the grant ends or the result is dropped, unless it is
+    /// granted for life.
     pub fn tie_to_grant(
         &self,
         socket: &Socket,
         address: &Address,
         listens: bool,
-    ) -> io::Result<()> {
-        if !self.holds_for_life(address, None, listens) {
-            let socket = socket.try_clone()?;
-            self.revocable.lock().push(Revocable { socket, address: address.clone(), listens });
-            // The call may have ended meanwhile.
-            self.revoke();
+    ) -> io::Result<Option<Tie>> {
+        if self.holds_for_life(address, None, listens) {
+            return Ok(None);
         }
-        Ok(())
+        let (socket, address, _held) = (socket.try_clone()?, address.clone(), Arc::new(()));
+        let tie = Arc::downgrade(&_held);
+        self.revocable.lock().push(Revocable { socket, address, listens, tie });
+        // The call may have ended meanwhile.
+        self.revoke();
+        Ok(Some(Tie { _held }))
     }
 
-    pub(super) fn revoke(&self) {
+    pub fn revoke(&self) {
         self.revocable.lock().retain(|held| {
-            let ended = self.blocks(&self.judge(&held.address, None, held.listens));
+            // One that only seems closed must not outlast its grant, so that is shut down too.
+            let ended = held.tie.strong_count() == 0
+                || self.blocks(&self.judge(&held.address, None, held.listens));
             if ended {
                 let _ = held.socket.shutdown(Shutdown::Both);
             }

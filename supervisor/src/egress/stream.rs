@@ -1,70 +1,111 @@
-//! Connects a server's TCP socket: straight to its peer where nothing needs watching, and otherwise
-//! to a relay in mcpbox.
+//! Connects a server's TCP socket to a relay in mcpbox, and that to its peer.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::relay::Relay;
-use super::{Address, Egress, Route, canonical};
+use super::{Address, Egress, Route, canonical, errno};
+use crate::audit::record::Op;
+use crate::observation::{Ending, Observation};
 
 /// How long a non-blocking connect is held for a near peer, which spares it the slower way.
 const GRACE: Duration = Duration::from_millis(1);
 const PAIRING_LIMIT: Duration = Duration::from_secs(10);
 
-/// The addresses that a relayed socket shows in place of the relay's.
-#[derive(Clone, Copy)]
+/// How a connection ended. It is empty while the peer has not answered.
+type Outcome = Arc<OnceLock<nix::Result<()>>>;
+
+/// A socket that leads to a relay. It is dropped once the server has closed that socket.
 pub struct Relayed {
+    /// The addresses that it shows in place of the relay's.
     pub peer: SocketAddr,
     pub local: Option<SocketAddr>,
+    outcome: Outcome,
+    _open: oneshot::Sender<()>,
+}
+
+/// A connection whose peer has not answered, and which therefore has no record yet.
+pub struct Attempt {
+    seen: Observation,
+    outcome: Outcome,
+    /// The address of the server's socket.
+    waiting_at: SocketAddr,
+    task: JoinHandle<io::Result<()>>,
+}
+
+struct Dial {
+    far: BoxFuture<'static, io::Result<TcpStream>>,
+    local: Option<SocketAddr>,
+    has_ended: bool,
+}
+
+impl Relayed {
+    /// What `connect` says of a socket that has been connected before.
+    pub fn reconnect(&self) -> Errno {
+        self.outcome.get().map_or(Errno::EALREADY, |ended| ended.err().unwrap_or(Errno::EISCONN))
+    }
+
+    pub fn has_connected(&self) -> bool {
+        self.outcome.get() == Some(&Ok(()))
+    }
 }
 
 impl Egress {
-    /// Returns what `connect` returns to the server, which for a socket that is under way is
-    /// EINPROGRESS. The second value is set if the socket now leads to a relay.
+    /// Connects along a route that is not blocked, and records how that ends. The first value is
+    /// what `connect` gives the server, which for a socket that is under way is EINPROGRESS.
     pub fn connect(
         self: &Arc<Self>,
         pid: u32,
         socket: &Socket,
         to: SocketAddr,
-        route: &Route,
-    ) -> io::Result<(io::Result<()>, Option<Relayed>)> {
-        let proxy = self.proxies.for_route(route.name.as_deref(), canonical(to)).cloned();
-        if proxy.is_none() && route.is_named() && self.lookups.is_stand_in(to.ip()) {
-            return Err(Errno::EHOSTUNREACH.into());
+        route: Route,
+    ) -> io::Result<(io::Result<()>, Relayed)> {
+        let (seen, outcome) = (route.observation(pid, Op::Connect), Outcome::default());
+        let connected = self.relay(socket, to, route, &seen, &outcome);
+        if let Err(error) = &connected {
+            self.conclude(&seen, &outcome, Err(errno(error)));
         }
-        if proxy.is_none() && self.holds_for_life(&route.to, None, false) {
-            return Ok((socket.connect(&to.into()), None));
-        }
-        let destination = route.name.as_ref().map(|name| format!("{name}:{}", to.port()));
-        let runtime = self.runtime()?;
-        let mut dialling = runtime.spawn(async move {
-            match proxy {
-                Some(proxy) => {
-                    proxy.tunnel(&destination.unwrap_or(canonical(to).to_string())).await
-                }
-                None => TcpStream::connect(canonical(to)).await,
-            }
-        });
+        connected
+    }
+
+    fn relay(
+        self: &Arc<Self>,
+        socket: &Socket,
+        to: SocketAddr,
+        route: Route,
+        seen: &Observation,
+        outcome: &Outcome,
+    ) -> io::Result<(io::Result<()>, Relayed)> {
+        let (runtime, bound) = (self.runtime()?, inet(socket.local_addr()?)?);
+        let Dial { far: mut dialling, local, has_ended } = self.dial(bound.ip(), to, &route)?;
+        let (_open, closed) = oneshot::channel();
+        let local = local.map(|local| in_family_of(to, local));
+        let mut relayed = Relayed { peer: to, local, outcome: outcome.clone(), _open };
         let patience = match socket.nonblocking()? {
+            _ if has_ended => Duration::MAX,
             true => GRACE,
             false => socket.write_timeout()?.unwrap_or(Duration::MAX),
         };
-        let (egress, route) = (self.clone(), route.clone());
+        let (egress, pid) = (self.clone(), seen.pid);
         if let Ok(dialled) = runtime.block_on(async { timeout(patience, &mut dialling).await }) {
-            let far = dialled??;
-            let local = far.local_addr().ok().map(|local| in_family_of(to, local));
+            let far = dialled?;
+            self.conclude(seen, outcome, Ok(()));
+            relayed.local = far.local_addr().ok().map(|local| in_family_of(to, local));
             let (started, near) = self.pair(socket, to)?;
-            runtime.spawn(Relay::start(egress, pid, route, near, far));
-            return Ok((started, Some(Relayed { peer: to, local })));
+            runtime.spawn(Relay::start(egress, pid, route, [near, far], closed));
+            return Ok((started, relayed));
         }
 
         // The socket must stay "connecting" until the peer answers. So it connects to a port whose
@@ -73,21 +114,81 @@ impl Egress {
         let sink_address = inet(sink.local_addr()?)?;
         let filler = std::net::TcpStream::connect_timeout(&sink_address, PAIRING_LIMIT)?;
         poll(&mut [PollFd::new(sink.as_fd(), PollFlags::POLLIN)], 1000u16)?;
+        if bound.port() == 0 {
+            // A port that `connect` picks may be shared, and would not show when it is closed.
+            socket.bind(&SocketAddr::new(sink_address.ip(), 0).into())?;
+        }
         let started = socket.connect(&sink_address.into());
         let waiting_at = inet(socket.local_addr()?)?;
-        runtime.spawn(async move {
+        let own = (seen.clone(), outcome.clone());
+        let task = runtime.spawn(async move {
+            let far = dialling.await;
+            egress.conclude(&own.0, &own.1, far.as_ref().map(drop).map_err(errno));
             // On failure the port closes, and the socket's next attempt is refused.
-            let far = dialling.await??;
+            let far = far?;
             let back =
                 if sink_address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
             back.set_reuseport(true)?;
             back.bind(sink_address)?;
             let near = back.connect(waiting_at).await?;
             drop((sink, filler));
-            Relay::start(egress, pid, route, near, far).await;
-            io::Result::Ok(())
+            Relay::start(egress, pid, route, [near, far], closed).await;
+            Ok(())
         });
-        Ok((started, Some(Relayed { peer: to, local: None })))
+        let (seen, outcome) = (seen.clone(), outcome.clone());
+        self.attempts.lock().push(Attempt { seen, outcome, waiting_at, task });
+        Ok((started, relayed))
+    }
+
+    /// `source` is the address that the server has bound its socket to, which may be unspecified.
+    fn dial(&self, source: IpAddr, to: SocketAddr, route: &Route) -> io::Result<Dial> {
+        let to = canonical(to);
+        if let Some(proxy) = self.proxies.for_route(route.name.as_deref(), to).cloned() {
+            let named = route.name.as_ref().map(|name| format!("{name}:{}", to.port()));
+            let destination = named.unwrap_or(to.to_string());
+            let far = Box::pin(async move { proxy.tunnel(&destination).await });
+            return Ok(Dial { far, local: None, has_ended: false });
+        }
+        if route.is_named() && self.lookups.is_stand_in(to.ip()) {
+            return Err(Errno::EHOSTUNREACH.into());
+        }
+        let far = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+        if !source.to_canonical().is_unspecified() {
+            far.bind(&SocketAddr::new(source.to_canonical(), 0).into())?;
+        }
+        // Begun here, so that a peer on this host has answered however busy the relay's thread is.
+        let _ = under_way(far.connect(&to.into()))?;
+        let has_ended = poll(&mut [PollFd::new(far.as_fd(), PollFlags::POLLOUT)], 0u8)? > 0;
+        let local = far.local_addr()?.as_socket();
+        let far = Box::pin(async move {
+            let far = TcpStream::from_std(far.into())?;
+            far.writable().await?;
+            far.take_error()?.map_or(Ok(far), Err)
+        });
+        Ok(Dial { far, local, has_ended })
+    }
+
+    /// Only the first outcome counts.
+    fn conclude(&self, seen: &Observation, outcome: &Outcome, ended: nix::Result<()>) -> bool {
+        let is_first = outcome.set(ended).is_ok();
+        if is_first {
+            let ending = ended.map_or_else(Ending::Failed, |()| Ending::Done);
+            (self.report)(Observation { ending, ..seen.clone() });
+        }
+        is_first
+    }
+
+    /// Ends and records each connection that the server gave up before its peer had answered.
+    pub fn end_abandoned(&self) {
+        self.attempts.lock().retain(|Attempt { seen, outcome, waiting_at, task }| {
+            if outcome.get().is_none()
+                && is_free(*waiting_at)
+                && self.conclude(seen, outcome, Err(Errno::ECANCELED))
+            {
+                task.abort();
+            }
+            outcome.get().is_none()
+        });
     }
 
     /// Connects a resolver that asks over TCP to mcpbox's own answers.
@@ -96,37 +197,18 @@ impl Egress {
         pid: u32,
         socket: &Socket,
         to: SocketAddr,
-    ) -> io::Result<(io::Result<()>, Option<Relayed>)> {
+    ) -> io::Result<(io::Result<()>, Relayed)> {
         let (started, near) = self.pair(socket, to)?;
         self.runtime()?.spawn(self.clone().serve_lookups(pid, near));
-        Ok((started, Some(Relayed { peer: to, local: None })))
-    }
-
-    /// Calls `done` once a socket that is under way has connected.
-    pub fn when_connected(
-        &self,
-        socket: &Socket,
-        done: impl FnOnce() + Send + 'static,
-    ) -> io::Result<()> {
-        let runtime = self.runtime()?;
-        let _entered = runtime.enter();
-        let socket = TcpStream::from_std(socket.try_clone()?.into())?;
-        runtime.spawn(async move {
-            if socket.writable().await.is_ok() && socket.peer_addr().is_ok() {
-                done();
-            }
-        });
-        Ok(())
+        let (outcome, _open) = (Arc::new(Ok(()).into()), oneshot::channel().0);
+        Ok((started, Relayed { peer: to, local: None, outcome, _open }))
     }
 
     /// Connects `socket` to a new one of ours, through a port that is open only meanwhile.
     fn pair(&self, socket: &Socket, to: SocketAddr) -> io::Result<(io::Result<()>, TcpStream)> {
         let listener = listener(to, 8)?;
         listener.set_read_timeout(Some(PAIRING_LIMIT))?;
-        let started = match socket.connect(&listener.local_addr()?) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-            started => started,
-        };
+        let started = under_way(socket.connect(&listener.local_addr()?))?;
         loop {
             // Any local program could have found the port.
             let (near, from) = listener.accept()?;
@@ -137,6 +219,19 @@ impl Egress {
             }
         }
     }
+}
+
+/// Passes on the result of a `connect`, unless that has failed.
+fn under_way(started: io::Result<()>) -> io::Result<io::Result<()>> {
+    match started {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        started => Ok(started),
+    }
+}
+
+fn is_free(address: SocketAddr) -> bool {
+    let probe = Socket::new(Domain::for_address(address), Type::STREAM, None);
+    probe.is_ok_and(|probe| probe.bind(&address.into()).is_ok())
 }
 
 /// A port on the loopback address that a socket which was to reach `to` can reach.

@@ -38,7 +38,7 @@ pub fn every_way_to_send(server: &mut Server) {
     server.quiet("docs", &format!("open u udp; {}", switch.repeat(20)));
     assert_eq!(denied.texts(), [""; 0]);
     assert_eq!(docs.texts(), [&calls[..], &["eor", "dup"], &["first"; 20]].concat());
-    server.expect_record("blocked", "send", "other.test:200", json!({ "addr": OTHER }));
+    server.expect_record("blocked", "send", &other, json!({ "resolved_from": "other.test" }));
 }
 
 pub fn ordinary_use(server: &mut Server) {

@@ -22,8 +22,10 @@ pub fn per_call(server: &mut Server) {
     let granted = json!({ "addr": DOCS, "tool": "docs", "phase": "call" });
     server.expect_record("allowed", "connect", "docs.test:443", granted);
     server.expect_record("allowed", "resolve", "docs.test", json!({ "tool": "docs" }));
-    server.expect_record("blocked", "connect", "docs.test:443", json!({ "tool": "another" }));
-    server.expect_record("blocked", "connect", "docs.test:443", json!({ "phase": "idle" }));
+    let at = format!("{DOCS}:443");
+    let by_address = json!({ "tool": "another", "resolved_from": "docs.test" });
+    server.expect_record("blocked", "connect", &at, by_address);
+    server.expect_record("blocked", "connect", &at, json!({ "phase": "idle" }));
     let fix = format!("[tools.docs] connect = [\"{OTHER}:443\"]");
     server.expect_record("blocked", "connect", &format!("{OTHER}:443"), json!({ "fix": fix }));
 }

@@ -2,12 +2,14 @@
 //! stock kernels, where a launch is slow, so most subjects share one server.
 
 mod datagrams;
+mod descriptors;
 mod grants;
 mod local;
 mod lookups;
 mod modes;
 mod ordinary;
 mod proxy;
+mod records;
 mod server;
 #[path = "../suite/setup.rs"]
 mod setup;
@@ -131,12 +133,21 @@ macro_rules! suite {
 }
 
 suite! {
-    ebpf_root: EbpfRoot [network = policy, network_audit = modes::audit]
+    ebpf_root: EbpfRoot [
+        network = policy,
+        network_audit = modes::audit,
+        network_records = records::what_happened,
+    ]
     ebpf_user: EbpfUser [network = policy, network_proxy = proxy::variables]
-    broker_root: BrokerRoot [network = policy, network_proxy = proxy::variables]
+    broker_root: BrokerRoot [
+        network = policy,
+        network_proxy = proxy::variables,
+        network_descriptors = descriptors::closed_sockets_are_freed,
+    ]
     broker_user: BrokerUser [
         network = policy,
         network_audit = modes::audit,
+        network_records = records::what_happened,
         network_proxy = proxy::variables,
         network_proxy_setting = proxy::setting,
         network_proxy_plain_http = proxy::plain_http,

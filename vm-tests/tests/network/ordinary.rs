@@ -1,4 +1,4 @@
-//! Granted TCP sockets behave as ever, whether they lead straight to the peer or through the relay.
+//! Granted TCP sockets behave as ever, whether the grant names an address or a host.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,13 +11,13 @@ use socket2::{Socket, Type};
 
 use crate::server::Server;
 use crate::setup::is_emulated;
-use crate::{DIRECT, LIFE};
+use crate::{DIRECT, DOCS, LIFE};
 
 /// What the server asks for, and the address behind it.
 const WAYS: [(&str, &str); 2] = [(DIRECT, DIRECT), ("life.test", LIFE)];
 
 /// A listener whose queue is full, so that it ignores further connections until it accepts.
-fn slow_peer(server: &Server, at: &str) -> (Socket, TcpStream) {
+pub fn slow_peer(server: &Server, at: &str) -> (Socket, TcpStream) {
     let listener = server.lab.bind(at, Type::STREAM);
     listener.listen(0).unwrap();
     let filler = TcpStream::connect(at).unwrap();
@@ -40,7 +40,8 @@ pub fn connecting(server: &mut Server) {
             [402, 403].map(|port| slow_peer(server, &format!("{ip}:{port}")));
         let script = format!(
             "open s tcp; begin s {host}:402; open f tcp; begin f {host}:403;
-            writable s => false; writable f => false"
+            writable s => false; writable f => false;
+            peer s => ENOTCONN; connect s {host}:402 => EALREADY"
         );
         server.quiet("another", &script);
         drop(failing);
@@ -94,6 +95,13 @@ pub fn options(server: &mut Server) {
             dup s copy; close s; peer copy => {ip}:420; write copy hi; read copy => hi; close copy;
             dial s [::ffff:{ip}]:420; peer s => [::ffff:{ip}]:420; write s hi; read s => hi"
         );
+        server.quiet("another", &script);
+
+        let _teller = server.lab.stream(&format!("{ip}:421"), |peer| {
+            let from = peer.socket.peer_addr()?.as_socket().unwrap();
+            peer.write_all(from.ip().to_string().as_bytes())
+        });
+        let script = format!("open s tcp; bind s {DOCS}:0; connect s {host}:421; read s => {DOCS}");
         server.quiet("another", &script);
     }
 }

@@ -28,7 +28,7 @@ use crate::egress::{Address, Egress, Route};
 use crate::observation::{Ending, Observation};
 use crate::sandbox::seccomp::SOCKET_KIND;
 pub use table::Table;
-use table::{Kept, Stream};
+use table::{Kept, SETTLED, Stream};
 
 /// Name services would look names up for the server, unseen. To it, they are not running.
 const NAME_SERVICES: [&str; 4] =
@@ -44,7 +44,7 @@ struct Destination {
 
 impl Trap<'_> {
     pub fn socket(&self, domain: i32, kind: i32, protocol: i32) -> Answer {
-        self.table().make_room()?;
+        self.make_room()?;
         let (domain, pid) = (Domain::from(domain), self.caller.process());
         let (servers, kept) = if is_datagram(kind) {
             let handle = self.egress().datagram(pid, domain).map_err(errno)?;
@@ -56,8 +56,34 @@ impl Trap<'_> {
         };
         let servers = servers.map_err(errno)?;
         servers.set_nonblocking(kind & libc::SOCK_NONBLOCK != 0).map_err(errno)?;
-        self.table().insert_new(fstat(&servers)?.st_ino, pid, kept);
-        Ok(Reply::Descriptor { fd: servers.into(), close_on_exec: kind & libc::SOCK_CLOEXEC != 0 })
+        let inode = fstat(&servers)?.st_ino;
+        let number = self.caller.give(servers.as_fd(), kind & libc::SOCK_CLOEXEC != 0)?;
+        self.table().insert(inode, pid, kept);
+        Ok(Reply::Value(number.into()))
+    }
+
+    fn make_room(&self) -> nix::Result<()> {
+        if self.table().is_full() {
+            self.free_all_closed();
+        } else if self.table().has_doubled() {
+            self.free_closed();
+        }
+        if self.table().is_full() { Err(Errno::EMFILE) } else { Ok(()) }
+    }
+
+    fn free_closed(&self) {
+        let sandbox = &self.broker.sandbox;
+        self.table().sweep(sandbox.reaper.unwrap_or(sandbox.leader));
+        self.egress().revoke();
+        self.egress().end_abandoned();
+    }
+
+    /// The same for those that were closed just now.
+    fn free_all_closed(&self) {
+        std::thread::sleep(SETTLED);
+        self.free_closed();
+        // A relay's sockets close when its task has ended.
+        std::thread::sleep(SETTLED);
     }
 
     /// A datagram pair could send to any named socket. A packet pair behaves alike, and cannot.
@@ -88,6 +114,7 @@ impl Trap<'_> {
             (Some(Kept::Stream(stream)), _) => {
                 return self.connect_stream(inode, &stream.socket, &bytes);
             }
+            (Some(Kept::Relayed(relayed)), _) => return Err(relayed.reconnect()),
             // The kernel is the only peer that a netlink socket may have, and is its default.
             (None, Some(libc::AF_NETLINK)) => {}
             _ => return Err(Errno::EISCONN),
@@ -98,39 +125,46 @@ impl Trap<'_> {
     fn connect_stream(&self, inode: u64, socket: &Socket, bytes: &[u8]) -> Answer {
         let to = self.destination(socket, bytes, Op::Connect)?;
         let (egress, pid) = (self.egress(), self.caller.process());
-        let mut under_way = false;
-        let mut finish = |(started, relayed): (io::Result<()>, _)| {
-            under_way = started
-                .as_ref()
-                .is_err_and(|error| error.raw_os_error() == Some(libc::EINPROGRESS));
-            match relayed {
-                _ if !under_way && started.is_err() => started?,
-                Some(relayed) => self.table().insert(inode, pid, Kept::Relayed(relayed)),
-                // Ours stays until it has connected, since a server may try again after a failure.
-                None if under_way && socket.peer_addr().is_err() => {
-                    let table = self.broker.sockets.clone();
-                    egress.when_connected(socket, move || table.remove(inode))?;
-                }
-                None => self.table().remove(inode),
-            }
-            Ok(())
-        };
-        match to.address {
+        let connected = match to.address {
             Address::Inet(server) if egress.is_name_server(&to.address) => {
-                egress.connect_resolver(pid, socket, server).and_then(finish).map_err(errno)?;
+                egress.connect_resolver(pid, socket, server)
+            }
+            Address::Inet(peer) => {
+                let route = egress.route_for_use(to.address);
+                if route.judgement.decision.blocks(self.live().grants.mode) {
+                    return self.settle_route(Op::Connect, &route, || Err(Errno::EACCES.into()));
+                }
+                self.caller.waiting()?;
+                egress.connect(pid, socket, peer, route)
             }
             _ => {
-                let route = egress.route(to.address.clone());
-                self.settle_route(Op::Connect, &route, || match to.address {
-                    Address::Inet(peer) => finish(egress.connect(pid, socket, peer, &route)?),
-                    _ => {
-                        finish((socket.connect(&to.via), None))?;
-                        egress.tie_to_grant(socket, &to.address, false)
-                    }
-                })?;
+                return self.settle_route(Op::Connect, &egress.route(to.address.clone()), || {
+                    socket.connect(&to.via)?;
+                    self.hand_over(inode, socket, &to.address, false)
+                });
             }
+        };
+        let (started, relayed) = connected.map_err(errno)?;
+        self.table().insert(inode, pid, Kept::Relayed(Arc::new(relayed)));
+        started.map(|()| Reply::DONE).map_err(errno)
+    }
+
+    /// Leaves a socket that has connected, or listens, to the server for as long as it is granted.
+    fn hand_over(
+        &self,
+        inode: u64,
+        socket: &Socket,
+        at: &Address,
+        listens: bool,
+    ) -> io::Result<()> {
+        self.table().remove(inode);
+        let tie = self.egress().tie_to_grant(socket, at, listens).inspect_err(|_| {
+            let _ = socket.shutdown(std::net::Shutdown::Both);
+        })?;
+        if let Some(_tie) = tie {
+            self.table().insert(inode, self.caller.process(), Kept::Tied { _tie });
         }
-        if under_way { Err(Errno::EINPROGRESS) } else { Ok(Reply::DONE) }
+        Ok(())
     }
 
     fn connect_datagram(&self, datagram: &crate::egress::Datagram, bytes: &[u8]) -> Answer {
@@ -174,7 +208,7 @@ impl Trap<'_> {
         let bind = || {
             socket.bind(&at.via).or_else(|error| match error.raw_os_error() {
                 Some(libc::EADDRINUSE) => {
-                    self.table().free_closed();
+                    self.free_all_closed();
                     socket.bind(&at.via)
                 }
                 _ => Err(error),
@@ -197,9 +231,9 @@ impl Trap<'_> {
     pub fn listen(&self, fd: i32, backlog: i32) -> Answer {
         let (inode, stream) = match self.kept(fd)? {
             (inode, Some(Kept::Stream(stream))) => (inode, stream),
-            (_, Some(_)) => return Err(Errno::EOPNOTSUPP),
             // It is listening already, or connected: the call would change nothing that matters.
-            (_, None) => return Ok(Reply::DONE),
+            (_, None | Some(Kept::Tied { .. })) => return Ok(Reply::DONE),
+            (_, Some(_)) => return Err(Errno::EOPNOTSUPP),
         };
         let socket = &stream.socket;
         let local = socket.local_addr().map_err(errno)?;
@@ -232,7 +266,7 @@ impl Trap<'_> {
                 socket.shutdown(std::net::Shutdown::Both)?;
                 return Err(Errno::EACCES.into());
             }
-            self.egress().tie_to_grant(socket, &at, true)
+            self.hand_over(inode, socket, &at, true)
         })
     }
 
@@ -324,5 +358,5 @@ fn is_datagram(kind: i32) -> bool {
 }
 
 fn errno(error: io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EHOSTUNREACH, Errno::from_raw)
+    crate::egress::errno(&error)
 }

@@ -30,7 +30,9 @@ impl Trap<'_> {
     pub fn peer_address(&self, fd: i32, name: u64, length: u64) -> Answer {
         let address = match self.kept(fd)?.1 {
             Some(Kept::Datagram(handle)) => Some(handle.socket.peer().ok_or(Errno::ENOTCONN)?),
-            Some(Kept::Relayed(relayed)) => Some(Address::Inet(relayed.peer)),
+            Some(Kept::Relayed(relayed)) if relayed.has_connected() => {
+                Some(Address::Inet(relayed.peer))
+            }
             _ => None,
         };
         self.show(address, name, length)

@@ -4,30 +4,35 @@
 //! that. So no swap of the server's descriptors can change which socket is used.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::once_with;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use crate::egress::{Address, Datagram, DatagramHandle, Relayed};
+use crate::egress::{Address, Datagram, DatagramHandle, Relayed, Tie};
+use crate::sandbox::tree::family::descendants_of;
 
-/// More open sockets than this that are unconnected, relayed or for datagrams get EMFILE.
-const MAX_SOCKETS: usize = 8192;
+const MAX_DESCRIPTORS: u64 = 1 << 16;
 const FIRST_SWEEP: usize = 32;
 
-/// A new socket may take this long to reach the server on a busy machine.
-const DELIVERY: Duration = Duration::from_secs(5);
-
 /// A socket that was used more recently may be on its way to another process.
-const SETTLED: Duration = Duration::from_millis(50);
+pub const SETTLED: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub enum Kept {
     Stream(Arc<Stream>),
     Datagram(Arc<DatagramHandle>),
-    Relayed(Relayed),
+    Relayed(Arc<Relayed>),
+    /// Connected or listening under a call's grant.
+    Tied {
+        _tie: Tie,
+    },
 }
 
 /// A socket that is neither connected nor listening.
@@ -43,11 +48,13 @@ pub struct Table(Mutex<Entries>);
 #[derive(Default)]
 struct Entries {
     by_inode: HashMap<u64, Entry>,
+    descriptors: usize,
     after_last_sweep: usize,
 }
 
 struct Entry {
     kept: Kept,
+    descriptors: usize,
     /// The last process that was seen to use it.
     holder: u32,
     kept_until: Instant,
@@ -60,18 +67,25 @@ impl Kept {
             _ => None,
         }
     }
+
+    /// How many of mcpbox's it may stand for.
+    fn descriptors(&self) -> usize {
+        match self {
+            Self::Stream(_) | Self::Tied { .. } => 1,
+            Self::Relayed(relayed) if relayed.has_connected() => 2,
+            Self::Relayed(_) | Self::Datagram(_) => 3,
+        }
+    }
 }
 
 impl Table {
+    /// The server must hold the socket by now.
     pub fn insert(&self, inode: u64, holder: u32, kept: Kept) {
-        let kept_until = Instant::now() + SETTLED;
-        self.0.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
-    }
-
-    /// For a socket that the server does not hold yet.
-    pub fn insert_new(&self, inode: u64, holder: u32, kept: Kept) {
-        let kept_until = Instant::now() + DELIVERY;
-        self.0.lock().by_inode.insert(inode, Entry { kept, holder, kept_until });
+        let (descriptors, kept_until) = (kept.descriptors(), Instant::now() + SETTLED);
+        let mut entries = self.0.lock();
+        entries.remove(inode);
+        entries.descriptors += descriptors;
+        entries.by_inode.insert(inode, Entry { kept, descriptors, holder, kept_until });
     }
 
     pub fn get(&self, inode: u64, holder: impl FnOnce() -> u32) -> Option<Kept> {
@@ -82,46 +96,69 @@ impl Table {
     }
 
     pub fn remove(&self, inode: u64) {
-        self.0.lock().by_inode.remove(&inode);
+        self.0.lock().remove(inode);
     }
 
-    /// Sweeps each time that the table has doubled.
-    pub fn make_room(&self) -> nix::Result<()> {
-        let mut entries = self.0.lock();
-        if entries.by_inode.len() >= (2 * entries.after_last_sweep).clamp(FIRST_SWEEP, MAX_SOCKETS)
-        {
-            entries.sweep();
+    pub fn has_doubled(&self) -> bool {
+        let entries = self.0.lock();
+        entries.descriptors >= FIRST_SWEEP.max(2 * entries.after_last_sweep)
+    }
+
+    /// Some of mcpbox's descriptors are left for the server's files, and for the log.
+    pub fn is_full(&self) -> bool {
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+        let reserve = (limit / 8).max(96).min(limit / 2);
+        self.0.lock().descriptors as u64 >= MAX_DESCRIPTORS.min(limit - reserve)
+    }
+
+    /// Drops the sockets that no process beneath `root` holds. `close` is not trapped, so the only
+    /// way to learn of one is to look.
+    pub fn sweep(&self, root: Pid) {
+        let (mut entries, began) = (self.0.lock(), Instant::now());
+        let mut closed: HashMap<_, _> = (entries.by_inode.iter())
+            .filter(|(_, entry)| entry.kept_until <= began)
+            .map(|(&inode, entry)| (inode, entry.holder))
+            .collect();
+        let holders: HashSet<_> = closed.values().copied().collect();
+        // A second look finds a socket that moved to a child, or to another number, meanwhile.
+        let all = once_with(|| descendants_of(root)).flatten().map(|it| it.as_raw() as u32);
+        for process in holders.into_iter().chain(all) {
+            let Some(open) = open_sockets(process) else { return };
+            open.iter().for_each(|inode| _ = closed.remove(inode));
+            if closed.is_empty() {
+                break;
+            }
         }
-        if entries.by_inode.len() < MAX_SOCKETS { Ok(()) } else { Err(Errno::EMFILE) }
-    }
-
-    /// Frees the ports of sockets that the server has closed.
-    pub fn free_closed(&self) {
-        std::thread::sleep(SETTLED);
-        self.0.lock().sweep();
-        // A datagram socket closes when its task has ended.
-        std::thread::sleep(SETTLED);
+        entries.by_inode.retain(|inode, _| !closed.contains_key(inode));
+        entries.descriptors = entries.by_inode.values().map(|entry| entry.descriptors).sum();
+        entries.after_last_sweep = entries.descriptors;
     }
 }
 
 impl Entries {
-    /// `close` is not trapped, so the only way to learn of one is to look.
-    fn sweep(&mut self) {
-        let began = Instant::now();
-        let holders: HashSet<_> = self.by_inode.values().map(|entry| entry.holder).collect();
-        let open: HashSet<_> = holders.into_iter().flat_map(open_sockets).collect();
-        self.by_inode.retain(|inode, entry| open.contains(inode) || began < entry.kept_until);
-        self.after_last_sweep = self.by_inode.len();
+    fn remove(&mut self, inode: u64) {
+        self.descriptors -= self.by_inode.remove(&inode).map_or(0, |entry| entry.descriptors);
     }
 }
 
-fn open_sockets(process: u32) -> impl Iterator<Item = u64> {
-    let links = std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    links.filter_map(|link| inode_of(&link.path()).ok())
+/// `None` if mcpbox is too short of descriptors to look.
+fn open_sockets(process: u32) -> Option<Vec<u64>> {
+    let list = |folder: PathBuf| match folder.read_dir() {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => None,
+        listed => Some(Vec::from_iter(listed.into_iter().flatten().flatten().map(|it| it.path()))),
+    };
+    // The first thread, which has no descriptors once it has ended, need not be the last.
+    for thread in list(format!("/proc/{process}/task").into())? {
+        let links = list(thread.join("fd"))?;
+        if !links.is_empty() {
+            return Some(links.iter().filter_map(|link| inode_of(link).ok()).collect());
+        }
+    }
+    Some(Vec::new())
 }
 
 /// The inode of the socket behind a link in `/proc/PID/fd`.
-pub fn inode_of(link: &std::path::Path) -> nix::Result<u64> {
+pub fn inode_of(link: &Path) -> nix::Result<u64> {
     let target = link.read_link().map_err(|_| Errno::EBADF)?;
     let inode = target.to_str().and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']'));
     inode.and_then(|inode| inode.parse().ok()).ok_or(Errno::ENOTSOCK)
