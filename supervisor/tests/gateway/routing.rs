@@ -157,7 +157,8 @@ fn a_modern_client_answers_a_legacy_server_and_mcpbox_in_rounds() {
         assert_eq!(round.ok()["resultType"], "input_required");
         assert_eq!(round.ok()["inputRequests"]["input"]["method"], "elicitation/create");
         params["requestState"] = round.ok()["requestState"].clone();
-        params["inputResponses"] = json!({ "input": { "action": action } });
+        params["inputResponses"] =
+            json!({ "input": { "action": action, "content": { "allow": true } } });
         let done = session.request("tools/call", params.clone());
         assert_eq!(done.0["result"]["resultType"], "complete");
         assert_contains(&done.text(), outcome);
