@@ -28,6 +28,8 @@ pub enum Denial {
     Rule(Arc<str>),
     /// A symlink or folder here would redirect a grant at the next launch.
     Anchor,
+    /// A Unix socket that is not granted, in audit mode. Its peer can act outside the sandbox.
+    Socket,
     /// A link in the private home. A file in its place would hide the user's own.
     HomeLink,
     /// A CI workflow or an agent's instructions, which no call in flight names.
@@ -135,6 +137,7 @@ impl Denial {
             Self::PrivateAddress => "private-address",
             Self::Rule(rule) | Self::Baseline(rule) => rule,
             Self::Anchor => "grant-root",
+            Self::Socket => "unix-socket",
             Self::NotNamed => "not-named",
             Self::RunsCode | Self::GitSettings => "runs-code",
             Self::HomeLink => "home-link",
@@ -150,6 +153,7 @@ impl Denial {
             Self::PrivateAddress => "the name leads to a loopback, private or link-local address",
             Self::Rule(_) => "the policy denies it",
             Self::Anchor => "a symlink or a moved folder there would redirect a grant",
+            Self::Socket => "a Unix socket needs a grant in audit mode too",
             Self::NotNamed => {
                 "CI runners or agents follow what is written there, so only a call that names \
                  that very file may change it"
