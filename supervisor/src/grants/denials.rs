@@ -1,17 +1,23 @@
 //! Puts the built-in denials, the baseline's and the policy's own where they are on this host.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use mcpbox_policy::files::{Effect, Rights, protected_paths, shell_files};
 use mcpbox_policy::{Denial, PathSpec, Sourced};
+use regex_lite::Regex;
 
 use super::{Context, Grants, links, places};
+use crate::client_files::{self, ClientFile, Holds};
 use crate::paths::{self, Snapshot};
 use crate::sandbox::private::SHARED_STATE;
 use crate::sandbox::runtime::system;
+use crate::secrets::{Masker, is_secret_name};
 
 const MAX_SCRIPTS: usize = 128;
-const MAX_SCRIPT_BYTES: u64 = 256 << 10;
+const MAX_TEXT_BYTES: u64 = 256 << 10;
 
 impl Grants {
     pub(super) fn add_built_in_denials(&mut self, context: Context<'_>, disk: &mut Snapshot) {
@@ -20,6 +26,16 @@ impl Grants {
             for (path, denial, rights) in protected_paths(&home, env) {
                 self.protect(disk, &path, &denial, rights);
             }
+            for file in client_files::of_user(&home, |name| env.get(OsStr::new(name)).cloned()) {
+                let (denial, rights) = match file.holds {
+                    Holds::Plugins | Holds::Code => (Denial::RunsCode, Rights::WRITE),
+                    _ => (Denial::Secrets, Rights::ALL),
+                };
+                // A variable may name the home itself.
+                if !home.starts_with(&file.path) {
+                    self.protect(disk, &file.path, &denial, rights);
+                }
+            }
             for path in sourced(shell_files(&home, env).collect(), &home) {
                 self.deny(disk, &path, Denial::RunsCode, Rights::WRITE);
             }
@@ -27,6 +43,7 @@ impl Grants {
                 self.deny(disk, &home.join(own), Denial::Mcpbox, Rights::ALL);
             }
         }
+        self.add_projects_client_files(context, disk);
         let [user_config, system_config] = context.dirs.config_dirs();
         for own in [&context.dirs.state, &user_config, &system_config, Path::new(SHARED_STATE)] {
             self.deny(disk, own, Denial::Mcpbox, Rights::ALL);
@@ -44,6 +61,25 @@ impl Grants {
         }
         for own in context.policy_files.iter().chain(&std::env::current_exe()) {
             self.deny(disk, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
+        }
+    }
+
+    /// None can be written. git and searches must read what a project tracks, so a config is closed
+    /// to reading only if it holds a key.
+    fn add_projects_client_files(&mut self, context: Context<'_>, disk: &mut Snapshot) {
+        let starts = context.identity.path_args.iter().chain([&context.invocation.cwd]);
+        let projects: BTreeSet<_> = starts.flat_map(|path| path.ancestors()).collect();
+        for ClientFile { holds, path, .. } in client_files::of_project() {
+            // A call that names one of an agent's instructions may still edit it.
+            if self.files.names().denial(&path.join("any.md")) != Some(&Denial::NotNamed) {
+                self.files.guard_name(&path.to_string_lossy(), &Denial::RunsCode);
+            }
+            let configs = projects.iter().filter(|_| holds == Holds::Servers);
+            for config in configs.flat_map(|project| files_at(project.join(&path))) {
+                if small_text(&config).is_some_and(|text| holds_key(&text)) {
+                    self.deny(disk, &config, Denial::Secrets, Rights::READ);
+                }
+            }
         }
     }
 
@@ -104,11 +140,8 @@ impl Grants {
 fn sourced(mut scripts: Vec<PathBuf>, home: &Path) -> Vec<PathBuf> {
     for index in 0..MAX_SCRIPTS {
         let Some(script) = scripts.get(index) else { break };
-        if !script.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SCRIPT_BYTES) {
-            continue;
-        }
-        let text = std::fs::read(script).unwrap_or_default();
-        for words in String::from_utf8_lossy(&text).lines().filter_map(shlex::split) {
+        let Some(text) = small_text(script) else { continue };
+        for words in text.lines().filter_map(shlex::split) {
             let loads = words.windows(2).filter(|pair| pair[0] == "." || pair[0] == "source");
             for word in loads.map(|pair| pair[1].trim_end_matches(';')) {
                 let in_home =
@@ -121,4 +154,50 @@ fn sourced(mut scripts: Vec<PathBuf>, home: &Path) -> Vec<PathBuf> {
         }
     }
     scripts
+}
+
+fn small_text(file: &Path) -> Option<String> {
+    file.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_TEXT_BYTES)?;
+    Some(String::from_utf8_lossy(&fs::read(file).ok()?).into_owned())
+}
+
+/// A folder's entries, or else the path itself.
+fn files_at(path: PathBuf) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
+    entries.flatten().take(links::MAX_ENTRIES).map(|entry| entry.path()).collect()
+}
+
+/// Whether JSON, TOML or YAML spells a secret out. `${TOKEN}` and its kin only refer to one.
+fn holds_key(config: &str) -> bool {
+    let pattern = |text| Regex::new(text).expect("the pattern is valid");
+    let literal = pattern(r"(?:Bearer )?(?:\$?\{[\w:.-]+\}|\$\w+)").replace_all(config, "");
+    let named = pattern(r#"([\w-]+)["']?\s*[:=][ \t]*["']?[^\s"',{}\[\]]{6}"#);
+    let after_flag = pattern(r#""--([\w-]+)",\s*"[^\s"-]{6}"#);
+    let mut pairs = named.captures_iter(&literal).chain(after_flag.captures_iter(&literal));
+    pairs.any(|pair| is_secret_name(&pair[1]))
+        || literal.split(['"', '\'', '\n']).any(|value| {
+            value.len() >= 16 && Masker::new(Vec::new()).text(value, value.len()) != value
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_key_that_is_spelled_out_counts() {
+        for (config, holds) in [
+            (r#"{"env":{"API_TOKEN":"canary"}}"#, true),
+            (r#"{"headers": {"Authorization": "Bearer canary"}}"#, true),
+            (r#"{"args": ["--api-key", "canary"]}"#, true),
+            (r#"{"args": ["postgres://me:hunter22@db/main"]}"#, true),
+            ("env:\n  DB_PASSWORD: canary\n", true),
+            (r#"{"env": {"API_TOKEN": "${API_TOKEN}", "API_KEY": "", "MODE": "strict"}}"#, false),
+            (
+                r#"{"headers": {"Authorization": "Bearer ${input:api-token}"}, "password": true}"#,
+                false,
+            ),
+            (r#"{"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory"]}"#, false),
+        ] {
+            assert_eq!(super::holds_key(config), holds, "{config}");
+        }
+    }
 }

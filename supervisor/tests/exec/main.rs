@@ -2,6 +2,7 @@
 
 mod audit;
 mod back_pressure;
+mod client_files;
 mod clients;
 mod confinement;
 mod conversation;

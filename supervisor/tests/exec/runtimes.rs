@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use mcpbox_testkit::{Exit, SYSTEM_PATH, User, World, for_each_user, json};
+use mcpbox_testkit::{
+    Exit, Launch, SYSTEM_PATH, User, World, assert_contains, for_each_user, json,
+};
 
 use crate::{NO_GRANTS, text};
 
@@ -138,4 +140,20 @@ fn npm_runs_a_script_with_no_alarm() {
     session.call("exec", json!({ "argv": argv })).ok();
     session.finish();
     assert_eq!(world.read("project/said"), "hello\n");
+}
+
+#[test]
+fn a_secret_among_a_projects_code_needs_a_grant() {
+    let world = &World::new(User::Ordinary);
+    world.write("project/package.json", "{}");
+    world.write("project/src/schema.json", "{}");
+    let secret = world.write("project/src/.env", "canary");
+    let script = "require('./schema.json'); console.error(fs.readFileSync('src/.env', 'utf8'))";
+    world.write("project/src/index.js", format!("const fs = require('fs'); {script}"));
+    for engine in ["landlock", "broker"] {
+        let run = |launch: Launch| launch.engine(engine).spawn(&["node", "src/index.js"]).wait();
+        assert_contains(&run(world.exec().flag("--read", ".")).success().stderr, "canary");
+        assert_contains(&run(world.exec()).stderr, "EACCES");
+    }
+    assert_eq!(world.log().operation("read", &secret)["verdict"], "blocked");
 }

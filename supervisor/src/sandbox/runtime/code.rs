@@ -6,12 +6,22 @@ use std::path::{Path, PathBuf};
 
 use super::command::{Command, join_paths};
 use super::entry::Language;
-use super::{Runtime, files, shown, system};
+use super::{Runtime, files, imports, shown, sources, system};
 
-/// Folders that hold a project's code by convention, and are granted whole.
-const CODE_FOLDERS: [&str; 6] = ["dist", "build", "src", "lib", "out", "vendor"];
-const NOT_LOADED: [&str; 9] =
-    ["node_modules", "test", "tests", "docs", "examples", "data", "target", "venv", "coverage"];
+/// Folders that hold a project's code by convention, with its templates and schemas.
+const CODE_FOLDERS: [&str; 5] = ["dist", "build", "src", "lib", "out"];
+const NOT_LOADED: [&str; 10] = [
+    "node_modules",
+    "vendor",
+    "test",
+    "tests",
+    "docs",
+    "examples",
+    "data",
+    "target",
+    "venv",
+    "coverage",
+];
 /// How many names are looked at below a script's folder, and how deep.
 const MAX_VISITED: usize = 2000;
 const MAX_DEPTH: usize = 4;
@@ -40,15 +50,16 @@ pub fn grant_script(script: &Path, language: Language, command: &Command, runtim
     if let Some((_, package)) = npm_package(&real) {
         runtime.read.push(package.clone());
         runtime.package_dir.get_or_insert(package);
+    } else if command.is_shared(folder) {
+        imports::grant(&real, folder, language, runtime);
     } else if !system::covers(&real) {
         let project = project_of(folder, language, command);
         if let Some(project) = project {
             grant_project(project, language, runtime);
         }
         if !runtime.read.iter().any(|granted| folder.starts_with(granted)) {
-            let source = files::text(&real).unwrap_or_default();
-            let is_loaded = |name: &str| !command.is_shared(folder) && imports(&source, name);
-            Walk::new(language, runtime).folder(folder, 0, &is_loaded);
+            let names = imports::names(&real, language);
+            Walk::new(language, runtime).folder(folder, 0, &|name| names.contains(name));
         }
     }
 }
@@ -105,8 +116,12 @@ fn manifests(language: Language) -> &'static [&'static str] {
 }
 
 fn grant_project(project: &Path, language: Language, runtime: &mut Runtime) {
-    let parts = manifests(language).iter().chain(&CODE_FOLDERS);
-    runtime.read.extend(parts.filter_map(|part| files::unlinked(project, part)));
+    // `vendor` holds installed packages.
+    let whole = manifests(language).iter().chain(&["vendor"]);
+    runtime.read.extend(whole.filter_map(|part| files::unlinked(project, part)));
+    for folder in CODE_FOLDERS.iter().filter_map(|part| files::unlinked(project, part)) {
+        sources::grant(&folder, runtime);
+    }
     let is_loaded = |name: &str| !CODE_FOLDERS.contains(&name) && !NOT_LOADED.contains(&name);
     Walk::new(language, runtime).folder(project, 0, &is_loaded);
 }
@@ -145,14 +160,7 @@ fn grant_workspace_links(project: &Path, modules: &Path, runtime: &mut Runtime) 
     }
 }
 
-/// Whether a script seems to load code from the folder of this name beside it.
-fn imports(source: &str, folder: &str) -> bool {
-    let forms = [("./", "/"), ("./", "'"), ("./", "\""), ("from ", "."), ("from ", " import")];
-    forms.iter().any(|(before, after)| source.contains(&format!("{before}{folder}{after}")))
-        || source.contains(&format!("import {folder}."))
-}
-
-/// Grants code file by file, and Python packages whole.
+/// Grants code file by file, and Python packages with their resources.
 struct Walk<'a> {
     language: Language,
     runtime: &'a mut Runtime,
@@ -182,7 +190,7 @@ impl<'a> Walk<'a> {
                     self.runtime.read.push(path);
                 }
             } else if is_python && is_python_package(&path) {
-                self.runtime.read.push(path);
+                sources::grant(&path, self.runtime);
             } else if is_loaded(name)
                 && depth < MAX_DEPTH
                 && self.visited < MAX_VISITED
@@ -198,7 +206,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn is_python_package(folder: &Path) -> bool {
+pub fn is_python_package(folder: &Path) -> bool {
     folder.ends_with("__pycache__")
         || matches!(files::extension(folder), "egg-info" | "dist-info")
         || (folder.join("__init__.py").is_file() && !folder.join(".git").exists())

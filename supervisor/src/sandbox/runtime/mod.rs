@@ -12,13 +12,17 @@ mod environment;
 mod files;
 pub mod git;
 mod identity;
+mod imports;
 pub mod launcher;
 mod lookup;
+mod names;
 mod native;
 pub mod obstacle;
+mod options;
 mod path_args;
 mod python;
 pub mod shell;
+mod sources;
 mod switches;
 pub mod system;
 pub mod target;
@@ -244,7 +248,12 @@ fn grant_entry(chain: &mut Chain, command: &Command, runtime: &mut Runtime) {
     for file in start.hosted.iter().chain(&start.preloads) {
         code::grant_script(file, language, command, runtime);
     }
-    runtime.read.extend(start.option_files);
+    for path in start.option_files {
+        match path.is_dir() {
+            true => sources::grant(&path, runtime),
+            false => runtime.read.push(path),
+        }
+    }
     if language == Language::JavaScript {
         code::grant_node_path(command, runtime);
     }

@@ -7,33 +7,91 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode;
 
 use super::command::Command;
-use super::files;
+use super::options::{Meaning, takes_path};
+use super::{files, lookup};
 
 const DATA_EXTENSIONS: [&str; 7] = ["db", "sqlite", "sqlite3", "duckdb", "json", "jsonl", "log"];
-const PATH_OPTIONS: [&str; 4] = ["path", "file", "dir", "directory"];
-/// Their values are never paths, even when a folder of that name happens to exist.
-const OTHER_OPTIONS: [&str; 9] =
-    ["transport", "mode", "host", "port", "name", "level", "env", "endpoint", "prefix"];
 
+/// Every path that the server is given.
 pub fn find(args: &[OsString], command: &Command) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    let mut option = String::new();
-    for word in args {
-        let mut value = word.as_bytes();
-        if value.starts_with(b"-") {
-            let mut halves = value.splitn(2, |&byte| byte == b'=');
-            option = String::from_utf8_lossy(halves.next().unwrap_or_default()).to_lowercase();
-            let Some(attached) = halves.next() else { continue };
-            value = attached;
-        }
-        let last_word = option.rsplit(['-', '_']).next().unwrap_or_default();
-        if let Some(path) = path_of(value, last_word, command).filter(|path| !paths.contains(path))
-        {
+    for (path, _) in given(args, command) {
+        if !paths.contains(&path) {
             paths.push(path);
         }
-        option.clear();
     }
     paths
+}
+
+/// Those among them that it is given only to read.
+pub fn read_only(args: &[OsString], command: &Command) -> Vec<PathBuf> {
+    let given = given(args, command);
+    let is_writable = |path: &PathBuf| given.contains(&(path.clone(), true));
+    given.iter().map(|(path, _)| path.clone()).filter(|path| !is_writable(path)).collect()
+}
+
+/// Each path, and whether it is there to be changed.
+fn given(args: &[OsString], command: &Command) -> Vec<(PathBuf, bool)> {
+    let mut given = Vec::new();
+    for Group { option, values, is_attached } in groups(args) {
+        let meaning = Meaning::of(&option);
+        let mut excluded = None;
+        for (index, value) in values.into_iter().enumerate() {
+            let is_own = index == 0 && !option.is_empty();
+            // Nothing says how many values an option takes, so a list goes on to the next option.
+            let is_listed = is_own || !is_attached;
+            let path = path_of(value, if is_own { &option } else { "" }, command);
+            if meaning == Meaning::Excludes && is_own {
+                excluded =
+                    value.contains(&b'/').then(|| command.absolute(OsStr::from_bytes(value)));
+                continue;
+            }
+            let Some(path) = path else { continue };
+            // After a pattern, or a part of itself, a path is what the server serves.
+            if is_listed && excluded.as_ref().is_some_and(|part| !is_inside(part, &path)) {
+                continue;
+            }
+            let is_read_only = (meaning == Meaning::ReadOnly && is_listed)
+                || (is_own && (meaning == Meaning::Consulted || is_program(&path)));
+            given.push((path, !is_read_only));
+        }
+    }
+    given
+}
+
+/// An option, which is empty for positional words, and the words up to the next.
+#[derive(Default)]
+struct Group<'a> {
+    option: String,
+    values: Vec<&'a [u8]>,
+    /// The first value came after `=`.
+    is_attached: bool,
+}
+
+fn groups(args: &[OsString]) -> Vec<Group<'_>> {
+    let mut groups = vec![Group::default()];
+    for word in args.iter().map(|word| word.as_bytes()) {
+        if !word.starts_with(b"-") {
+            groups.last_mut().into_iter().for_each(|group| group.values.push(word));
+            continue;
+        }
+        let mut halves = word.splitn(2, |&byte| byte == b'=');
+        let option = String::from_utf8_lossy(halves.next().unwrap_or_default());
+        let values = Vec::from_iter(halves.next());
+        let option = option.trim_start_matches('-').into();
+        groups.push(Group { option, is_attached: !values.is_empty(), values });
+    }
+    groups
+}
+
+fn is_inside(part: &Path, whole: &Path) -> bool {
+    let [part, whole] = [part, whole].map(|path| files::real(path).unwrap_or(path.into()));
+    part != whole && part.starts_with(whole)
+}
+
+fn is_program(path: &Path) -> bool {
+    lookup::is_executable(path)
+        && files::head(path, 4).is_some_and(|start| start == b"\x7fELF" || start.starts_with(b"#!"))
 }
 
 fn path_of(value: &[u8], option: &str, command: &Command) -> Option<PathBuf> {
@@ -51,15 +109,23 @@ fn path_of(value: &[u8], option: &str, command: &Command) -> Option<PathBuf> {
     }
     let word = Path::new(OsStr::from_bytes(value));
     let has_slash = value.contains(&b'/');
-    if value.is_empty() || (OTHER_OPTIONS.contains(&option) && !has_slash) {
+    // `--endpoint /` is a route.
+    if value.is_empty() || (Meaning::of(option) == Meaning::NoPath && (!has_slash || value == b"/"))
+    {
         return None;
     }
     let path = command.absolute(word);
     let looks_like_path = has_slash
-        || PATH_OPTIONS.contains(&option)
+        || matches!(value, b"." | b".." | b"~")
+        || takes_path(option)
         || DATA_EXTENSIONS.contains(&files::extension(word));
-    let is_route = value == b"/" && OTHER_OPTIONS.contains(&option);
-    (!is_route && (path.exists() || (looks_like_path && is_new(&path)))).then_some(path)
+    // A bare word after any other option is a name, even when a folder of that name exists.
+    let is_file_name = word.extension().is_some() && path.is_file();
+    let counts = match looks_like_path {
+        true => is_usable(&path),
+        false => path.exists() && (option.is_empty() || is_file_name),
+    };
+    counts.then_some(path)
 }
 
 fn url_path(url: &[u8]) -> PathBuf {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::chain::Chain;
 use super::command::{Command, join_paths};
 use super::entry::Language;
-use super::{Runtime, code, files, native, path_args, shown, system};
+use super::{Runtime, code, files, imports, native, path_args, shown, sources, system};
 
 /// All paths are real.
 pub struct Installation {
@@ -84,6 +84,7 @@ impl Installation {
         for folder in &search_path {
             match command.unredirected(folder) {
                 Some(site) if site.ends_with("site-packages") => runtime.read.push(site),
+                Some(folder) if command.is_shared(&folder) => runtime.list.push(folder),
                 Some(folder) => code::grant_python_folder(&folder, runtime),
                 None => {}
             }
@@ -130,7 +131,7 @@ impl Installation {
                 shown(target)
             ));
         } else if project != Some(target) && target.join("__init__.py").is_file() {
-            runtime.read.push(target.to_owned());
+            sources::grant(target, runtime);
         } else if target.is_dir() {
             code::grant_python_folder(target, runtime);
         } else if Language::Python.loads(target) {
@@ -166,11 +167,19 @@ impl Installation {
 /// Grants what `python -m` finds in the working directory.
 pub fn grant_module(module: &str, chain: &mut Chain, command: &Command, runtime: &mut Runtime) {
     let installation = Installation::of(chain, command);
-    if local_module(module, &command.cwd).is_some() {
-        code::grant_python_folder(&command.cwd, runtime);
+    if let Some(file) = local_module(module, &command.cwd) {
+        if command.is_shared(&command.cwd) {
+            imports::grant(&file, &command.cwd, Language::Python, runtime);
+        } else {
+            code::grant_python_folder(&command.cwd, runtime);
+        }
         let top = module.split('.').next().unwrap_or_default();
         let namespace = files::unlinked(&command.cwd, top).filter(|folder| folder.is_dir());
-        namespace.inspect(|folder| code::grant_python_folder(folder, runtime));
+        match namespace {
+            Some(package) if code::is_python_package(&package) => sources::grant(&package, runtime),
+            Some(folder) => code::grant_python_folder(&folder, runtime),
+            None => {}
+        }
         return;
     }
     if let Some(folder) = installation.package_folder(module) {

@@ -1,5 +1,7 @@
 //! Tells which variables restrict a server. Withholding one would leave it able to do more.
 
+use super::names::{is_in, words};
+
 const YES: &str = "1 true yes on y t enable enabled";
 const NO: &str = "0 false no off n f none disable disabled";
 
@@ -20,13 +22,12 @@ const DEFENCES: &str = "
     check checks security secure";
 
 pub fn is_safety_switch(name: &str, value: &str) -> bool {
-    let is_in =
-        |list: &str, word: &str| list.split_whitespace().any(|it| it.eq_ignore_ascii_case(word));
     let is_on = is_in(YES, value.trim());
     if !is_on && !is_in(NO, value.trim()) {
         return false;
     }
-    let has = |list: &str| name.split(['_', '-', '.']).any(|word| is_in(list, word));
+    let words = words(name);
+    let has = |list: &str| words.iter().any(|word| is_in(list, word));
     match (has(NEGATIONS), has(GUARDS)) {
         (true, guards) => !is_on || !(guards || has(DEFENCES)) || has("non"),
         // Either value passes: the server's own default may be the other.

@@ -63,7 +63,7 @@ fn a_lone_python_script_gets_its_packages_and_a_listing() {
     world.files(data);
     let runtime = world.discover("@HOME/py/bin/python3 -u -X dev server.py");
     world.assert_reads(&runtime, code, data);
-    assert_eq!(runtime.list, [world.path("work")]);
+    assert_eq!(runtime.list, [world.path("work"), world.path("work/pkg")]);
 }
 
 #[test]
@@ -80,6 +80,62 @@ fn a_project_gets_its_code_but_not_its_checkout() {
     world.link("work/node_modules/planted", "other");
     world.assert_reads(&world.discover("node dist/index.js"), code, data);
     world.assert_reads(&world.discover("node dist"), code, data);
+}
+
+#[test]
+fn a_projects_code_folders_keep_their_secrets_and_data() {
+    let world = World::new();
+    let code = "work/package.json work/src/index.js work/src/token.js work/src/auth.schema.json
+        work/src/views/auth.html work/src/data/load.js work/src/tokenizer.json
+        work/dist/node_modules/a/cacert.pem work/node_modules/b/words.db work/vendor/c/.env";
+    let data = "work/src/.env work/src/.env.local work/src/prod.env work/src/credentials.json
+        work/src/deep/serviceAccountKey.json work/src/tls.key work/src/id_rsa work/src/notes.db
+        work/src/notes.db-wal work/dist/memory.jsonl work/src/data/users.json work/lib/.git/config
+        work/src/secrets/stripe work/src/store work/out/a/.env";
+    world.files(code);
+    world.files(data);
+    world.file("work/src/store", "SQLite format 3\0");
+    for n in 0..300 {
+        world.files(&format!("work/build/{n}.js work/out/a/{n}.js"));
+    }
+    let runtime = world.discover("node src/index.js");
+    world.files("work/src/views/.env");
+    world.assert_reads(&runtime, code, data);
+    world.assert_reads(&runtime, "work/build/7.js work/out/a/7.js", "work/src/views/.env");
+    assert!(runtime.read.contains(&world.path("work/build")));
+}
+
+#[test]
+fn a_python_package_keeps_its_secrets_unless_it_is_installed() {
+    let world = World::new();
+    let site = world.venv("work/.venv");
+    let code =
+        format!("work/app/__init__.py work/app/__main__.py work/app/page.html {site}/a/b.pem");
+    let data = "work/app/.env work/app/client_secret.json work/app/app.sqlite3";
+    world.files(&format!("{code} {data} work/main.py"));
+    for line in [".venv/bin/python -m app", ".venv/bin/python main.py"] {
+        world.assert_reads(&world.discover(line), &code, data);
+    }
+}
+
+#[test]
+fn a_script_in_the_home_gets_only_what_it_imports() {
+    let mut world = World::new();
+    world.python("py");
+    world.inv.cwd = world.path("");
+    let code = "weather.py units.py geo/__init__.py maps.py";
+    let others = "backup.py tools/__init__.py geo/.env __pycache__/backup.pyc deploy.js";
+    world.files(&format!("{code} {others} util.ts more.js"));
+    world.file("weather.py", "import os, units as u\n# makes no backup\n");
+    world.file("units.py", "try: from geo.places import town\n");
+    world.file("geo/places.py", "import maps\n");
+    world.set("PYTHONPATH", "@HOME");
+    for line in ["py/bin/python3 weather.py", "py/bin/python3 -m weather"] {
+        world.assert_reads(&world.discover(line), code, others);
+    }
+    world.file("server.js", "import './util.js'; run('deploy')");
+    world.file("util.ts", "require(\"./more\")");
+    world.assert_reads(&world.discover("node server.js"), "util.ts more.js", others);
 }
 
 #[test]
