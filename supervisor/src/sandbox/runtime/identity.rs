@@ -34,6 +34,8 @@ pub struct Identity {
     pub key: String,
     /// What `${args}` stands for: absolute paths that exist, or whose parent does.
     pub path_args: Vec<PathBuf>,
+    /// Those among them that an option gives only for reading.
+    pub read_only_args: Vec<PathBuf>,
     /// The real path of the script or program, where the ID is only a hash.
     pub file: Option<PathBuf>,
     /// Where a remote server is.
@@ -122,6 +124,7 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         file,
         address: None,
         path_args: path_args::find(&args, &command),
+        read_only_args: path_args::read_only(&args, &command),
         former: Some(Former { id: former_id, key: former_key, kind }),
     })
 }
