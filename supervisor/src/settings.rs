@@ -3,9 +3,9 @@
 mod detect;
 mod fleet;
 mod scan;
+mod trusted;
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::text::printable;
 pub use detect::DetectSettings;
 pub use fleet::{DaemonSettings, TelemetrySettings};
 pub use scan::ScanSettings;
+pub use trusted::read_trusted;
 
 const MIN_RUN_SIZE: u64 = 64_000;
 const NETWORK_KEYS: [&str; 2] = ["proxy", "no_proxy"];
@@ -87,7 +88,7 @@ impl Default for LogSettings {
     }
 }
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// A mistake, and the bytes of the file that it is about.
 type Problem = (Option<Range<usize>>, String);
@@ -107,17 +108,16 @@ impl Settings {
 
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
         let path = folder.join("config.toml");
-        let file = match File::open(&path) {
+        let bytes = match read_trusted(&path, MAX_BYTES) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            file => file,
+            bytes => bytes,
         };
         let read = || {
-            let mut bytes = Vec::new();
-            file?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of 1 MiB");
+            let bytes = bytes?;
+            ensure!(bytes.len() <= MAX_BYTES, "it is over the limit of 1 MiB");
             String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it as that"))
         };
-        self.apply(&path, &read().with_context(|| format!("cannot read {}", path.display()))?)
+        self.apply(&path, &read().with_context(|| format!("cannot use {}", path.display()))?)
     }
 
     fn apply(&mut self, path: &Path, text: &str) -> Result<()> {
