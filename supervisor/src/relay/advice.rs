@@ -57,10 +57,13 @@ impl Advice {
             let range = IpNet::from(seen.addr.as_ref()?.parse::<IpAddr>().ok()?);
             return Some(format!("[server] private_ranges = [\"{range}\"]"));
         }
-        let Decision::Denied(denial @ (Denial::NoGrant | Denial::Secrets | Denial::RunsCode)) =
-            &seen.judgement.decision
-        else {
-            return None;
+        let denial = match &seen.judgement.decision {
+            Decision::Denied(it)
+                if matches!(it, Denial::NoGrant | Denial::Socket) || it.lift().is_some() =>
+            {
+                it
+            }
+            _ => return None,
         };
         let key = match seen.op {
             _ if seen.truncated => return None,
@@ -147,6 +150,14 @@ pub fn shown(name: &str) -> String {
     format!("{}{ellipsis}", printable(&quoted(&cut)))
 }
 
+pub fn too_wide(root: &Path) -> String {
+    format!(
+        "the client's root {} grants nothing, because it is the home folder or holds it. Open a \
+         project's folder, or pass --read or --write",
+        shown(&root.to_string_lossy())
+    )
+}
+
 pub fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
     let mut line = format!("{} {}", operation.op, shown(&operation.target));
     if let Some(to) = &operation.to {
@@ -159,7 +170,8 @@ pub fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
     }
     // A model is not invited to ask for the user's secrets; the log still has that line.
     let fix = operation.fix.as_ref().filter(|fix| fix.len() <= 2 * SHOWN_LENGTH);
-    if let Some(fix) = fix.filter(|_| denial <= Some(&Denial::PrivateAddress)) {
+    let is_ordinary = denial <= Some(&Denial::PrivateAddress) || denial == Some(&Denial::Socket);
+    if let Some(fix) = fix.filter(|_| is_ordinary) {
         let _ = write!(line, ". The user can allow it with: {}", printable(fix));
     } else if denial == Some(&Denial::NoGrant) && operation.has_raw_bytes() {
         line.push_str(". The name is not UTF-8, so the user can only grant a folder above it");

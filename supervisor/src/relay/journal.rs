@@ -4,6 +4,7 @@ mod attribution;
 mod recent;
 
 use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -40,6 +41,8 @@ pub struct Journal<'a> {
     recent: Recent,
     /// A runtime may poll for as long as it idles, so outside calls each of these is written once.
     quiet_written: HashSet<(Op, String)>,
+    /// The client's roots that grant nothing, since they hold the home folder.
+    pub wide_roots: Vec<PathBuf>,
     pub total_calls: u64,
     pub blocked: u64,
     /// Use of the runtime that belongs to no single call.
@@ -52,6 +55,8 @@ struct Tally {
     traceparent: Option<String>,
     runtime: RuntimeUse,
     denials: Denials,
+    /// One that would have covered something that was denied.
+    wide_root: Option<PathBuf>,
 }
 
 /// What two operations must share to fold into one record.
@@ -79,6 +84,7 @@ impl<'a> Journal<'a> {
             pending: HashMap::new(),
             recent: Recent::default(),
             quiet_written: HashSet::new(),
+            wide_roots: Vec::new(),
             total_calls: 0,
             blocked: 0,
             runtime: RuntimeUse::new(),
@@ -98,6 +104,7 @@ impl<'a> Journal<'a> {
                 traceparent: request.traceparent(),
                 runtime,
                 denials,
+                wide_root: None,
             },
         );
     }
@@ -116,7 +123,8 @@ impl<'a> Journal<'a> {
                 || operation.more_calls > 0
                 || operation.calls.iter().any(|call| call.n == n)
         });
-        let Tally { call, started, traceparent, runtime, denials } = self.calls.remove(&n)?;
+        let Tally { call, started, traceparent, runtime, denials, wide_root } =
+            self.calls.remove(&n)?;
         let end = CallEnd {
             calls: vec![call],
             outcome: outcome.map_or("refused", Outcome::as_str).to_owned(),
@@ -129,7 +137,8 @@ impl<'a> Journal<'a> {
         self.log.record(SystemTime::now(), Event::Result(end));
         let has_failed = matches!(outcome, Some(Outcome::ToolError | Outcome::Error));
         let quiet = has_failed.then(|| self.recent.during(started)).flatten();
-        denials.text().into_iter().chain(quiet).reduce(|blocked, quiet| blocked + "\n" + &quiet)
+        let root = wide_root.map(|root| format!("For the user: {}.", advice::too_wide(&root)));
+        denials.text().into_iter().chain(root).chain(quiet).reduce(|note, more| note + "\n" + &more)
     }
 
     /// The denials that may be why the server has ended.
@@ -194,10 +203,13 @@ impl<'a> Journal<'a> {
             Decision::Denied(denial) => Some(denial),
             _ => None,
         };
+        let root = self.wide_roots.iter().find(|root| Path::new(&seen.target).starts_with(root));
+        let root = root.filter(|_| denial == Some(&Denial::NoGrant) && seen.op != Op::Exec);
         let line: Rc<str> = advice::describe(operation, denial).into();
         for call in calls {
             if let Some(tally) = self.calls.get_mut(&call.n) {
                 tally.denials.add(&line);
+                tally.wide_root = tally.wide_root.take().or_else(|| root.cloned());
             }
         }
         if calls.is_empty() {
@@ -272,8 +284,8 @@ impl<'a> Journal<'a> {
     }
 }
 
-/// Whether an operation is counted under `runtime`: use of the runtime, a harmless probe, or a search for a
-/// module or program that found nothing.
+/// Whether an operation is counted under `runtime`: use of the runtime, a harmless probe, or a
+/// search for a module or program that found nothing.
 fn is_routine(seen: &Observation) -> bool {
     let missing = matches!(seen.ending, Ending::Failed(Errno::ENOENT | Errno::ENOTDIR));
     let searching = seen.op == Op::Exec || seen.judgement.phase == Phase::Startup;

@@ -157,7 +157,11 @@ impl Observer for Watcher<'_, '_> {
 
     fn roots_given(&mut self, uris: &[String]) {
         self.drain();
-        self.session.live.set_roots(uris);
+        let wide = self.session.live.set_roots(uris);
+        for root in wide.iter().filter(|root| !self.journal.wide_roots.contains(root)) {
+            super::say(&super::advice::too_wide(root));
+        }
+        self.journal.wide_roots = wide;
     }
 
     fn refused(&mut self, from: Side, detail: &str) {

@@ -103,6 +103,42 @@ fn a_quiet_denial_is_recorded_and_named_only_in_a_failure() {
 }
 
 #[test]
+fn a_refused_syscall_is_recorded_and_named_when_a_call_fails() {
+    const NAMED: &str = "syscall \"io_uring_setup\": the sandbox refuses it";
+    let world = World::new(User::Ordinary);
+    let mut session = world.exec().policy(NO_GRANTS).fixture();
+    session.call("syscall", json!({ "number": libc::SYS_getpid })).ok();
+    assert_contains(
+        &session.call("syscall", json!({ "number": libc::SYS_io_uring_setup })).text(),
+        NAMED,
+    );
+    session.finish();
+    let log = world.log();
+    log.assert_nothing_blocked_or_lost();
+    let [record] = &log.with("type", "syscall")[..] else { panic!("not one record") };
+    assert!(record["verdict"] == "quiet" && record["rule"] == "seccomp", "{record}");
+}
+
+#[test]
+fn a_root_that_is_the_home_is_said_to_grant_nothing() {
+    let world = World::new(User::Ordinary);
+    let (file, home) = (world.write("home/note", "words"), world.path("home"));
+    let mut session = world.exec().flag("--policy", "strict").fixture();
+    for _ in 0..2 {
+        let call = session.begin_call("request", json!({ "id": "q", "method": "roots/list" }));
+        let request = session.receive(|message| message["method"] == "roots/list");
+        let roots = json!({ "roots": [{ "uri": format!("file://{}", home.display()) }] });
+        session.send(&json!({ "jsonrpc": "2.0", "id": request["id"], "result": roots }));
+        session.reply(call).ok();
+    }
+    let said = format!("root {home:?} grants nothing");
+    assert_contains(&session.call("read", json!({ "path": file })).text(), &said);
+    let elsewhere = session.call("read", json!({ "path": world.write("outside/note", "") }));
+    assert!(elsewhere.blocked().is_some() && !elsewhere.text().contains(&said), "{elsewhere:?}");
+    assert_eq!(session.finish().stderr.matches(&said).count(), 1);
+}
+
+#[test]
 fn names_that_are_not_utf8_stay_apart_and_get_no_line() {
     let world = World::new(User::Ordinary);
     let script = r#"for name in 'caf\351' 'caf\350'; do echo > "$(printf "$name")"; done"#;

@@ -66,7 +66,7 @@ fn sarif_is_valid_and_points_into_the_repository() {
     assert_eq!(run["tool"]["driver"]["rules"][0]["id"], "blocked");
     let uri = "/locations/0/physicalLocation/artifactLocation/uri";
     assert_eq!(each(&run, uri), ["policy.toml"; 4]);
-    assert_eq!(each(&run, "/locations/0/physicalLocation/region/startLine"), [1, 4, 1, 7]);
+    assert_eq!(each(&run, "/locations/0/physicalLocation/region/startLine"), [1, 4, 9, 7]);
     let message = run["results"][0]["message"]["text"].as_str().unwrap();
     assert_has(message, &[r"!\[i\](x) \[l\](1) @team |{{0}}", r"\\n::error::\\u{{202e}}"]);
 

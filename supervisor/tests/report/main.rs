@@ -16,7 +16,7 @@ const MARKUP: &str =
     "<img src=x onerror=alert(1)>` ![i](x) [l](1) @team |{0} ##[error]\n::error::\u{202e}";
 const MARKUP_TOOL: &str = "</script><script>alert(1)</script><!--";
 const POLICY: &str = "version = 1\n[server]\nread = [\"project\"]\ndeny = [\"project/.env\"]\n\
-    exec = [\"true\"]\n[tools.drop]\naction = \"deny\"\n";
+    exec = [\"true\"]\n[tools.drop]\naction = \"deny\"\n[tools.\"<*\"]\naction = \"deny\"\n";
 
 fn world() -> World {
     World::new(User::current())
