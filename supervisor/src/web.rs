@@ -1,4 +1,6 @@
-//! What mcpbox's own HTTP clients share.
+//! What mcpbox's own HTTP clients and listeners share.
+
+pub mod peer;
 
 use std::time::Duration;
 

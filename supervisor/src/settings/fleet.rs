@@ -17,6 +17,10 @@ pub struct TelemetrySettings {
     pub otlp_headers: Vec<(String, String)>,
     pub journald: Option<PathBuf>,
     pub prometheus: Option<SocketAddr>,
+    /// Lets another user, or another host, see the servers' names.
+    pub prometheus_token: Option<String>,
+    /// Whether calls' arguments are exported.
+    pub arguments: bool,
     /// For each exporter.
     pub buffer: usize,
 }
@@ -28,13 +32,23 @@ impl Default for TelemetrySettings {
             otlp_headers: Vec::new(),
             journald: None,
             prometheus: None,
+            prometheus_token: None,
+            arguments: false,
             buffer: 8 << 20,
         }
     }
 }
 
 impl TelemetrySettings {
-    pub(super) const KEYS: [&str; 5] = ["otlp", "otlp_headers", "journald", "prometheus", "buffer"];
+    pub(super) const KEYS: [&str; 7] = [
+        "otlp",
+        "otlp_headers",
+        "journald",
+        "prometheus",
+        "prometheus_token",
+        "arguments",
+        "buffer",
+    ];
 
     pub fn is_on(&self) -> bool {
         self.otlp.is_some() || self.journald.is_some() || self.prometheus.is_some()
@@ -66,6 +80,11 @@ impl TelemetrySettings {
                 self.prometheus =
                     Some(text.parse().or(Err(r#"an address such as "127.0.0.1:9464""#))?)
             }
+            "prometheus_token" => {
+                let token = (!text.is_empty()).then(|| text.into());
+                self.prometheus_token = Some(token.ok_or(r#"text such as "${METRICS_TOKEN}""#)?);
+            }
+            "arguments" => self.arguments = item.as_bool().ok_or("true or false")?,
             "buffer" => {
                 let size = parse_size(text).filter(|size| (64_000..=1 << 32).contains(size));
                 self.buffer = size.ok_or(r#"a size from "64KB" to "4GiB""#)? as usize;

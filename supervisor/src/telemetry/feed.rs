@@ -8,6 +8,7 @@ use super::metrics::RunMetrics;
 use super::proto::{LogRecord, Value, attribute};
 use super::spans::Spans;
 use super::{Exporters, Record, journald};
+use crate::protocol::wire;
 
 const INFO: (i32, &str) = (9, "INFO");
 const WARN: (i32, &str) = (13, "WARN");
@@ -31,10 +32,13 @@ impl Feed {
 
     /// Gives false if an exporter had no room for it.
     pub fn take(&mut self, record: &Record, line: &[u8]) -> bool {
-        let Exporters { metrics, logs, spans, journal } = &*self.exporters;
+        let Exporters { with_arguments, metrics, logs, spans, journal } = &*self.exporters;
         metrics.count(&self.metrics, record);
-        let (uid, line) = (self.uid, String::from_utf8_lossy(line));
-        let span = spans.as_ref().and_then(|_| self.spans.take(record, uid));
+        let (uid, mut line) = (self.uid, String::from_utf8_lossy(line));
+        if !with_arguments && record.args.is_some() {
+            line = wire::edit(&line, &[("args", Some("null"))]).into();
+        }
+        let span = spans.as_ref().and_then(|_| self.spans.take(record, uid, *with_arguments));
         let log = || {
             let (severity_number, severity) = if record.is_warning() { WARN } else { INFO };
             let mut attributes = super::spans::origin(record, uid);

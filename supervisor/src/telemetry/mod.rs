@@ -10,6 +10,7 @@ mod otlp;
 mod proto;
 mod queue;
 mod record;
+mod scrape;
 mod spans;
 
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub struct Telemetry {
 }
 
 struct Exporters {
+    with_arguments: bool,
     metrics: Metrics,
     logs: Option<Queue>,
     spans: Option<Queue>,
@@ -49,6 +51,7 @@ impl Telemetry {
         let metrics = Metrics::new();
         let queue = |name| Queue::new(settings.buffer, is_shared, metrics.dropped(name));
         let exporters = Arc::new(Exporters {
+            with_arguments: settings.arguments,
             logs: settings.otlp.as_ref().map(|_| queue("otlp_logs")),
             spans: settings.otlp.as_ref().map(|_| queue("otlp_spans")),
             journal: settings.journald.as_ref().map(|_| queue("journald")),
@@ -59,6 +62,7 @@ impl Telemetry {
             .as_ref()
             .map(|url| Collector::new(url, &settings.otlp_headers))
             .transpose()?;
+        let token = settings.prometheus_token.as_deref().map(scrape::Token::new).transpose()?;
         let listener = settings.prometheus.map(|address| {
             std::net::TcpListener::bind(address)
                 .map_err(|error| format!("cannot serve metrics on {address}: {error}"))
@@ -67,7 +71,7 @@ impl Telemetry {
         let (own, journal) = (exporters.clone(), settings.journald.clone());
         let export = async move {
             if let Some(Ok(listener)) = listener {
-                spawn_local(metrics::serve(listener, own.clone()));
+                spawn_local(scrape::serve(listener, token, own.clone()));
             }
             let to_collector = async |queue: &Option<Queue>, signal| {
                 if let Some((queue, collector)) = queue.as_ref().zip(collector.as_ref()) {

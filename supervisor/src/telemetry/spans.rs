@@ -46,14 +46,15 @@ pub fn origin(record: &Record, uid: u32) -> Vec<Attribute> {
 
 impl Spans {
     /// Gives a call's span at its result.
-    pub fn take(&mut self, record: &Record, uid: u32) -> Option<Span> {
+    pub fn take(&mut self, record: &Record, uid: u32, with_arguments: bool) -> Option<Span> {
         let call = record.calls.first()?;
         match &*record.kind {
             "call" if self.open.len() < MAX_OPEN && !self.open.contains_key(&call.n) => {
                 let method = cut(record.method.as_deref()?, MAX_TEXT).into_owned();
                 let key = if method == "prompts/get" { "name" } else { "uri" };
-                let subject =
-                    record.args.as_ref().and_then(|args| json::text_member(args.get(), key));
+                // A URI is the argument of a read, while a prompt's name is like a tool's.
+                let args = record.args.as_ref().filter(|_| with_arguments || key == "name");
+                let subject = args.and_then(|args| json::text_member(args.get(), key));
                 let subject = subject.map(|subject| cut(&subject, 2 * MAX_TEXT).into_owned());
                 self.open.insert(call.n, Open { method, subject, ..Open::default() });
             }

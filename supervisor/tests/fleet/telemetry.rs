@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpStream;
+use std::os::unix::net::UnixDatagram;
 
 use mcpbox_testkit::servers::installed;
 use mcpbox_testkit::{
@@ -13,6 +14,7 @@ use mcpbox_testkit::{
 use crate::with_daemon;
 
 pub const OTLP: &str = "version = 1\n[telemetry]\notlp = 'http://127.0.0.1:24318'\n";
+const METRICS: &str = "version = 1\n[telemetry]\nprometheus = '127.0.0.1:29464'\n";
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PARENT: &str = "00f067aa0ba902b7";
 
@@ -119,10 +121,9 @@ fn export_across_an_outage(world: &World) {
     receive_through(&mut store, &mut records, "run_end");
     records.sort_by_key(|record| record["seq"].as_u64());
     let log = world.run(&["log", "--json"]).stdout;
-    assert_eq!(
-        records,
-        log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect::<Vec<_>>()
-    );
+    let mut log: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    log.iter_mut().filter_map(|record| record.get_mut("args")).for_each(|it| *it = Value::Null);
+    assert_eq!(records, log);
 }
 
 #[test]
@@ -170,12 +171,15 @@ fn past_the_buffer_drops_are_counted_and_told_to_the_run_that_had_them() {
 
 #[test]
 fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
-    let settings = "version = 1\n[telemetry]\nprometheus = '127.0.0.1:29464'";
+    let settings = format!("{METRICS}prometheus_token = '${{UNSET:-let-me-see}}'");
     offline(|| {
-        with_daemon(&[("config.toml", settings)], |_daemon, world| {
+        with_daemon(&[("config.toml", &settings)], |_daemon, world| {
             let rules =
                 world.write("rules.yml", include_str!("../../../packaging/prometheus/alerts.yml"));
-            let jobs = json!([{ "job_name": "mcpbox", "static_configs": [{ "targets": ["127.0.0.1:29464"] }] }]);
+            let jobs = json!([{
+                "job_name": "mcpbox", "authorization": { "credentials": "let-me-see" },
+                "static_configs": [{ "targets": ["127.0.0.1:29464"] }],
+            }]);
             let often = json!({ "scrape_interval": "1s", "evaluation_interval": "1s" });
             let config = json!({ "global": often, "rule_files": [rules], "scrape_configs": jobs });
             let mut command = world.command(installed("prometheus/bin/prometheus"));
@@ -214,6 +218,70 @@ fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
             }
         });
     });
+}
+
+#[test]
+fn metrics_name_servers_only_to_their_own_user_or_for_the_token() {
+    offline(|| {
+        as_root(|world| {
+            let settings = format!("{METRICS}prometheus_token = 'let-me-see'");
+            world.write("home/.config/mcpbox/config.toml", settings);
+            let mut session = world.exec().flag("--name", "diary").fixture();
+            session.call("echo", json!({})).ok();
+            let scrape = |reader: &World, flags: &[&str]| {
+                let mut curl = reader.command("curl");
+                Exit::of(curl.args(flags).args(["-si", "http://127.0.0.1:29464/metrics"])).stdout
+            };
+            let calls = |name| format!("mcpbox_calls_total{{server=\"{name}\",outcome=\"ok\"}} 1");
+            wait_until("the call is counted", || scrape(world, &[]).contains(&calls("diary")));
+
+            let stranger = World::new(User::Ordinary);
+            wait_until("a stranger sees it", || scrape(&stranger, &[]).contains(&calls("_other")));
+            assert!(!scrape(&stranger, &[]).contains("diary"));
+            assert_contains(&scrape(&stranger, &["--oauth2-bearer", "guess"]), "401");
+            assert_contains(&scrape(&stranger, &["--oauth2-bearer", "let-me-see"]), "diary");
+        });
+    });
+}
+
+#[test]
+fn arguments_are_exported_only_when_asked() {
+    for asked in [false, true] {
+        offline(|| {
+            let world = World::new(User::Ordinary);
+            let mut store = start_store(&world, "24318");
+            let journal = UnixDatagram::bind(world.path("journal")).unwrap();
+            world.give_to_user(&world.path("journal"));
+            let entries = std::thread::spawn(move || {
+                let (mut all, mut entry) = (String::new(), vec![0; 1 << 16]);
+                while !all.contains("MCPBOX_TYPE=run_end") {
+                    let length = journal.recv(&mut entry).unwrap();
+                    all.push_str(&String::from_utf8_lossy(&entry[..length]));
+                }
+                all
+            });
+            let key = if asked { "arguments = true" } else { "" };
+            let settings = format!("{OTLP}journald = {:?}\n{key}", world.path("journal"));
+            world.write("home/.config/mcpbox/config.toml", settings);
+            let mut session = world.exec().fixture();
+            session.request("resources/read", json!({ "uri": "note://my-plans" }));
+            session.call("echo", json!({ "text": "dear diary" })).ok();
+            session.finish();
+
+            let mut exported = String::new();
+            while !["run_end", "\"tools/call echo\""].iter().all(|last| exported.contains(last)) {
+                exported.push_str(&store.receive(|_| true).to_string());
+            }
+            for text in [exported, entries.join().unwrap()] {
+                assert_eq!(
+                    [text.contains("dear diary"), text.contains("my-plans")],
+                    [asked; 2],
+                    "{text}"
+                );
+            }
+            assert_contains(&world.run(&["log"]).stdout, "dear diary");
+        });
+    }
 }
 
 #[test]
