@@ -9,11 +9,20 @@ inputs:
     description: Where the job runs. The paths below start here.
     default: .
   policy-dir:
-    description: A folder that holds a policy for each server, named ID.toml.
+    description: A folder that holds a policy for each server, named ID.toml or SCRIPT.toml.
+    default: ""
+  servers:
+    description: Names, paths or globs of servers that are not detected otherwise, one a line.
+    default: ""
+  expect:
+    description: The servers that must have run under guard, with commas between.
     default: ""
   pins:
     description: A file of pinned tool definitions.
     default: ""
+  update-pins:
+    description: If true, new and changed tools are accepted, and written to the pins file.
+    default: "false"
   fail-on:
     description: >-
       What fails a job that passed, with commas between: blocked, audited, poisoned, changed, lost,
@@ -43,7 +52,10 @@ runs:
         MCPBOX_ACTION_RUN: ${{ inputs.run }}
         MCPBOX_ACTION_CWD: ${{ inputs.working-directory }}
         MCPBOX_ACTION_POLICY_DIR: ${{ inputs.policy-dir }}
+        MCPBOX_ACTION_SERVERS: ${{ inputs.servers }}
+        MCPBOX_ACTION_EXPECT: ${{ inputs.expect }}
         MCPBOX_ACTION_PINS: ${{ inputs.pins }}
+        MCPBOX_ACTION_UPDATE_PINS: ${{ inputs.update-pins }}
         MCPBOX_ACTION_FAIL_ON: ${{ inputs.fail-on }}
       run: exec bash "$GITHUB_ACTION_PATH/packaging/github/guard.sh"
     - name: Write the reports

@@ -13,9 +13,16 @@ printf '%s\n' "$MCPBOX_ACTION_RUN" >"$folder/job.sh"
 fail_on=${MCPBOX_ACTION_FAIL_ON//[[:space:]]/}
 flags=(
     ${MCPBOX_ACTION_POLICY_DIR:+"--policy-dir=$MCPBOX_ACTION_POLICY_DIR"}
+    ${MCPBOX_ACTION_EXPECT:+"--expect=$MCPBOX_ACTION_EXPECT"}
     ${MCPBOX_ACTION_PINS:+"--pins=$MCPBOX_ACTION_PINS"}
     ${fail_on:+"--fail-on=$fail_on"}
 )
+while read -r pattern; do
+    flags+=(${pattern:+"--server=$pattern"})
+done <<<"$MCPBOX_ACTION_SERVERS"
+if [ "$MCPBOX_ACTION_UPDATE_PINS" = true ]; then
+    flags+=(--update-pins)
+fi
 cd -- "${MCPBOX_ACTION_CWD:-.}"
 unset "${!MCPBOX_ACTION_@}"
 export MCPBOX_STATE_DIR=$folder/state

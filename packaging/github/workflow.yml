@@ -25,6 +25,7 @@ jobs:
         with:
           run: ./run-agent.sh
           policy-dir: .mcpbox/policies
+          expect: server-filesystem
           fail-on: blocked,poisoned,unconfined
 
       - if: always() && steps.guard.outputs.sarif != ''

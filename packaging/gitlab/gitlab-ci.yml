@@ -21,7 +21,10 @@ agent:
     - apt-get update && apt-get install -y libelf1
     - install .mcpbox-build/bin/mcpbox /usr/local/bin
   script:
-    - mcpbox guard --policy-dir .mcpbox/policies --fail-on blocked,poisoned,unconfined -- ./run-agent.sh
+    # The Docker executor clones with umask 0, and mcpbox refuses a policy that anyone can change.
+    - chmod -R o-w .mcpbox
+    - mcpbox guard --policy-dir .mcpbox/policies --expect server-filesystem
+        --fail-on blocked,poisoned,unconfined -- ./run-agent.sh
   # This runs when the job fails too.
   after_script:
     - mkdir -p mcpbox-report

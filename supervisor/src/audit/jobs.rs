@@ -1,5 +1,6 @@
 //! What is remembered of a job, in `jobs/ID` under the state folder.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -25,11 +26,40 @@ pub struct Job {
     pub started: Timestamp,
     /// Absent until it ends.
     pub status: Option<i32>,
+    #[serde(default)]
+    pub pinning: Pinning,
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// What has no log of its own to say so.
     #[serde(skip)]
     pub unconfined: Vec<Unconfined>,
+    #[serde(skip)]
+    pub joined: Vec<Joined>,
+    /// The `--server` patterns that a program matched.
+    #[serde(skip)]
+    pub matched: BTreeSet<String>,
+    /// The servers that were expected, and did not run.
+    #[serde(skip)]
+    pub missing: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pinning {
+    /// The pins are in a file of the job's, which `mcpbox tools` does not reach.
+    pub has_file: bool,
+    /// A tool that has no pin counts as changed.
+    pub is_required: bool,
+    /// The command that runs the job again, and pins what it sees.
+    pub update: Vec<String>,
+}
+
+/// A server that took its policy from the job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Joined {
+    pub id: String,
+    pub names: Vec<String>,
+    /// Its policy's file, and those that it extends.
+    pub policies: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +75,9 @@ pub struct Unconfined {
 pub enum Note {
     Warning(String),
     Unconfined(Unconfined),
+    Joined(Joined),
+    Matched(String),
+    Missing(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +98,9 @@ pub fn read(state: &Path, id: &str) -> Result<Option<Job>> {
             Ok(Note::Warning(warning)) if job.warnings.contains(&warning) => {}
             Ok(Note::Warning(warning)) => job.warnings.push(warning),
             Ok(Note::Unconfined(server)) => job.unconfined.push(server),
+            Ok(Note::Joined(server)) => job.joined.push(server),
+            Ok(Note::Matched(pattern)) => job.matched.extend([pattern]),
+            Ok(Note::Missing(server)) => job.missing.push(server),
             Err(_) => job.warnings.push(format!("{} has a damaged line", path.display())),
         }
     }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 
-use crate::job::{Guard, Options, Outcome, stand_in};
+use crate::job::{Guard, NewPins, Options, Outcome, stand_in};
 use crate::report::Concern;
 use crate::text::printable;
 
@@ -21,9 +22,18 @@ pub struct Args {
     /// A folder of policies, each named ID.toml, that come before the installed ones
     #[arg(long, value_name = "DIR")]
     policy_dir: Option<PathBuf>,
-    /// Hold tools to the definitions in this file, and add the new ones to it
+    /// Also a server: a package, program or script with this name or path. It may be a glob
+    #[arg(long = "server", value_name = "PATTERN", value_parser = NonEmptyStringValueParser::new())]
+    servers: Vec<String>,
+    /// Exit with 3 if the job passes but one of these servers did not run under guard
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    expect: Vec<String>,
+    /// Hold tools to the definitions in this file
     #[arg(long, value_name = "FILE")]
     pins: Option<PathBuf>,
+    /// Accept new and changed tools, and write them to the pins file
+    #[arg(long)]
+    update_pins: bool,
     /// Exit with 3 if the job passes but any of these happened
     #[arg(long, value_name = "WHAT,...", value_delimiter = ',')]
     fail_on: Vec<Concern>,
@@ -46,15 +56,24 @@ pub fn run(args: Args) -> ExitCode {
     }))
 }
 
-fn guard(Args { policy_dir, pins, fail_on, report, command, .. }: Args) -> Result<u8> {
-    let guard = Guard::prepare(Options { command, policy_dir, pins, report })?;
-    let Outcome { status, summary, errors } = guard.run(&say)?;
+fn guard(args: Args) -> Result<u8> {
+    let Args { policy_dir, servers, expect, pins, update_pins, fail_on, report, command, .. } =
+        args;
+    let new_pins = match (update_pins, fail_on.contains(&Concern::Changed)) {
+        (true, _) => NewPins::Update,
+        (false, true) => NewPins::Refuse,
+        (false, false) => NewPins::Add,
+    };
+    let expected = expect.iter().map(|name| name.trim().into()).collect();
+    let options = Options { command, policy_dir, servers, expected, pins, new_pins, report };
+    let Outcome { status, summary, missing, errors } = Guard::prepare(options)?.run(&say)?;
     errors.iter().for_each(|error| say(&format!("{error:#}")));
     let mut found = Vec::new();
     if let Some(summary) = summary {
         let _ = writeln!(stderr(), "{}", summary.to_string().trim_end());
         found.extend(fail_on.iter().filter(|&&it| summary.count(it) > 0).map(Concern::to_string));
     }
+    found.extend(missing.iter().map(|server| format!("no run of {server}")));
     if status == 0 && !found.is_empty() {
         say(&format!("the job passed, and fails on: {}", found.join(", ")));
         return Ok(FAILED_ON);

@@ -93,16 +93,22 @@ impl Detector {
     /// The first server that the command starts.
     pub(super) fn server(&self, command: &Command) -> Option<Target> {
         target::targets(command).into_iter().find(|target| {
-            let matches = |set: &GlobSet| {
-                let names = target.names.iter().map(Path::new);
-                names.chain(target.keys.iter().map(Path::new)).any(|name| set.is_match(name))
-            };
-            !matches(&self.ignored)
+            !self.ignores(target)
                 && (target.is_server()
-                    || matches(&self.patterns)
+                    || matches(&self.patterns, target)
                     || self.configured.iter().any(|known| is_same(known, target)))
         })
     }
+
+    pub fn ignores(&self, target: &Target) -> bool {
+        matches(&self.ignored, target)
+    }
+}
+
+/// By one of its names, or by its file's real path.
+pub fn matches(patterns: &GlobSet, target: &Target) -> bool {
+    let names = target.names.iter().map(Path::new);
+    names.chain(target.keys.iter().map(Path::new)).any(|name| patterns.is_match(name))
 }
 
 /// The server in a client's entry.

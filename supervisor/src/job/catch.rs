@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
+use super::select::Selector;
 use super::{attendance, masked};
 use crate::audit::jobs::{Folder, Note, Unconfined};
-use crate::clients::detect::{Detected, Detector};
+use crate::clients::detect::Detected;
 use crate::sandbox::runtime::{Invocation, is_executable, target};
 use crate::sandbox::trace::{Image, Judge, Replacement, Verdict};
 use crate::text::printable;
 
 pub(super) struct Catcher<'a> {
-    pub detector: &'a Detector,
+    pub selector: &'a Selector,
     pub folder: &'a Folder,
     pub home: &'a Path,
     pub mcpbox: &'a Path,
@@ -117,15 +118,16 @@ impl Catcher<'_> {
     }
 
     fn detect(&self, image: &Image, words: &[OsString]) -> Option<Detected> {
-        if !self.detector.may_be_server(words) {
+        if !self.selector.may_be_server(words) {
             return None;
         }
-        self.detector.detect(&Invocation {
+        let invocation = Invocation {
             command: words.to_vec(),
             cwd: fs::read_link(image.in_proc("cwd")).unwrap_or_else(|_| "/".into()),
             env: image.env().filter_map(split).map(|(n, value)| (n.into(), value.into())).collect(),
             home: self.home.into(),
-        })
+        };
+        self.selector.server(&invocation, image.pid, self.folder)
     }
 
     fn environment(&self, image: &Image) -> Vec<OsString> {

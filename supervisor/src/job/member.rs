@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::attendance::Attendance;
+use super::select::{self, Selection, Selector};
 use super::stand_in;
-use crate::audit::jobs::Folder;
+use crate::audit::jobs::{Folder, Joined, Note};
+use crate::clients::detect::Detector;
 use crate::dirs::Dirs;
 use crate::inspect::pins::{Pins, portable};
 use crate::policy_file::{Flags, Frozen, Loaded};
@@ -24,6 +26,8 @@ pub(super) struct Terms {
     pub config: PathBuf,
     pub cwd: PathBuf,
     pub policies: Frozen,
+    #[serde(default)]
+    pub selection: Selection,
     pub has_pins: bool,
     /// No server may write these: the policy folder, the pins and the report.
     pub protected: Vec<PathBuf>,
@@ -33,7 +37,7 @@ pub struct Membership {
     pub id: String,
     /// The job's, whatever environment a client passed on.
     pub dirs: Dirs,
-    folder: Folder,
+    pub(super) folder: Folder,
     terms: Terms,
 }
 
@@ -66,6 +70,10 @@ impl Membership {
         }
     }
 
+    pub(super) fn selector(&self, detector: Detector) -> Result<Selector> {
+        Selector::new(detector, self.terms.selection.clone(), &self.terms.cwd)
+    }
+
     pub fn attend(&self, server: &str) -> Result<Attendance> {
         Attendance::begin(&self.folder, server)
     }
@@ -74,13 +82,14 @@ impl Membership {
         self.terms.policies.has(name)
     }
 
-    /// A hash of a command differs between machines, so a file's name can choose a policy too.
     pub fn policy(&self, choice: Option<&str>, server: &Identity, flags: &Flags) -> Result<Loaded> {
         let policies = &self.terms.policies;
-        let file = server.file.as_deref().and_then(Path::file_name).and_then(OsStr::to_str);
-        let name = file.filter(|_| !policies.has(&server.id)).unwrap_or(&server.id);
+        let names = select::names(server, &self.terms.cwd);
+        let name = names.iter().find(|name| policies.has(name)).unwrap_or(&server.id);
         let mut loaded =
             policies.load(&self.dirs, choice, name, server.package.as_deref(), flags)?;
+        let joined = Joined { id: server.id.clone(), names, policies: loaded.files.clone() };
+        self.folder.note(&Note::Joined(joined))?;
         loaded.files.extend(self.terms.protected.iter().cloned());
         Ok(loaded)
     }

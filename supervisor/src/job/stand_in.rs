@@ -10,7 +10,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use super::Membership;
 use super::catch::exec_words;
+use super::select::Selector;
 use crate::audit::jobs::Folder;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::shim;
@@ -26,7 +28,7 @@ const LAUNCHERS: &str =
 pub(super) fn install(
     folder: &Folder,
     mcpbox: &Path,
-    detector: &Detector,
+    selector: &Selector,
     dirs: &Dirs,
 ) -> Result<OsString> {
     let bin = folder.0.join(FOLDER);
@@ -36,7 +38,7 @@ pub(super) fn install(
     let is_wanted = |entry: &fs::DirEntry| {
         let words = vec![entry.path().into()];
         LAUNCHERS.split(' ').any(|launcher| entry.file_name() == launcher)
-            || detector.may_be_server(&words) && detector.detect(&invocation(dirs, words)).is_some()
+            || selector.may_be_server(&words) && selector.is_known(&invocation(dirs, words))
     };
     // A version manager's shim may search `PATH` too, and the two would start each other for ever.
     let is_managed = |name: &OsString| {
@@ -66,7 +68,12 @@ pub fn run(words: Vec<OsString>) -> Result<std::io::Error> {
         return Ok(std::io::ErrorKind::NotFound.into());
     };
     call.env.insert("PATH".into(), path.clone());
-    let Some(server) = Detector::load(&dirs, &call.cwd)?.detect(&call) else {
+    let (detector, pid) = (Detector::load(&dirs, &call.cwd)?, std::process::id().cast_signed());
+    let server = match Membership::find(&dirs)? {
+        Some(job) => job.selector(detector)?.server(&call, pid, &job.folder),
+        None => detector.detect(&call),
+    };
+    let Some(server) = server else {
         // Python would look a bare name up again, and miss its virtualenv.
         call.command[0] = program.into();
         return Ok(inherited::exec(&call.command[0], &call.command));

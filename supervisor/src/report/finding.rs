@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::audit::evicted;
+use crate::audit::jobs::Pinning;
 use crate::audit::record::{CallStart, Detection, Event, Operation, RunStart, Verdict};
 use crate::audit::words::{command_line, evicted_runs, eviction, name};
 use crate::text::cut;
@@ -21,7 +22,7 @@ pub enum Concern {
     Audited,
     /// A definition looks poisoned
     Poisoned,
-    /// A tool differs from its pin
+    /// A tool differs from its pin, or has none
     Changed,
     /// Records are missing
     Lost,
@@ -47,7 +48,7 @@ impl Concern {
             Self::Blocked => "An MCP server was refused an operation or a call",
             Self::Audited => "Audit mode let through what the policy denies",
             Self::Poisoned => "A definition that an MCP server gave looks poisoned",
-            Self::Changed => "A tool's definition differs from its pin",
+            Self::Changed => "A tool's definition differs from its pin, or has none",
             Self::Lost => "Records are missing, so the report may be incomplete",
             Self::Unconfined => "An MCP server ran outside the sandbox",
             Self::Warned => "Something was let through with a warning",
@@ -116,6 +117,27 @@ impl Finding {
         Self::new(Concern::Unconfined, "servers, perhaps:", why, advice)
     }
 
+    pub fn missing(server: &str) -> Self {
+        let advice = "If it ran, it was not detected. Give its script or program with --server.";
+        Self::new(Concern::Unconfined, "expected server", server, advice)
+            .detail("did not run under guard")
+    }
+
+    /// Gives the advice for a tool that differs from its pin.
+    fn with_review_advice(self, server: &str, tool: &str, pinning: &Pinning) -> Self {
+        if pinning.has_file {
+            return self.with_pin_advice(pinning);
+        }
+        let advice = "Review the change before you approve it:";
+        Self { advice, ..self }.fix(&shell(&["mcpbox", "tools", "diff", server, tool]))
+    }
+
+    fn with_pin_advice(self, pinning: &Pinning) -> Self {
+        let advice = "Run the job with --update-pins, review the pins file, and commit it:";
+        let words = Vec::from_iter(pinning.update.iter().map(String::as_str));
+        Self { advice, ..self }.fix(&shell(&words))
+    }
+
     pub fn of_log(run: &str, problem: &str) -> Self {
         Self::new(Concern::Lost, "log of run", run, "Check the log with:")
             .detail(problem)
@@ -148,25 +170,24 @@ impl Finding {
     }
 
     /// Each finding in a record, with how many times it counts.
-    pub fn in_event(event: &Event, server: &str) -> Vec<(Self, u64)> {
+    pub fn in_event(event: &Event, server: &str, pinning: &Pinning) -> Vec<(Self, u64)> {
         let once = |finding: Option<Self>| Vec::from_iter(finding.map(|it| (it, 1)));
         match event {
             Event::RunStart(start) => of_start(start).map(|it| (it, 1)).collect(),
             Event::File(it) | Event::Exec(it) | Event::Net(it) => {
                 Vec::from_iter(of_operation(it).map(|finding| (finding, it.count)))
             }
-            Event::Call(call) => once(of_call(call, server)),
+            Event::Call(call) => once(of_call(call, server, pinning)),
             Event::Detection(detection) => once(of_detection(detection, server)),
             Event::ToolChanged(change) => {
-                let advice = "Review the change before you approve it or renew its pin:";
-                let finding = Self::new(Concern::Changed, "tool", &change.tool, advice)
-                    .detail(&format!(
-                        "{}, differs in {}",
-                        name(change.verdict),
-                        change.fields.join(", ")
-                    ))
-                    .fix(&shell(&["mcpbox", "tools", "diff", server, &change.tool]));
-                once(Some(finding))
+                let (verdict, fields) = (name(change.verdict), change.fields.join(", "));
+                let finding = Self::new(Concern::Changed, "tool", &change.tool, "")
+                    .detail(&format!("{verdict}, differs in {fields}"));
+                once(Some(finding.with_review_advice(server, &change.tool, pinning)))
+            }
+            Event::ToolSeen(seen) if pinning.is_required && seen.status == "new" => {
+                let finding = Self::new(Concern::Changed, "tool", &seen.tool, "");
+                once(Some(finding.detail("has no pin").with_pin_advice(pinning)))
             }
             Event::Lost(lost) => {
                 let advice = "Check the free space on the disk, and the log's size limit.";
@@ -207,6 +228,10 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         ("runs-code", Some(_)) => {
             "Writing here can run code outside the sandbox. Only if the server must, add:"
         }
+        ("not-named", Some(_)) => {
+            "Only a call that names this file may write it. If the server must do so unasked, add:"
+        }
+        ("home-link", _) => "A new file here would hide the user's own. Grant the real path.",
         (_, Some(_)) => "To allow it, add to the policy:",
         ("mcpbox", None) => "No policy opens mcpbox's own files. Find out why the server tried.",
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
@@ -215,9 +240,11 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         ("no-grant", None) if operation.has_raw_bytes() => {
             "No policy can spell a name that is not UTF-8. Rename it, or grant a folder above it."
         }
-        ("no-grant" | "private-address" | "secrets" | "runs-code" | "", None) => {
-            "To allow it, name it in the policy."
-        }
+        (
+            "no-grant" | "private-address" | "secrets" | "runs-code" | "not-named" | "unix-socket"
+            | "",
+            None,
+        ) => "To allow it, name it in the policy.",
         _ => "That rule beats every grant. To allow this, narrow the rule or remove it.",
     };
     let to: String = operation.to.iter().map(|to| format!(" -> {to}")).collect();
@@ -233,15 +260,13 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
     })
 }
 
-fn of_call(call: &CallStart, server: &str) -> Option<Finding> {
+fn of_call(call: &CallStart, server: &str, pinning: &Pinning) -> Option<Finding> {
     let (ruling, tool) = (call.ruling.as_ref()?, &call.calls.first()?.tool);
     let concern = Concern::of(ruling.verdict)?;
     let new = |advice| Finding::new(concern, "call to", tool, advice);
     let finding = match &*ruling.rule {
         "poisoned" => new("See what the scan found:").fix(&sightings(server)),
-        "changed" => {
-            new("Review the change:").fix(&shell(&["mcpbox", "tools", "diff", server, tool]))
-        }
+        "changed" => new("").with_review_advice(server, tool, pinning),
         "tool-name" => new("No policy allows this name. Correct the caller."),
         "mask" => new("Its arguments held a mask in place of a secret. Correct the caller."),
         "unlisted" => new("Find out why the server does not list its tools."),

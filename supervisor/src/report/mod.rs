@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use finding::Concern;
-pub use runs::latest_job;
+pub use runs::{latest_job, servers_of};
 pub use summary::Summary;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

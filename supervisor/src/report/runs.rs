@@ -1,5 +1,6 @@
 //! Finds a job's runs, and reads their records one at a time.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -55,6 +56,13 @@ pub fn latest_job(state: &Path) -> Result<String> {
         let unreadable = unreadable.unwrap_or_default();
         format!("no job is recorded in {}. {HOW_TO_RECORD}{unreadable}", state.display())
     })
+}
+
+/// The IDs of the servers that have a log in the job, or had one.
+pub fn servers_of(state: &Path, job: &str) -> Result<BTreeSet<String>> {
+    let Runs { runs, evicted, .. } = Runs::of_job(state, job)?;
+    let evicted = evicted.into_iter().map(|summary| summary.server);
+    Ok(runs.into_iter().map(|(_, server)| server).chain(evicted).collect())
 }
 
 impl<'a> Runs<'a> {

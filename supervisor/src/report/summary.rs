@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::finding::{Concern, Finding};
 use super::runs::{Flaw, Runs};
-use crate::audit::jobs::{Job, Unconfined};
+use crate::audit::jobs::{Job, Pinning, Unconfined};
 use crate::audit::record::{Event, Op, Phase, Verdict};
 use crate::audit::words::command_line;
 use crate::inspect::pins::catalogue::Catalogue;
@@ -38,6 +38,8 @@ pub struct Summary {
     /// What guard has to say as the job ends.
     #[serde(skip)]
     notices: Vec<String>,
+    #[serde(skip)]
+    pinning: Pinning,
     #[serde(skip)]
     places: HashMap<Concern, HashMap<Finding, usize>>,
 }
@@ -152,6 +154,10 @@ impl Summary {
             summary.add("", Finding::of_log(run, &format!("may be this job's, and {why}")), 1);
         }
         summary.add_trust(job.state);
+        if summary.count(Concern::Changed) > 0 && summary.pinning.has_file {
+            let notice = "to accept the tools as they are, run the job again with --update-pins";
+            summary.notices.push(notice.into());
+        }
         summary.findings.sort_by_key(|listed| listed.finding.concern);
         Ok(summary)
     }
@@ -159,6 +165,7 @@ impl Summary {
     fn add_guarded(&mut self, job: &Job) {
         self.command = Some(command_line(&job.command));
         (self.started, self.status) = (Some(in_utc(job.started)), job.status);
+        self.pinning = job.pinning.clone();
         if job.status.is_none() {
             let finding = Finding::new(Concern::Warned, "job", &job.id, ONCE_ENDED);
             self.add("", finding.detail("is still running, or guard was killed"), 1);
@@ -167,6 +174,10 @@ impl Summary {
             self.notices.push(format!("warning: {warning}"));
             let advice = "Check that every server of the job is in this report.";
             self.add("", Finding::new(Concern::Warned, "guard says", warning, advice), 1);
+        }
+        for server in &job.missing {
+            self.notices.push(format!("unconfined, or never started: {server}"));
+            self.add("", Finding::missing(server), 1);
         }
         for Unconfined { server, command, reason } in &job.unconfined {
             // `*` stands for any server that guard could not watch for.
@@ -195,7 +206,7 @@ impl Summary {
         let flaws = job.read(run, &mut |time, event| {
             self.started.get_or_insert_with(|| in_utc(time));
             self.server(server).add(event);
-            let findings = Finding::in_event(event, server);
+            let findings = Finding::in_event(event, server, &self.pinning);
             let finding = findings.first().map(|(finding, _)| finding);
             watch(Seen { run, server, time, event, finding })?;
             for (finding, count) in findings {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use mcpbox_testkit::{Exit, for_each_user};
+use mcpbox_testkit::{Exit, User, World, for_each_user};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
+use crate::selection::plain_server;
 use crate::{assert_has, assert_was_refused, fixture_server, guard, starts};
 
 /// A filter binds one thread, and what that starts.
@@ -43,5 +44,16 @@ fn stand_ins_catch_what_goes_through_path() {
         }
         let starts = starts(world);
         assert!(starts.len() == 2 && starts.iter().all(|it| it["job"].is_string()), "{starts:?}");
+    });
+}
+
+#[test]
+fn a_selected_program_gets_a_stand_in() {
+    let world = World::new(User::Ordinary);
+    plain_server(&world);
+    let path = format!("{}/bin:{}", world.project.display(), mcpbox_testkit::SYSTEM_PATH);
+    without_ptrace(SeccompAction::Errno(libc::EPERM as u32), || {
+        let mut command = guard(&world, &["--expect", "notes"], "ask notes <read");
+        assert_was_refused(&Exit::of(command.env("PATH", &path)).success());
     });
 }

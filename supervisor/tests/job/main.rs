@@ -1,6 +1,7 @@
 //! `mcpbox guard`, around real jobs.
 
 mod fallback;
+mod selection;
 mod servers;
 mod terms;
 mod transparency;

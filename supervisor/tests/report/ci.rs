@@ -103,6 +103,25 @@ fn the_action_reports_on_a_job_that_it_fails() {
 }
 
 #[test]
+fn the_action_selects_expects_and_pins() {
+    let world = world();
+    world.program("project/my tool", "#!/bin/sh\n");
+    let statuses = |expect, update| {
+        let inputs = json!({
+            "run": "'./my tool'", "servers": "other\nmy t*\n", "expect": expect,
+            "pins": "pins.json", "fail-on": "changed", "update-pins": update,
+        });
+        let outcome = run_action(&world, "bin", inputs);
+        assert!(!outcome.summary.contains("my t* matched no"), "{}", outcome.summary);
+        outcome.statuses[1]
+    };
+    assert_eq!(statuses("", "false"), 125);
+    assert_eq!(statuses("", "true"), 0);
+    assert_eq!(statuses("my tool", "false"), 0);
+    assert_eq!(statuses("my tool, absent", "false"), 3);
+}
+
+#[test]
 fn the_action_passes_on_the_jobs_status() {
     let world = world();
     world.mkdir("project/app");

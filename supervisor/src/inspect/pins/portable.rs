@@ -1,8 +1,8 @@
 //! A job's pins file: definitions alone, sorted, so that it can be committed and reviewed.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Contents, Definition, Owner, PinFile, Pins, StoreFile, Tool};
+use super::{Contents, Definition, INSTRUCTIONS, Owner, PinFile, Pins, StoreFile, Tool, canonical};
+use crate::settings::read_trusted;
 use crate::text::{printable, printable_json};
 
 const VERSION: u64 = 1;
@@ -20,11 +21,18 @@ const VERSION: u64 = 1;
 /// By server, then by tool.
 type Servers<T = Value> = BTreeMap<String, BTreeMap<String, T>>;
 
+#[derive(Debug, Default, PartialEq)]
+pub struct Pinned {
+    servers: Servers,
+    /// Null for a server that gives none. A server that is absent has had none pinned.
+    instructions: BTreeMap<String, Option<String>>,
+}
+
 pub struct Portable {
     pub path: PathBuf,
     /// Absent if there was no file.
     bytes: Option<Vec<u8>>,
-    servers: Servers,
+    pinned: Pinned,
 }
 
 impl Portable {
@@ -34,45 +42,58 @@ impl Portable {
             anyhow::Ok((parse(bytes.as_deref().unwrap_or_default())?, bytes))
         };
         let failure = || format!("cannot use the pins in {}", path.display());
-        let (servers, bytes) = read().with_context(failure)?;
-        Ok(Self { path, bytes, servers })
+        let (pinned, bytes) = read().with_context(failure)?;
+        Ok(Self { path, bytes, pinned })
     }
 
     /// Copies the pins into a job's folder, where its runs read them and add to them.
     pub fn lend(&self, folder: &Path) -> Result<()> {
-        for (server, tools) in &self.servers {
+        let Pinned { servers, instructions } = &self.pinned;
+        for server in BTreeSet::from_iter(servers.keys().chain(instructions.keys())) {
             let file = StoreFile::<PinFile>::of(owner(folder, server, &key(server)));
             let mut pins = file.fresh();
-            for (name, value) in tools {
+            for (name, value) in servers.get(server).into_iter().flatten() {
                 pins.tools.insert(name.clone(), Tool::new(Definition::new(value)?));
+            }
+            if let Some(text) = instructions.get(server) {
+                let value = text.as_ref().map_or(json!({}), |text| json!({ INSTRUCTIONS: text }));
+                pins.instructions = Some(Tool::new(Definition::new(&value)?));
             }
             file.lock()?.write(&pins)?;
         }
         Ok(())
     }
 
-    /// Adds the tools that the job saw for the first time, and returns how many. No pin changes.
-    pub fn take_back(mut self, folder: &Path) -> Result<u64> {
-        let mut added = 0;
+    /// Takes in what the job pinned, and returns how many pins are new or different. Those that
+    /// were lent are never different. Without `is_update`, instructions alone cause no writing.
+    pub fn take_back(mut self, folder: &Path, is_update: bool) -> Result<u64> {
+        let (mut tools, mut texts) = (0, 0);
         for key in StoreFile::<PinFile>::keys(folder)? {
             let pins = StoreFile::<PinFile>::of(owner(folder, "", &key)).read()?;
             for (name, tool) in pins.tools {
-                let known = self.servers.entry(pins.server.clone()).or_default();
-                if let std::collections::btree_map::Entry::Vacant(entry) = known.entry(name) {
-                    entry.insert(tool.pinned.value()?);
-                    added += 1;
+                let known = self.pinned.servers.entry(pins.server.clone()).or_default();
+                let value = tool.pinned.value()?;
+                if known.get(&name).is_none_or(|it| canonical::hash(it) != tool.pinned.hash) {
+                    known.insert(name, value);
+                    tools += 1;
                 }
             }
+            if let Some(seen) = pins.instructions {
+                let text = seen.pinned.value()?[INSTRUCTIONS].as_str().map(String::from);
+                let before = self.pinned.instructions.insert(pins.server, text.clone());
+                texts += u64::from(before != Some(text));
+            }
         }
-        if added > 0 || self.bytes.is_none() {
-            self.write().with_context(|| format!("cannot add pins to {}", self.path.display()))?;
+        if tools == 0 && self.bytes.is_some() && !(is_update && texts > 0) {
+            return Ok(0);
         }
-        Ok(added)
+        self.write().with_context(|| format!("cannot add pins to {}", self.path.display()))?;
+        Ok(tools + texts)
     }
 
     fn write(&self) -> Result<()> {
         ensure!(read_if_there(&self.path)? == self.bytes, "it changed while the job ran");
-        let text = print(&self.servers);
+        let text = print(&self.pinned);
         ensure!(text.len() <= PinFile::MAX_BYTES, "it would pass the limit of 64 MiB");
         let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
         let folder = path.parent().context("it is a folder")?;
@@ -92,7 +113,7 @@ pub fn open(folder: &Path, server: &str) -> Result<Pins> {
     Ok(Pins { are_a_jobs: true, ..Pins::open(owner(folder, server, &key(server)))? })
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Servers> {
+pub fn parse(bytes: &[u8]) -> Result<Pinned> {
     #[derive(Deserialize)]
     struct Versioned {
         v: u64,
@@ -104,10 +125,12 @@ pub fn parse(bytes: &[u8]) -> Result<Servers> {
         _version: u64,
         /// Raw, so that a definition may be nested as deeply as it could be in a message.
         servers: Servers<Box<RawValue>>,
+        #[serde(default)]
+        instructions: BTreeMap<String, Option<String>>,
     }
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     if json.trim_ascii().is_empty() {
-        return Ok(Servers::new());
+        return Ok(Pinned::default());
     }
     let damaged = |error: serde_json::Error| {
         anyhow::anyhow!("{}. Mend it, or delete it to pin afresh", printable(&error.to_string()))
@@ -118,19 +141,24 @@ pub fn parse(bytes: &[u8]) -> Result<Servers> {
         "it has version {v}, and this mcpbox reads version {VERSION}. Upgrade mcpbox"
     );
     let mut servers = Servers::new();
-    for (server, tools) in serde_json::from_slice::<Whole>(json).map_err(damaged)?.servers {
+    let whole: Whole = serde_json::from_slice(json).map_err(damaged)?;
+    for (server, tools) in whole.servers {
         let known = servers.entry(server).or_default();
         for (name, raw) in tools {
             known.insert(name, serde_json::from_str(raw.get()).map_err(damaged)?);
         }
     }
-    Ok(servers)
+    Ok(Pinned { servers, instructions: whole.instructions })
 }
 
-pub fn print(servers: &Servers) -> String {
+pub fn print(Pinned { servers, instructions }: &Pinned) -> String {
     let mut servers = json!(servers);
     servers.sort_all_objects();
-    printable_json(&format!("{:#}\n", json!({ "v": VERSION, "servers": servers })))
+    let mut whole = json!({ "v": VERSION, "servers": servers });
+    if !instructions.is_empty() {
+        whole[INSTRUCTIONS] = json!(instructions);
+    }
+    printable_json(&format!("{whole:#}\n"))
 }
 
 fn key(server: &str) -> String {
@@ -142,12 +170,10 @@ fn owner<'a>(folder: &'a Path, server: &'a str, key: &'a str) -> Owner<'a> {
 }
 
 fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
-    match path.metadata() {
+    let bytes = match read_trusted(path, PinFile::MAX_BYTES) {
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
-        found => ensure!(found?.is_file(), "it is not a regular file"),
-    }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(PinFile::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        bytes => bytes?,
+    };
     ensure!(bytes.len() <= PinFile::MAX_BYTES, "it is over the limit of 64 MiB");
     Ok(Some(bytes))
 }
