@@ -46,12 +46,7 @@ const SECRETS: &[&str] = &[
     "$CARGO_HOME/credentials.toml",
     ".gem/credentials",
     ".cache/huggingface/token",
-    // MCP clients: their tokens, and the secrets that they pass to other servers.
-    ".claude.json",
-    ".claude/.credentials.json",
-    ".codex/auth.json",
-    ".gemini/oauth_creds.json",
-    ".config/Claude",
+    // mcp-remote's logins. The clients' own files are in the supervisor's table of them.
     ".mcp-auth",
     // Browser and mail profiles.
     ".mozilla",
@@ -121,10 +116,6 @@ const CODE_PATHS: &[&str] = &[
     ".npm/_npx", "$NETRC", "$UV_CONFIG_FILE", "$PIP_CONFIG_FILE", "$npm_config_userconfig",
     "$NPM_CONFIG_USERCONFIG", "$npm_config_globalconfig", "$NPM_CONFIG_GLOBALCONFIG",
     ".gitconfig", ".config/git/config",
-    // MCP clients.
-    ".config/Code/User", ".config/Code - Insiders/User", ".codeium/windsurf/mcp_config.json",
-    ".config/devin/mcp_config.json", ".config/zed/settings.json", ".config/goose/config.yaml",
-    ".cline/data/settings", "/etc/gemini-cli",
     // The system's, for a server that runs as root.
     "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/zsh", "/etc/environment",
     "/etc/ld.so.preload", "/etc/crontab", "/etc/cron.d", "/var/spool/cron", "/etc/systemd",
@@ -157,12 +148,9 @@ const CODE_PATTERNS: &[&str] = &[
     ".husky", ".githooks", ".git-hooks", ".pre-commit-config.yaml", ".pre-commit-config.yml",
     "lefthook.yml", "lefthook.yaml", "lefthook-local.yml", ".lefthook.yml", ".lefthook",
     // Editors.
-    ".vscode/settings.json", ".vscode/tasks.json", ".vscode/mcp.json", "*.code-workspace",
-    ".zed/settings.json", ".zed/tasks.json", "devcontainer.json", ".devcontainer.json",
-    // Agents.
-    ".mcp.json", "opencode.json", "opencode.jsonc", ".cursor/mcp.json", ".cursor/hooks.json",
-    ".cursor/hooks", ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks",
-    ".codex/config.toml", ".gemini/settings.json", ".continue/config.yaml", ".continue/mcpservers",
+    ".vscode/settings.json", ".vscode/tasks.json", "*.code-workspace",
+    ".zed/tasks.json", "devcontainer.json", ".devcontainer.json",
+    // Agents that are not in the table of clients.
     ".github/hooks",
     // Installed programs, and what Python imports as it starts.
     "node_modules/.bin", "site-packages/*.pth", "dist-packages/*.pth", "sitecustomize.py",

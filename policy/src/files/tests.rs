@@ -62,7 +62,7 @@ fn files_that_run_code_are_found_in_any_folder() {
         ("/h/p/.git/config", Access::Write, "runs-code"),
         ("/h/p/.GIT/Hooks/pre-commit", Access::Write, "runs-code"),
         ("/h/p/.git/modules/a/b/config", Access::Write, "runs-code"),
-        ("/h/p/.mcp.json", Access::Write, "runs-code"),
+        ("/h/p/.npmrc", Access::Write, "runs-code"),
         ("/h/p/.git/config", Access::Read, "grant"),
         ("/h/p/.git/config.lock", Access::Write, "grant"),
         ("/h/p/.git/refs/heads/config", Access::Write, "grant"),

@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use mcpbox_policy::Denial;
 use mcpbox_policy::files::{Access, Effect, GIT_CODE_NAMES, Lease, LeaseKind, Rights};
-use mcpbox_policy::{Denial, Grant};
 
 use super::places::{self, Place};
 use super::timed::Held;
@@ -175,10 +175,7 @@ pub(super) fn add_parameters(context: Context<'_>, env: &mut BTreeMap<OsString, 
 fn repositories(context: Context<'_>) -> Vec<Repository> {
     let sections = context.policy.sections.iter();
     let grants = sections.flat_map(|section| section.read.iter().chain(&section.write));
-    let specs = grants.flat_map(|grant| match &grant.value {
-        Grant::Plain(spec) => std::slice::from_ref(spec),
-        Grant::Bound { under, .. } => under,
-    });
+    let specs = grants.flat_map(|grant| places::specs(&grant.value));
     let mut paths: Vec<_> = specs.flat_map(|spec| places::written(spec, context)).collect();
     paths.sort();
     paths.dedup();

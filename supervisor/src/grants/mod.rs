@@ -172,9 +172,14 @@ impl Grants {
         ];
         let mut templates = Vec::new();
         for (list, rights) in lists {
-            for grant in list {
+            let each = list.iter().flat_map(|grant| {
                 let mut template = self.template(context, grant, rights);
                 template.checkout = section.checkout && rights == Rights::EDIT;
+                let viewed = places::take_read_only(&mut template, &grant.value, context);
+                [template].into_iter().chain(viewed).map(move |template| (grant, template))
+            });
+            for (grant, mut template) in each.collect::<Vec<_>>() {
+                let rights = template.rights;
                 if !gated {
                     self.hold_without_gate(&section.scope, &template, &grant.origin);
                     continue;

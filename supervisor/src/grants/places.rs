@@ -3,9 +3,11 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::PathSpec;
+use mcpbox_policy::files::Rights;
+use mcpbox_policy::{Grant, PathSpec};
 
 use super::Context;
+use super::timed::Template;
 use crate::paths;
 use crate::sandbox::runtime::program_files;
 
@@ -35,6 +37,39 @@ pub fn written(spec: &PathSpec, context: Context<'_>) -> Vec<PathBuf> {
 
 pub fn resolved(spec: &PathSpec, context: Context<'_>) -> Vec<Place> {
     place_each(&written(spec, context), matches!(spec, PathSpec::Path(_)))
+}
+
+/// Splits off what a `write` of `${args}` gives only for reading, such as `--config FILE`.
+pub fn take_read_only(
+    template: &mut Template,
+    grant: &Grant<PathSpec>,
+    context: Context<'_>,
+) -> Option<Template> {
+    let suffixes = specs(grant).iter().filter_map(|spec| match spec {
+        PathSpec::Args { suffix } if template.rights == Rights::EDIT => Some(suffix),
+        _ => None,
+    });
+    let args = &context.identity.read_only_args;
+    let written = suffixes.flat_map(|suffix| args.iter().map(|arg| with_suffix(arg, suffix)));
+    let closed: Vec<_> = written.filter_map(|path| paths::resolve(&path)).collect();
+    let is_closed = |place: &mut Place| !place.named && closed.contains(&place.path);
+    let places: Vec<_> = template.places.extract_if(.., is_closed).collect();
+    (!places.is_empty()).then(|| Template {
+        rights: Rights::VIEW,
+        rule: template.rule.clone(),
+        argument: template.argument.clone(),
+        places,
+        roots: Vec::new(),
+        checkout: false,
+    })
+}
+
+/// What a grant names, or for one that is bound to an argument, what that must lie under.
+pub fn specs(grant: &Grant<PathSpec>) -> &[PathSpec] {
+    match grant {
+        Grant::Plain(spec) => std::slice::from_ref(spec),
+        Grant::Bound { under, .. } => under,
+    }
 }
 
 /// What may be executed for an entry of `exec`, and what must be readable for that to start.

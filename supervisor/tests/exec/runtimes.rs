@@ -143,6 +143,25 @@ fn npm_runs_a_script_with_no_alarm() {
 }
 
 #[test]
+fn an_option_gives_no_more_than_it_means() {
+    for_each_user(|world| {
+        let [data, settings, private] = ["data/a", "conf.json", "private/a"]
+            .map(|it| world.write(world.outside.join(it), "old"));
+        let args =
+            ["../outside/data", "--config", text(&settings), "--exclude", "../outside/private"];
+        let mut session = world.exec().server(&[&[text(&world.fixture)], &args[..]].concat());
+        for (path, reads, writes) in
+            [(data, true, true), (settings, true, false), (private, false, false)]
+        {
+            let mut works =
+                |op| session.call(op, json!({ "path": path, "text": "new" })).errno().is_none();
+            assert_eq!([works("read"), works("write")], [reads, writes], "{path:?}");
+            assert_eq!(world.read(&path) == "new", writes);
+        }
+    });
+}
+
+#[test]
 fn a_secret_among_a_projects_code_needs_a_grant() {
     let world = &World::new(User::Ordinary);
     world.write("project/package.json", "{}");

@@ -16,7 +16,7 @@ use crate::operation::{KINDS, Kind, Operation};
 const STEPS: &[&str] = &[
     "a", "A", "ab", "1234567", "12345678", "123456789", "sixteen-bytes-xx", "sixteen-bytes-xy",
     "é", ".git", ".GIT", ".git/modules", ".git/Worktrees/a", "modules", "hooks", "Config",
-    "config.worktree", ".mcp.json", ".MCP.json", ".mcp.jsonx", ".vscode", ".vscode/tasks.json",
+    "config.worktree", ".npmrc", ".NPMrc", ".npmrcx", ".vscode", ".vscode/tasks.json",
     "tasks.json", "\u{e}git", "AGENTS.md", ".husky", "site-packages/a.PTH", "site-packages/pth",
     ".github/workflows", "ci.yml", ".yml", ".claude/rules/a", "a.md", "x.code-workspace",
 ];

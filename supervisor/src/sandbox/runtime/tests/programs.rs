@@ -139,6 +139,35 @@ fn a_script_in_the_home_gets_only_what_it_imports() {
 }
 
 #[test]
+fn options_grant_what_they_mean() {
+    let world = World::new();
+    world.files("work/server.js work/a/x work/a/in/x work/b/x work/c.toml");
+    world.program("work/tool", "#!/bin/sh");
+    // The arguments, then what is writable, then what is only readable.
+    for (args, writable, readable) in [
+        ("a --verbose ./b", "a b", ""),
+        ("--exclude ./a ./b --ignore-dirs=./a --denyPaths ./a --no-access ./a", "", ""),
+        ("--exclude ./a/in ./a --exclude=./a/in b", "a b", ""),
+        ("--ignore *.log ./a --skip-checks ./b", "a b", ""),
+        ("--profile a --database=b --browser tool", "", ""),
+        ("--profile x a --root b", "a b", ""),
+        ("--verbose -- a", "a", ""),
+        ("--read-only ./a ./b", "", "a b"),
+        ("--config c.toml a --executablePath ./b/x", "a", "c.toml b/x"),
+        ("-c c.toml --ffmpeg ./tool --env-file=./a/x --browser-data-dir b", "b", "c.toml tool a/x"),
+        ("--allow-read ./a --allow-write ./a", "a", ""),
+    ] {
+        let Identity { mut path_args, read_only_args, .. } =
+            world.identify(&format!("node server.js {args}"));
+        path_args.retain(|path| !read_only_args.contains(path));
+        let paths = |names: &str| -> Vec<_> {
+            names.split_whitespace().map(|name| world.path("work").join(name)).collect()
+        };
+        assert_eq!((path_args, read_only_args), (paths(writable), paths(readable)), "{args}");
+    }
+}
+
+#[test]
 fn planted_files_do_not_steer_grants_to_data() {
     let world = World::new();
     let site = world.venv("work/.venv");
