@@ -31,7 +31,7 @@ pub enum Endpoint {
 pub enum HostPattern {
     /// `*`: every name and every address, private ones included.
     Any,
-    /// Every name, and every address that is not loopback, private or link-local.
+    /// Every name, and every address that is not loopback, private, link-local or on-link.
     Public,
     /// In lower-case ASCII, without a trailing dot.
     Name(String),

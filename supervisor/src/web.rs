@@ -1,6 +1,7 @@
 //! What mcpbox's own HTTP clients and listeners share.
 
 pub mod peer;
+pub mod proxy;
 
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ pub fn is_secure(url: &Url) -> bool {
     url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -19,6 +19,8 @@ pub struct Permit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     Connect,
+    /// A host taken from an argument under `public`, which must therefore be a public one.
+    ConnectPublic,
     /// A name taken from an argument under `*`, which may therefore lead to any address.
     ConnectAnywhere,
     Listen,
@@ -31,6 +33,11 @@ pub enum Request<'a> {
     /// `name` is one that resolved to the address.
     Connect {
         name: Option<&'a str>,
+        to: SocketAddr,
+    },
+    /// To a name that only a proxy can resolve. The address in `to` is made up.
+    ConnectByProxy {
+        name: &'a str,
         to: SocketAddr,
     },
     /// Port 0 stands for one that the kernel picks.
@@ -52,6 +59,8 @@ pub struct NetRules {
     pub private_ranges: Vec<IpNet>,
     /// The baseline's, which beat every permit.
     pub denied: Vec<Sourced<HostPattern>>,
+    /// Whether an address is this host's, or on one of its links. No such address is public.
+    pub is_on_link: Option<fn(IpAddr) -> bool>,
 }
 
 /// Where the first of `denied` that has the name or the address was written.
@@ -83,6 +92,7 @@ impl NetRules {
         let ruled_out = match request {
             Request::Resolve(name) => denial(&self.denied, Some(name), None),
             Request::Connect { name, to } => denial(&self.denied, name, Some(to.ip())),
+            Request::ConnectByProxy { name, .. } => denial(&self.denied, Some(name), None),
             _ => None,
         };
         if let Some(origin) = ruled_out {
@@ -111,16 +121,23 @@ impl NetRules {
                 !listens && host.has_name(name)
             }
             (Endpoint::Inet { host, ports }, Request::Connect { name, to }) => {
-                let fits = !listens && ports.contains(&to.port());
-                let by_name = name.is_some_and(|name| host.has_name(name));
-                let anywhere = permit.usage == Usage::ConnectAnywhere;
-                if fits && by_name && !host.has_address(to.ip()) && !anywhere {
-                    return self
-                        .may_resolve_to(to.ip())
-                        .then_some(())
-                        .ok_or(Denial::PrivateAddress);
+                if listens || !ports.contains(&to.port()) {
+                    return Err(Denial::NoGrant);
                 }
-                fits && (by_name || host.has_address(to.ip()))
+                let by_name = name.is_some_and(|name| host.has_name(name));
+                if host.has_address(to.ip()) && (!permit.is_public() || self.is_public(to.ip())) {
+                    return Ok(());
+                }
+                if by_name && permit.usage != Usage::ConnectAnywhere {
+                    let may_lead_there = self.is_public(to.ip()) || self.is_listed(to.ip());
+                    return may_lead_there.then_some(()).ok_or(Denial::PrivateAddress);
+                }
+                by_name
+            }
+            // The proxy may take it to its own private network, so the policy has to name it.
+            (Endpoint::Inet { host, ports }, Request::ConnectByProxy { name, to }) => {
+                let fits = !listens && ports.contains(&to.port()) && host.has_name(name);
+                fits && (!permit.is_public() || self.is_listed(to.ip()))
             }
             (Endpoint::Inet { host, ports }, Request::Listen(at)) => {
                 let local = at.ip().to_canonical().is_loopback() && host.has_name("localhost");
@@ -138,10 +155,22 @@ impl NetRules {
         covered.then_some(()).ok_or(Denial::NoGrant)
     }
 
-    fn may_resolve_to(&self, address: IpAddr) -> bool {
+    fn is_public(&self, address: IpAddr) -> bool {
+        let forms = [address.to_canonical(), untranslated(address)];
+        is_public(address) && !self.is_on_link.is_some_and(|test| forms.into_iter().any(test))
+    }
+
+    fn is_listed(&self, address: IpAddr) -> bool {
         let forms = [address, untranslated(address)];
-        let listed = |range: &IpNet| forms.iter().any(|form| range.contains(form));
-        is_public(address) || self.private_ranges.iter().any(listed)
+        self.private_ranges.iter().any(|range| forms.iter().any(|form| range.contains(form)))
+    }
+}
+
+impl Permit {
+    /// Whether it comes from `public`.
+    fn is_public(&self) -> bool {
+        self.usage == Usage::ConnectPublic
+            || matches!(self.endpoint, Endpoint::Inet { host: HostPattern::Public, .. })
     }
 }
 

@@ -56,8 +56,11 @@ impl Target {
                 pattern.has_address(*address).then(|| HostPattern::Addresses((*address).into()))
             }
         }?;
-        let usage =
-            if *pattern == HostPattern::Any { Usage::ConnectAnywhere } else { Usage::Connect };
+        let usage = match pattern {
+            HostPattern::Any => Usage::ConnectAnywhere,
+            HostPattern::Public => Usage::ConnectPublic,
+            _ => Usage::Connect,
+        };
         Some(Permit { endpoint: Endpoint::Inet { host, ports }, usage, rule: rule.clone() })
     }
 }

@@ -12,7 +12,7 @@ fn rules(grants: &[&str], private_ranges: &[&str]) -> NetRules {
     let permit =
         |text: &&str| Permit { endpoint: endpoint(text), usage: Usage::Connect, rule: "ok".into() };
     let private_ranges = private_ranges.iter().map(|range| range.parse().unwrap()).collect();
-    NetRules { permits: grants.iter().map(permit).collect(), private_ranges, denied: Vec::new() }
+    NetRules { permits: grants.iter().map(permit).collect(), private_ranges, ..NetRules::default() }
 }
 
 fn connect(rules: &NetRules, name: Option<&str>, to: &str) -> String {

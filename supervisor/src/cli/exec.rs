@@ -10,7 +10,7 @@ use crate::engine::Choice;
 use crate::policy_file::Flags;
 use crate::relay::setup::Request;
 use crate::relay::{self, Behind, Options};
-use crate::remote::{Remote, Transport};
+use crate::remote::{Remote, Transport, adopt_proxy_settings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -90,8 +90,10 @@ enum ModeName {
 
 /// Gives the status to exit with.
 pub fn run(args: Args) -> i32 {
-    let remote =
-        args.url.as_deref().map(|url| Remote::from_flags(url, args.transport, &args.header));
+    let remote = args.url.as_deref().map(|url| {
+        adopt_proxy_settings()?;
+        Remote::from_flags(url, args.transport, &args.header)
+    });
     let remote = match remote.transpose() {
         Ok(remote) => remote,
         Err(error) => {

@@ -9,7 +9,7 @@ use super::terminal::note;
 use crate::dirs::Dirs;
 use crate::gateway::config::{Config, Start};
 use crate::remote::login::{self, Options};
-use crate::remote::{Remote, Transport};
+use crate::remote::{Remote, Transport, adopt_proxy_settings};
 
 const SECRET_VARIABLE: &str = "MCPBOX_CLIENT_SECRET";
 
@@ -41,6 +41,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    adopt_proxy_settings()?;
     let dirs = Dirs::from_env()?;
     let remote = if args.server.contains("://") {
         Remote::from_flags(&args.server, Transport::Auto, &[])?
@@ -50,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             (id, _) => bail!("{id} is a local server: give it its credentials in `env`"),
         }
     };
-    let address = remote.address();
+    let address = remote.shown();
     if args.forget {
         let verb =
             if login::forget(&remote, &dirs.state)? { "Deleted the" } else { "There are no" };
@@ -71,7 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match crate::tasks::run(login::sign_in(&remote, &dirs.state, options, show)) {
         Ok(()) => print(&format!("Signed in to {address}.\n")).map(|()| ExitCode::SUCCESS),
         Err(error) => {
-            note(&format!("cannot sign in to {address}: {error:#}"));
+            let cause = remote.mask_path(&format!("{error:#}"));
+            note(&format!("cannot sign in to {address}: {cause}"));
             Ok(ExitCode::FAILURE)
         }
     }

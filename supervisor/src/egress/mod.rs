@@ -10,6 +10,7 @@ mod plain_http;
 mod proxy;
 mod relay;
 mod revoke;
+mod socks;
 mod stream;
 pub(crate) mod tls;
 
@@ -33,6 +34,9 @@ pub use datagram::{Datagram, DatagramHandle, MAX_DATAGRAM};
 pub use proxy::Proxies;
 pub use revoke::Tie;
 pub use stream::Relayed;
+
+/// A process that has this thread makes connections for a sandbox.
+pub const THREAD_NAME: &str = "mcpbox-egress";
 
 /// How long what a server wrote before it ended may take to leave.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
@@ -140,7 +144,19 @@ impl Egress {
     }
 
     fn judge(&self, address: &Address, name: Option<&str>, listen: bool) -> Judgement {
-        self.live.judge_network(request(address, name, listen))
+        self.live.judge_network(self.request(address, name, listen))
+    }
+
+    fn request<'a>(&self, to: &'a Address, name: Option<&'a str>, listen: bool) -> Request<'a> {
+        match (to, name) {
+            (Address::Inet(at), _) if listen => Request::Listen(*at),
+            (&Address::Inet(to), Some(name)) if self.lookups.is_stand_in(to.ip()) => {
+                Request::ConnectByProxy { name, to }
+            }
+            (&Address::Inet(to), _) => Request::Connect { name, to },
+            (Address::Unix(path), _) => Request::Unix { path, listen },
+            (Address::Abstract(name), _) => Request::Abstract { name, listen },
+        }
     }
 
     fn blocks(&self, judgement: &Judgement) -> bool {
@@ -152,7 +168,7 @@ impl Egress {
         !self
             .live
             .grants
-            .decide_network(request(address, name, listen), [])
+            .decide_network(self.request(address, name, listen), [])
             .blocks(self.live.grants.mode)
     }
 
@@ -186,7 +202,7 @@ impl Egress {
                 let _ = runtime.block_on(stopped);
                 runtime.shutdown_background();
             };
-            std::thread::Builder::new().name("egress".into()).spawn(run).ok()?;
+            std::thread::Builder::new().name(THREAD_NAME.into()).spawn(run).ok()?;
             Some((handle, stop))
         };
         let started = self.thread.get_or_init(start).as_ref();
@@ -234,15 +250,6 @@ impl Route {
 
     fn is_granted(&self) -> bool {
         !matches!(self.judgement.decision, Decision::Denied(_))
-    }
-}
-
-fn request<'a>(address: &'a Address, name: Option<&'a str>, listen: bool) -> Request<'a> {
-    match address {
-        Address::Inet(at) if listen => Request::Listen(*at),
-        Address::Inet(to) => Request::Connect { name, to: *to },
-        Address::Unix(path) => Request::Unix { path, listen },
-        Address::Abstract(name) => Request::Abstract { name, listen },
     }
 }
 

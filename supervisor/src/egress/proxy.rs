@@ -1,141 +1,99 @@
-//! A company's HTTP proxy, used upstream of the policy. The server does not know of it.
+//! A company's proxy, used upstream of the policy. The server does not know of it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use base64::Engine;
-use ipnet::IpNet;
 use mcpbox_policy::net::is_public;
 use nix::errno::Errno;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use url::Url;
 
-use super::plain_http;
+use super::{plain_http, socks};
 use crate::settings::NetworkSettings;
+use crate::web::proxy::{self, ProxySettings};
 
 const MAX_HEAD: usize = 16_384;
 
 #[derive(Clone, Debug, Default)]
-pub struct Proxies {
-    /// For port 80.
-    http: Option<Proxy>,
-    /// For every other port.
-    https: Option<Proxy>,
-    exceptions: Vec<String>,
-}
+pub struct Proxies(ProxySettings);
 
-#[derive(Clone, Debug)]
-pub enum Proxy {
-    Http {
-        address: String,
-        authorization: Option<String>,
-    },
-    /// Going round a proxy that the user asked for could leak, so its connections fail.
-    Unusable,
+struct Proxy {
+    is_socks: bool,
+    address: (String, u16),
+    /// A user and a password.
+    login: Option<[Vec<u8>; 2]>,
 }
 
 impl Proxies {
-    /// The usual variables, in either case, and else the settings.
+    /// The usual variables, and else the settings.
     pub fn configured(env: &BTreeMap<OsString, OsString>, settings: &NetworkSettings) -> Self {
-        let value = |name: &str| {
-            let spellings = [name.to_owned(), name.to_uppercase()].map(OsString::from);
-            spellings
-                .iter()
-                .find_map(|name| env.get(name)?.to_str().filter(|value| !value.is_empty()))
-        };
-        let proxy = settings.proxy.as_deref().filter(|proxy| !proxy.is_empty());
-        let exceptions = value("no_proxy").or(settings.no_proxy.as_deref()).unwrap_or_default();
-        Self::new(value("http_proxy").or(proxy), value("https_proxy").or(proxy), exceptions)
-    }
-
-    /// `http` and `https` are proxy URLs, and `exceptions` is a list as in `NO_PROXY`.
-    fn new(http: Option<&str>, https: Option<&str>, exceptions: &str) -> Self {
-        let exceptions = exceptions.split([',', ' ']).filter(|entry| !entry.is_empty());
-        Self {
-            http: http.map(Proxy::parse),
-            https: https.map(Proxy::parse),
-            exceptions: exceptions.map(str::to_ascii_lowercase).collect(),
-        }
+        let (url, exceptions) = (settings.proxy.as_deref(), settings.no_proxy.as_deref());
+        Self(ProxySettings::from_environment(env).or(url, exceptions))
     }
 
     pub fn warning(&self) -> Option<&'static str> {
-        let unusable =
-            self.http.iter().chain(&self.https).any(|proxy| matches!(proxy, Proxy::Unusable));
+        let unusable = self.0.http.iter().chain(&self.0.https).any(|it| Proxy::parse(it).is_none());
         unusable
-            .then_some("the proxy is not an http://HOST:PORT URL, so connections that need it fail")
+            .then_some("the proxy is no http:// or socks5:// URL, so connections that need it fail")
     }
 
     /// Whether a connection to this name could go through a proxy.
     pub(super) fn may_carry(&self, name: &str) -> bool {
-        (self.http.is_some() || self.https.is_some()) && !self.excepts(Some(name), None, None)
+        (self.0.http.is_some() || self.0.https.is_some()) && !self.0.excepts(Some(name), None, None)
     }
 
-    pub(super) fn for_route(&self, name: Option<&str>, to: SocketAddr) -> Option<&Proxy> {
-        let proxy = if to.port() == 80 { &self.http } else { &self.https };
+    /// The URL of the proxy to use.
+    pub(super) fn for_route(&self, name: Option<&str>, to: SocketAddr) -> Option<&str> {
+        let proxy = if to.port() == 80 { &self.0.http } else { &self.0.https };
         // A proxy's loopback is not ours, and a bare private address is a neighbour.
         let is_far = !to.ip().is_loopback() && (name.is_some() || is_public(to.ip()));
-        proxy.as_ref().filter(|_| is_far && !self.excepts(name, Some(to.ip()), Some(to.port())))
-    }
-
-    fn excepts(&self, name: Option<&str>, address: Option<IpAddr>, port: Option<u16>) -> bool {
-        self.exceptions.iter().any(|entry| {
-            let host =
-                port.and_then(|port| entry.strip_suffix(&format!(":{port}"))).unwrap_or(entry);
-            let host = host.trim_matches(['[', ']']);
-            let range =
-                host.parse::<IpNet>().ok().or_else(|| Some(host.parse::<IpAddr>().ok()?.into()));
-            let domain = host.trim_start_matches('*').trim_matches('.');
-            let in_domain = |name: &str| {
-                name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-            };
-            match range {
-                Some(range) => address.is_some_and(|address| range.contains(&address)),
-                None => host == "*" || name.is_some_and(in_domain),
-            }
-        })
+        proxy.as_deref().filter(|_| is_far && !self.0.excepts(name, Some(to.ip()), Some(to.port())))
     }
 }
 
 impl Proxy {
-    fn parse(text: &str) -> Self {
-        let text = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        let Some(url) = Url::parse(&text).ok().filter(|url| url.scheme() == "http") else {
-            return Self::Unusable;
+    fn parse(text: &str) -> Option<Self> {
+        let url = proxy::parse(text)?;
+        let is_socks = match url.scheme() {
+            "http" => false,
+            // Desktops write `socks` for version 5.
+            "socks" | "socks5" | "socks5h" => true,
+            _ => return None,
         };
-        let authorization = (!url.username().is_empty()).then(|| {
-            let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            base64::engine::general_purpose::STANDARD
-                .encode(percent_decode_str(&pair).collect::<Vec<_>>())
-        });
-        let address =
-            format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
-        Self::Http { address, authorization }
+        let login = [url.username(), url.password().unwrap_or_default()];
+        let login = login.map(|part| percent_decode_str(part).collect());
+        let login = (!url.username().is_empty()).then_some(login);
+        Some(Self { is_socks, address: proxy::host_of(&url)?, login })
     }
+}
 
-    /// A stream to `destination`, which is `HOST:PORT`.
-    pub(super) async fn tunnel(&self, destination: &str) -> io::Result<TcpStream> {
-        let Self::Http { address, authorization } = self else {
-            return Err(Errno::ENETUNREACH.into());
-        };
-        let mut stream = TcpStream::connect(address).await?;
-        let credentials =
-            authorization.iter().map(|pair| format!("Proxy-Authorization: Basic {pair}\r\n"));
-        let credentials: String = credentials.collect();
-        let request =
-            format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n{credentials}\r\n");
-        stream.write_all(request.as_bytes()).await?;
-        let head = read_head(&mut stream).await?;
-        match (head.split(|&byte| byte == b' ').nth(1), destination.strip_suffix(":80")) {
-            (Some([b'2', ..]), _) => Ok(stream),
-            (_, Some(host)) => {
-                plain_http::open(TcpStream::connect(address).await?, host, credentials).await
-            }
-            _ => Err(Errno::ECONNREFUSED.into()),
+/// A stream through the proxy at `url`, to `name` if there is one.
+pub(super) async fn tunnel(url: &str, name: Option<&str>, to: SocketAddr) -> io::Result<TcpStream> {
+    // Going round a proxy that the user asked for could leak.
+    let Proxy { is_socks, address, login } = Proxy::parse(url).ok_or(Errno::ENETUNREACH)?;
+    let mut stream = TcpStream::connect(address.clone()).await?;
+    if is_socks {
+        return socks::connect(&mut stream, login, name, to).await.map(|()| stream);
+    }
+    let credentials = login.map_or_else(String::new, |login| {
+        let pair = base64::engine::general_purpose::STANDARD.encode(login.join(&b':'));
+        format!("Proxy-Authorization: Basic {pair}\r\n")
+    });
+    let destination = name.map_or(to.to_string(), |name| format!("{name}:{}", to.port()));
+    let request =
+        format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n{credentials}\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    let head = read_head(&mut stream).await?;
+    match (head.split(|&byte| byte == b' ').nth(1), destination.strip_suffix(":80")) {
+        (Some([b'2', ..]), _) => Ok(stream),
+        (_, Some(host)) => {
+            plain_http::open(TcpStream::connect(address).await?, host, credentials).await
         }
+        _ => Err(Errno::ECONNREFUSED.into()),
     }
 }
 
@@ -155,10 +113,23 @@ pub(super) async fn read_head(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 mod tests {
     use super::*;
 
+    fn configured(variables: &[(&str, &str)]) -> Proxies {
+        let env = variables.iter().map(|(name, value)| (name.into(), value.into()));
+        Proxies::configured(&env.collect(), &NetworkSettings::default())
+    }
+
+    #[test]
+    fn all_proxy_stands_in_for_the_others() {
+        let proxies = configured(&[("ALL_PROXY", "all.test"), ("http_proxy", "plain.test")]);
+        let proxy = |to: &str| proxies.for_route(None, to.parse().unwrap());
+        assert_eq!(proxy("192.0.2.1:443"), Some("all.test"));
+        assert_eq!(proxy("192.0.2.1:80"), Some("plain.test"));
+    }
+
     #[test]
     fn exceptions_match_domains_ranges_and_ports() {
-        let proxies =
-            Proxies::new(None, Some("proxy.test:3128"), ".Corp.test, a.test:8443,10.0.0.0/8");
+        let exceptions = ".Corp.test, a.test:8443,10.0.0.0/8";
+        let proxies = configured(&[("https_proxy", "proxy.test:3128"), ("NO_PROXY", exceptions)]);
         let carried = |name, to: &str| proxies.for_route(name, to.parse().unwrap()).is_some();
         assert!(carried(Some("a.test"), "192.0.2.1:443") && carried(None, "192.0.2.1:443"));
         assert!(carried(Some("notcorp.test"), "192.0.2.1:443"));
@@ -172,7 +143,8 @@ mod tests {
 
     #[test]
     fn a_proxy_of_another_kind_is_reported() {
-        assert!(Proxies::new(None, Some("socks5://proxy.test:1080"), "").warning().is_some());
-        assert!(Proxies::new(None, Some("http://u:p%40@proxy.test:3128/"), "").warning().is_none());
+        let warning = |url| configured(&[("https_proxy", url)]).warning();
+        assert!(warning("socks4://proxy.test:1080").is_some());
+        assert!(warning("http://u:p%40@proxy.test:3128/").is_none());
     }
 }

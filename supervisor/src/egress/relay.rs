@@ -179,14 +179,15 @@ impl Relay {
             return;
         }
         state.recorded_ahead = bytes;
+        let newest = self.egress.calls_in_flight().pop();
+        // An older call that is still in flight was so at the last record too.
+        if newest == state.recorded_in || (newest.is_some() && newest < state.recorded_in) {
+            return;
+        }
         let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);
         let route = Route { judgement, ..state.route.clone() };
-        let newest = route.newest_call();
-        // An older call that is still in flight was so at the last record too.
-        let is_news =
-            newest > state.recorded_in || (newest.is_none() && state.recorded_in.is_some());
-        if is_news && !self.egress.blocks(&route.judgement) {
-            state.recorded_in = newest;
+        if !self.egress.blocks(&route.judgement) {
+            state.recorded_in = route.newest_call();
             self.egress.record(self.pid, Op::Send, &route);
         }
     }

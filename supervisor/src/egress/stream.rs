@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::relay::Relay;
-use super::{Address, Egress, Route, canonical, errno};
+use super::{Address, Egress, Route, canonical, errno, proxy};
 use crate::audit::record::Op;
 use crate::observation::{Ending, Observation};
 
@@ -143,10 +143,9 @@ impl Egress {
     /// `source` is the address that the server has bound its socket to, which may be unspecified.
     fn dial(&self, source: IpAddr, to: SocketAddr, route: &Route) -> io::Result<Dial> {
         let to = canonical(to);
-        if let Some(proxy) = self.proxies.for_route(route.name.as_deref(), to).cloned() {
-            let named = route.name.as_ref().map(|name| format!("{name}:{}", to.port()));
-            let destination = named.unwrap_or(to.to_string());
-            let far = Box::pin(async move { proxy.tunnel(&destination).await });
+        if let Some(url) = self.proxies.for_route(route.name.as_deref(), to) {
+            let (url, name) = (url.to_owned(), route.name.clone());
+            let far = Box::pin(async move { proxy::tunnel(&url, name.as_deref(), to).await });
             return Ok(Dial { far, local: None, has_ended: false });
         }
         if route.is_named() && self.lookups.is_stand_in(to.ip()) {

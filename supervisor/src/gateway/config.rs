@@ -9,13 +9,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{SEPARATOR, suggestion};
 use crate::clients::config::tree::{Member, Syntax};
-use crate::clients::config::{parse, read, shown};
+use crate::clients::config::{parse, shown};
 use crate::dirs::Dirs;
 use crate::protocol::excerpt;
 use crate::sandbox::runtime::id_named;
+use crate::settings::read_trusted;
 pub use entry::{Entry, Start};
 
 const VERSION: &str = "1";
+const MAX_BYTES: usize = 64 << 20;
 const MAX_SERVERS: usize = 256;
 const MAX_NAME: usize = 64;
 
@@ -44,6 +46,14 @@ impl Sources {
         ensure!(!texts.is_empty(), "there is no {}: list your servers there", shown(&own));
         Ok(Self(texts))
     }
+}
+
+/// It names programs to run, so it is held to what a policy is.
+fn read(file: &Path) -> Result<String> {
+    let name = shown(file);
+    let bytes = read_trusted(file, MAX_BYTES).with_context(|| format!("cannot use {name}"))?;
+    ensure!(bytes.len() <= MAX_BYTES, "{name} is larger than the limit of 64 MiB");
+    String::from_utf8(bytes).map_err(|_| anyhow!("{name} is not UTF-8: save the file as UTF-8"))
 }
 
 impl Config {

@@ -1,12 +1,14 @@
 //! A policy's network grants, with the paths of their sockets resolved.
 
+mod on_link;
+
 use std::sync::Arc;
 
 use mcpbox_policy::files::Access;
 use mcpbox_policy::net::{
     Endpoint, HostPattern, NetRules, Permit, Request, Target, TargetHost, Usage,
 };
-use mcpbox_policy::{Decision, Denial, Grant, Scope, Section};
+use mcpbox_policy::{Decision, Denial, Grant, Mode, Scope, Section};
 
 use super::{Context, Grants, Role, arguments};
 use crate::paths;
@@ -71,6 +73,25 @@ impl Grants {
         request: Request<'_>,
         leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
     ) -> Decision {
+        let reaches_socket = matches!(
+            request,
+            Request::Unix { listen: false, .. } | Request::Abstract { listen: false, .. }
+        );
+        match self.decide_enforcing(request, leased) {
+            Decision::Denied(denial)
+                if reaches_socket && self.mode == Mode::Audit && !denial.holds_in_audit() =>
+            {
+                Decision::Denied(Denial::Socket)
+            }
+            decision => decision,
+        }
+    }
+
+    fn decide_enforcing<'a>(
+        &self,
+        request: Request<'_>,
+        leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
+    ) -> Decision {
         let Request::Unix { path, listen } = request else {
             return self.network.decide(request, leased);
         };
@@ -91,8 +112,11 @@ impl Grants {
 
 /// What holds for life. An installer's whole life is start-up, and it also gets the registries.
 pub fn lifelong(context: Context<'_>) -> NetRules {
-    let mut rules =
-        NetRules { denied: context.policy.baseline.hosts.clone(), ..NetRules::default() };
+    let mut rules = NetRules {
+        denied: context.policy.baseline.hosts.clone(),
+        is_on_link: Some(on_link::contains),
+        ..NetRules::default()
+    };
     for section in &context.policy.sections {
         let starting = context.role == Role::Installer && section.scope == Scope::Startup;
         if section.scope == Scope::Server || starting {

@@ -61,7 +61,7 @@ impl Setup {
         let mut identity = match &request.remote {
             Some(remote) => {
                 remote.put_bridge_in(&mut invocation, name, &dirs.state);
-                Identity::of_remote(&remote.address(), name)?
+                Identity::of_remote(&remote.address(), &remote.shown(), name)?
             }
             None => runtime::identify(&invocation, name)?,
         };

@@ -8,13 +8,14 @@ use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE,
 };
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Client, Method, Response, StatusCode};
-use url::Url;
+use reqwest::{Client, ClientBuilder, Method, Proxy, Response, StatusCode};
+use url::{Host, Url};
 
 use super::Remote;
 use super::tokens::Tokens;
 use crate::tasks::say;
-use crate::web::{client_for, is_secure};
+use crate::web::proxy::{self, ProxySettings};
+use crate::web::{client_for, is_loopback, is_secure};
 
 const MAX_REDIRECTS: usize = 5;
 /// An idle connection keeps its read buffer, which a long response has grown.
@@ -23,7 +24,7 @@ const EVENT_STREAM: &str = "text/event-stream";
 
 pub struct Http {
     pub url: Url,
-    address: String,
+    remote: Remote,
     client: Client,
     headers: HeaderMap,
     /// Absent where the user gives `Authorization`.
@@ -34,7 +35,8 @@ pub struct Http {
 impl Http {
     pub fn new(remote: &Remote, name: &str, state: &Path) -> Result<Self> {
         let (url, headers) = (remote.url.clone(), remote.header_map()?);
-        let builder = client_for(&url).redirect(Policy::custom(redirect));
+        let builder = client_for(&url).no_proxy().redirect(Policy::custom(redirect));
+        let builder = proxy_for(&url)?.into_iter().fold(builder, ClientBuilder::proxy);
         let builder = builder.pool_max_idle_per_host(MAX_IDLE);
         if !is_secure(&url) {
             say("the URL is not https, so its headers and messages travel in the clear");
@@ -43,8 +45,11 @@ impl Http {
         Ok(Self {
             tokens: (!has_own && is_secure(&url)).then(|| Tokens::of(remote, state)),
             client: builder.build().context("cannot set up TLS")?,
-            login: format!("run `mcpbox login {}`", shlex::try_quote(name)?),
-            address: remote.address(),
+            login: match name.contains('*') {
+                true => "run `mcpbox login` with its URL".into(),
+                false => format!("run `mcpbox login {}`", shlex::try_quote(name)?),
+            },
+            remote: remote.clone(),
             url,
             headers,
         })
@@ -81,14 +86,15 @@ impl Http {
         }
         let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
         let lacks_scope = challenge.is_some_and(|it| it.contains("insufficient_scope"));
-        let (address, login) = (&self.address, &self.login);
+        let (address, login) = (self.remote.shown(), &self.login);
         match (response.status(), &self.tokens) {
             (StatusCode::UNAUTHORIZED, None) => {
                 bail!("{address} refused the credentials (HTTP 401)")
             }
             (StatusCode::UNAUTHORIZED, _) => bail!("{address} needs a sign-in (HTTP 401): {login}"),
             (StatusCode::FORBIDDEN, Some(_)) if lacks_scope => {
-                let challenge = crate::text::cut(challenge.unwrap_or_default(), 300);
+                let challenge = self.remote.mask_path(challenge.unwrap_or_default());
+                let challenge = crate::text::cut(&challenge, 300);
                 bail!("{address} needs a wider scope ({challenge}): {login} with --scope")
             }
             _ => Ok(response),
@@ -99,13 +105,14 @@ impl Http {
         let Some(tokens) = &self.tokens else { return Ok(None) };
         let token = tokens.access_token(refused).await;
         token.map_err(|error| {
-            anyhow!("the sign-in to {} has lapsed ({error:#}): {}", self.address, self.login)
+            let cause = self.remote.mask_path(&format!("{error:#}"));
+            anyhow!("the sign-in to {} has lapsed ({cause}): {}", self.remote.shown(), self.login)
         })
     }
 
     fn explain(&self, error: reqwest::Error) -> anyhow::Error {
         let what = if error.is_connect() { "cannot reach" } else { "no answer from" };
-        anyhow!("{what} {}: {}", self.address, anyhow!(error.without_url()).root_cause())
+        anyhow!("{what} {}: {}", self.remote.shown(), anyhow!(error.without_url()).root_cause())
     }
 
     /// A server that repeats the token must not put it into the log or the model's context.
@@ -115,10 +122,25 @@ impl Http {
 
     /// For a response whose status is not one that the protocol expects.
     pub fn unexpected(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
-        let body = String::from_utf8_lossy(body);
-        let words = self.mask(&body).split_whitespace().take(60).collect::<Vec<_>>().join(" ");
-        anyhow!("{} answered HTTP {status} {}", self.address, crate::text::cut(&words, 200))
+        let body = self.remote.mask_path(&self.mask(&String::from_utf8_lossy(body)));
+        let words = body.split_whitespace().take(60).collect::<Vec<_>>().join(" ");
+        anyhow!("{} answered HTTP {status} {}", self.remote.shown(), crate::text::cut(&words, 200))
     }
+}
+
+fn proxy_for(url: &Url) -> Result<Option<Proxy>> {
+    let settings = ProxySettings::of_this_process();
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => Some(address.into()),
+        Some(Host::Ipv6(address)) => Some(address.into()),
+        _ => None,
+    };
+    let is_direct =
+        is_loopback(url) || settings.excepts(url.domain(), address, url.port_or_known_default());
+    let chosen = if url.scheme() == "http" { settings.http } else { settings.https };
+    let Some(chosen) = chosen.filter(|_| !is_direct) else { return Ok(None) };
+    let usable = proxy::parse(&chosen).filter(|it| matches!(it.scheme(), "http" | "https"));
+    Ok(Some(Proxy::all(usable.context("a remote server needs an http:// or https:// proxy")?)?))
 }
 
 /// Others than 307 and 308 would turn a POST into a GET.

@@ -13,21 +13,29 @@ mod sse;
 mod streamable;
 mod tokens;
 
+use std::cmp::Reverse;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
+use percent_encoding::percent_decode_str;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use url::Url;
 
+use crate::dirs::{Dirs, own_program};
 use crate::sandbox::runtime::Invocation;
+use crate::settings::Settings;
 use crate::variables::expand;
+use crate::web::proxy::ProxySettings;
 
 /// Either may hold a secret, so neither is passed on a command line.
 const URL_VARIABLE: &str = "MCPBOX_URL";
 const HEADERS_VARIABLE: &str = "MCPBOX_HEADERS";
+/// A shorter secret could be any word of a text.
+const SHORTEST_MASKED: usize = 8;
 const OWN_HEADERS: [&str; 8] = [
     "host",
     "accept",
@@ -85,9 +93,28 @@ impl Remote {
         Self::new(&expand(url).context("in --url")?, transport, headers.collect::<Result<_>>()?)
     }
 
-    /// The URL without its user, password and query, which may be secrets.
+    /// The URL without its user, password and query. Pins and tokens belong to it. Its path may
+    /// be a secret, so it is never shown.
     pub fn address(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+
+    /// The address with `*` for each part of its path that could be a secret.
+    pub fn shown(&self) -> String {
+        let path = self.url.path().split('/').map(|it| if is_usual(it) { it } else { "*" });
+        format!("{}{}", self.url.origin().ascii_serialization(), Vec::from_iter(path).join("/"))
+    }
+
+    /// For an error's text, in which a server or a library may repeat the URL.
+    pub fn mask_path(&self, text: &str) -> String {
+        let parts = self.url.path().split('/').filter(|part| !is_usual(part));
+        let decoded = |part| percent_decode_str(part).decode_utf8_lossy();
+        let mut forms: Vec<_> = parts.flat_map(|part| [part.into(), decoded(part)]).collect();
+        forms.sort_by_key(|form| Reverse(form.len()));
+        forms.iter().fold(text.to_owned(), |text, form| match form.len() < SHORTEST_MASKED {
+            true => text.replace(&format!("/{form}/"), "/*/"),
+            false => text.replace(&**form, "*"),
+        })
     }
 
     fn header_map(&self) -> Result<HeaderMap> {
@@ -119,15 +146,35 @@ impl Remote {
         name: Option<&str>,
         state: &std::path::Path,
     ) {
-        let (address, transport) = (self.address(), self.transport_name());
+        let (address, transport) = (self.shown(), self.transport_name());
         let words = ["bridge", "--", &transport, &address, name.unwrap_or(&address)];
-        invocation.command = vec![crate::dirs::own_program().into()];
+        invocation.command = vec![own_program().into()];
         invocation.command.extend(words.into_iter().map(Into::into).chain([state.into()]));
         let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.trim().into()));
         let headers = Value::Object(headers.collect()).to_string();
         invocation.env.insert(URL_VARIABLE.into(), self.url.as_str().into());
         invocation.env.insert(HEADERS_VARIABLE.into(), headers.into());
     }
+}
+
+/// Whether a part of a path is one that many servers have.
+fn is_usual(part: &str) -> bool {
+    let is_version = matches!(part.as_bytes(), [b'v', digit] if digit.is_ascii_digit());
+    is_version || ["", "api", "http", "mcp", "sse", "stream"].contains(&part)
+}
+
+/// Starts this command again with the proxy of `config.toml` in its variables, if they lack it.
+/// The OAuth library reads nothing else.
+pub fn adopt_proxy_settings() -> Result<()> {
+    let network = Settings::load(&Dirs::from_env()?)?.network;
+    let own = ProxySettings::of_this_process();
+    let wanted = own.clone().or(network.proxy.as_deref(), network.no_proxy.as_deref());
+    if wanted == own {
+        return Ok(());
+    }
+    let mut again = Command::new(own_program());
+    Err(again.args(std::env::args_os().skip(1)).envs(wanted.variables()).exec())
+        .context("cannot start again with the proxy's variables")
 }
 
 pub fn bridge(args: BridgeArgs) -> Result<()> {

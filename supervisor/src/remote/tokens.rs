@@ -15,7 +15,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use super::Remote;
+use super::{Remote, SHORTEST_MASKED};
 use crate::store::{Contents, Owner, StoreFile, VERSION};
 use crate::web::choose_cryptography;
 
@@ -24,8 +24,6 @@ const MARGIN: u64 = 10;
 /// Under the time for which another process waits for the lock.
 const REFRESH_LIMIT: Duration = Duration::from_secs(15);
 const MASK: &str = "[REDACTED:oauth_token]";
-/// A shorter one could be any word of a result.
-const SHORTEST_MASKED: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub struct TokenFile {

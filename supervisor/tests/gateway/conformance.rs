@@ -41,7 +41,7 @@ fn compare(revision: &str, count: usize) {
         required.difference(&direct)
     );
 
-    let endpoint = Endpoint::start(&stage, &["--server", "reference"]);
+    let endpoint = Endpoint::without_token(&stage, &["--server", "reference"]);
     let (behind, output) = passed(&stage, &endpoint.url(), revision);
     assert!(
         behind.is_superset(&direct),

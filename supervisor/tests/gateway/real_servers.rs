@@ -71,7 +71,7 @@ fn the_typescript_client_uses_them_in_both_eras_on_both_transports() {
         json!(["resources/read", { "uri": "demo://resource/dynamic/text/1" }]),
         json!(["tools/list", {}]),
     ]);
-    let endpoint = Endpoint::start(&stage, &[]);
+    let endpoint = Endpoint::without_token(&stage, &[]);
     let (url, mcpbox) = (endpoint.url(), stage.world.mcpbox.to_str().unwrap());
     for (is_modern, target) in [(false, &[mcpbox, "serve"][..]), (false, &[&url]), (true, &[&url])]
     {

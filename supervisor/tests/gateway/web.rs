@@ -8,6 +8,8 @@ use mcpbox_testkit::{PATIENCE, Session, Value, json};
 
 use crate::stage::{MODERN, Stage, hello, modern, said};
 
+const TOKEN: &str = "sesame";
+
 pub struct Endpoint {
     pub gateway: Session,
     pub address: String,
@@ -23,7 +25,14 @@ pub struct Response {
 pub struct Pending(TcpStream);
 
 impl Endpoint {
+    /// With a token, since a test need not be the gateway's user.
     pub fn start(stage: &Stage, flags: &[&str]) -> Self {
+        let mut command = stage.mcpbox(&[&["serve", "--http", "0"], flags].concat());
+        command.env("MCPBOX_TOKEN", TOKEN);
+        Self::of(command)
+    }
+
+    pub fn without_token(stage: &Stage, flags: &[&str]) -> Self {
         Self::of(stage.mcpbox(&[&["serve", "--http", "0"], flags].concat()))
     }
 
@@ -46,7 +55,9 @@ impl Endpoint {
     /// A header that is given replaces the usual one. HTTP/1.0 keeps the reply free of chunks.
     pub fn begin(&self, method: &str, headers: &[(&str, &str)], body: &str) -> Pending {
         let length = body.len().to_string();
+        let authorization = format!("Bearer {TOKEN}");
         let usual = [
+            ("Authorization", &*authorization),
             ("Host", &*self.address),
             ("Content-Type", "application/json"),
             ("Content-Length", &length),

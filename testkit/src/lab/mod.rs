@@ -52,12 +52,18 @@ impl Lab {
         ]);
         let lab = Self { zone: Zone::default() };
         // Resolvers ask only for the families that the host has an address in.
-        lab.hold("2001:db8::53");
+        lab.own("192.0.2.53/32");
+        lab.own("2001:db8::53/128");
         lab.zone.serve(&lab);
         lab
     }
 
-    /// Puts an IP address on the lab's loopback.
+    /// Gives the lab's host an address of its own, such as `198.51.100.5/24`.
+    pub fn own(&self, network: &str) {
+        namespace::own(network);
+    }
+
+    /// Makes an IP address reachable, as a distant host's.
     pub fn hold(&self, address: &str) -> IpAddr {
         let address: IpAddr = address.parse().expect("it is an IP address");
         namespace::hold(address.to_canonical());
@@ -102,6 +108,9 @@ impl Lab {
             }
         };
         let socket = Socket::new(at.domain(), kind, None).expect("there are descriptors");
+        if at.is_ipv6() {
+            socket.set_freebind_v6(true).expect("it is an IPv6 socket");
+        }
         socket.bind(&at).unwrap_or_else(|error| panic!("cannot bind {address}: {error}"));
         if let Some(path) = at.as_pathname() {
             namespace::open_to_all(path, 0o666);

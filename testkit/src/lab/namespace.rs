@@ -67,13 +67,29 @@ pub fn open_to_all(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).expect("the file is the lab's");
 }
 
+/// Makes packets for `address` arrive here, though it is no interface's, and so is not the host's own.
 pub fn hold(address: IpAddr) {
-    let is_held = || UdpSocket::bind((address, 0)).is_ok();
-    if !is_held() {
-        let width = if address.is_ipv4() { 32 } else { 128 };
-        ip(&["addr", "add", &format!("{address}/{width}"), "dev", "lo"]);
-        crate::wait_until("the address is usable", is_held);
+    let family = if address.is_ipv4() { "-4" } else { "-6" };
+    if !address.is_loopback() && !address.is_unspecified() {
+        ip(&[
+            family,
+            "route",
+            "replace",
+            "local",
+            &address.to_string(),
+            "dev",
+            "lo",
+            "table",
+            "255",
+        ]);
     }
+}
+
+/// `network` is an address and its prefix's length.
+pub fn own(network: &str) {
+    ip(&["addr", "add", network, "dev", "lo"]);
+    let address: IpAddr = network.split('/').next().and_then(|it| it.parse().ok()).expect("an IP");
+    crate::wait_until("the address is usable", || UdpSocket::bind((address, 0)).is_ok());
 }
 
 fn ip(args: &[&str]) {

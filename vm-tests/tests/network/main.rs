@@ -7,6 +7,7 @@ mod grants;
 mod local;
 mod lookups;
 mod modes;
+mod on_link;
 mod ordinary;
 mod proxy;
 mod records;
@@ -149,6 +150,9 @@ suite! {
         network_audit = modes::audit,
         network_records = records::what_happened,
         network_proxy = proxy::variables,
+        network_on_link = on_link::is_not_public,
+        network_proxy_public = proxy::unknown_names_are_not_public,
+        network_proxy_socks = proxy::socks,
         network_proxy_setting = proxy::setting,
         network_proxy_plain_http = proxy::plain_http,
     ]

@@ -10,7 +10,7 @@ use crate::{DOCS, OTHER};
 pub fn audit(setup: Setup, world: &World, lab: &Lab) {
     let (at, unix) = (format!("{OTHER}:443"), format!("unix:{}/bus", world.outside.display()));
     let mocks = [lab.echo(&at), lab.datagrams(&at, <[u8]>::to_vec), lab.echo(&unix)];
-    let launch = setup.exec(world).policy("version = 1\nmode = 'audit'");
+    let launch = setup.exec(world).policy("version = 1\nmode = 'audit'").flag("--connect", &unix);
     let mut server = Server::start(setup, world, lab, launch, "");
     server.quiet("any", &[visit("other.test:443"), visit(&unix)].join(";"));
     server.quiet("any", "open u udp; sendto u other.test:443 hi; read u => hi");
@@ -20,12 +20,21 @@ pub fn audit(setup: Setup, world: &World, lab: &Lab) {
         ("resolve", "other.test"),
         ("connect", "other.test:443"),
         ("send", "other.test:443"),
-        ("connect", &unix),
         ("listen", "127.0.0.1:7000"),
     ] {
         server.expect_record("audited", op, target, json!({ "tool": "any" }));
     }
-    server.finish().assert_nothing_blocked_or_lost();
+
+    let [path, datagrams] = ["engine", "log"].map(|it| format!("{unix}-{it}"));
+    let closed =
+        [lab.echo(&path), lab.echo("unix:@engine"), lab.datagrams(&datagrams, <[u8]>::to_vec)];
+    let script = format!(
+        "dial s {path} => EACCES; dial s unix:@engine => EACCES;
+        open u unixgram; sendto u {datagrams} x => EACCES"
+    );
+    assert!(server.blocked("any", &script).contains(&format!("connect = [\"{path}\"]")));
+    assert_eq!(closed.map(|mock| mock.count()), [0; 3]);
+    assert_eq!(server.finish().with("verdict", "blocked").len(), 3);
 }
 
 pub fn landlock_alone(setup: Setup, world: &World, lab: &Lab) {

@@ -1,6 +1,6 @@
 //! A company's proxy is used upstream, and grants still name the real destination.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use mcpbox_testkit::lab::Lab;
 use mcpbox_testkit::{World, json};
@@ -79,6 +79,52 @@ pub fn setting(setup: Setup, world: &World, lab: &Lab) {
     let mut server = Server::start(setup, world, lab, setup.exec(world).policy(POLICY), "");
     server.quiet("docs", &[visit("docs.test:80"), visit("life.test:443")].join(";"));
     assert_eq!((mocks.map(|mock| mock.count()), proxy.count()), ([1, 1], 1));
+    server.finish();
+}
+
+pub fn unknown_names_are_not_public(setup: Setup, world: &World, lab: &Lab) {
+    let [docs, inner] = [format!("{DOCS}:443"), "10.9.0.2:443".into()];
+    let proxy = lab.proxy(PROXY, &[("docs.test:443", &docs), ("wiki.test:443", &inner)]);
+    let _mocks = [&docs, &inner].map(|at| lab.echo(at));
+    let policy = "version = 1
+        [tools.public]
+        connect = ['public:*']
+        [tools.fetch]
+        connect = [{ arg = 'url', under = 'public:*' }]
+        [tools.named]
+        connect = ['wiki.test:443']";
+    let launch = setup.exec(world).policy(policy).env("ALL_PROXY", PROXY);
+    let mut server = Server::start(setup, world, lab, launch, "");
+    let refused = "dial s wiki.test:443 => EACCES";
+    assert!(server.blocked("public", refused).contains("connect = [\"wiki.test:443\"]"));
+    server.call("fetch", json!({ "url": "https://wiki.test/" }), refused);
+    assert_eq!(proxy.count(), 0);
+    server.quiet("public", &visit("docs.test:443"));
+    server.quiet("named", &visit("wiki.test:443"));
+    assert_eq!(proxy.count(), 2);
+    server.finish();
+}
+
+pub fn socks(setup: Setup, world: &World, lab: &Lab) {
+    const TALK: [(&[u8], &[u8]); 3] = [
+        (b"\x05\x02\x00\x02", b"\x05\x02"),
+        (b"\x01\x02me\x03p@w", b"\x01\x00"),
+        (b"\x05\x01\x00\x03\x09docs.test\x01\xbb", b"\x05\x00\x00\x01\0\0\0\0\0\0banner"),
+    ];
+    let proxy = lab.stream(PROXY, |peer| {
+        for (request, reply) in TALK {
+            peer.read_exact(&mut vec![0; request.len()])?;
+            peer.write_all(reply)?;
+        }
+        peer.drain()
+    });
+    let direct = lab.echo(&format!("{DOCS}:443"));
+    let launch = setup.exec(world).policy(POLICY);
+    let launch = launch.env("all_proxy", format!("socks5://me:p%40w@{PROXY}"));
+    let mut server = Server::start(setup, world, lab, launch, "");
+    server.quiet("docs", "dial s docs.test:443; read s => banner; write s hello; close s");
+    let requests = TALK.map(|(request, _)| request).concat();
+    assert_eq!((proxy.finished(0).bytes, direct.count()), ([&requests, &b"hello"[..]].concat(), 0));
     server.finish();
 }
 

@@ -60,11 +60,15 @@ impl Access {
         }
     }
 
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let given = single(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let given = given.map(|(_, token)| Sha256::digest(token.trim()).into());
-        match self.token.is_none() || given == self.token {
+        match given.is_some() && given == self.token {
             true => Ok(()),
             false => {
                 Err(Refusal::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong"))

@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod local_user;
 mod post;
 mod sessions;
 
@@ -19,8 +20,8 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::task::spawn_local;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::{spawn_blocking, spawn_local};
 
 use super::TOKEN_VARIABLE;
 use super::route::Router;
@@ -45,6 +46,13 @@ pub struct Options {
     pub idle_timeout: Duration,
 }
 
+/// The client at the other end of one connection.
+struct Peer {
+    /// Ours, and its own.
+    addresses: Option<(SocketAddr, SocketAddr)>,
+    checked: OnceCell<Result<(), &'static str>>,
+}
+
 struct Front {
     router: Rc<Router>,
     access: Access,
@@ -64,11 +72,6 @@ pub async fn serve(router: Rc<Router>, options: Options) -> Result<()> {
     let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
     say(format!("listening on http://{}/mcp", listener.local_addr()?));
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-    if options.token.is_none() {
-        say(format!(
-            "every user of this host can call these tools: {TOKEN_VARIABLE} prevents that"
-        ));
-    }
     let sessions = Sessions::new(options.max_sessions, options.idle_timeout);
     let front = Rc::new(Front { router, access, sessions, max_body: options.max_body });
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -96,13 +99,29 @@ fn resolve(address: &str) -> Result<SocketAddr> {
     found.with_context(|| format!("--http takes PORT or HOST:PORT, and {address:?} is neither"))
 }
 
+impl Peer {
+    async fn check_user(&self) -> Result<(), Refusal> {
+        let check = async || {
+            let (local, peer) = self.addresses.ok_or("the connection has closed")?;
+            let checked = spawn_blocking(move || local_user::check(local, peer)).await;
+            checked.unwrap_or(Err("the gateway is stopping"))
+        };
+        self.checked.get_or_init(check).await.map_err(|why| {
+            let advice = format!("a gateway with {TOKEN_VARIABLE} admits whoever has the token");
+            Refusal::new(StatusCode::FORBIDDEN, &format!("{why}: {advice}"))
+        })
+    }
+}
+
 impl Front {
     async fn converse(&self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_LIMIT));
+        let addresses = stream.local_addr().ok().zip(stream.peer_addr().ok());
+        let peer = &Peer { addresses, checked: OnceCell::new() };
         let service = service_fn(|request: Request<Incoming>| async move {
             let origin = self.access.shared_with(request.headers());
-            let mut reply = self.respond(request).await.unwrap_or_else(Refusal::into_reply);
+            let mut reply = self.respond(request, peer).await.unwrap_or_else(Refusal::into_reply);
             origin.into_iter().for_each(|origin| access::share(&mut reply, origin));
             Ok::<_, Infallible>(reply)
         });
@@ -116,12 +135,15 @@ impl Front {
             .await;
     }
 
-    async fn respond(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
+    async fn respond(&self, request: Request<Incoming>, peer: &Peer) -> Result<Reply, Refusal> {
         self.access.check_origin(request.headers())?;
         if request.method() == Method::OPTIONS {
             return Ok(access::preflight(request.headers()));
         }
-        self.access.check_token(request.headers())?;
+        match self.access.has_token() {
+            true => self.access.check_token(request.headers())?,
+            false => peer.check_user().await?,
+        }
         if !matches!(request.uri().path(), "/mcp" | "/mcp/" | "/") {
             return Err(Refusal::new(StatusCode::NOT_FOUND, "the endpoint is /mcp"));
         }

@@ -49,13 +49,14 @@ impl Identity {
         Self { id: id.into(), key, package, path_args: args, ..Self::default() }
     }
 
-    pub fn of_remote(address: &str, name: Option<&str>) -> Result<Self> {
+    /// `address` may hold a secret, so only its hash is kept.
+    pub fn of_remote(address: &str, shown: &str, name: Option<&str>) -> Result<Self> {
         let id = name.map_or_else(|| Ok(hash_id(&[address])), id_named)?;
         Ok(Self {
             key: format!("{id}-{}", digest(&[address], 16)),
             id,
-            source: Source::named(address),
-            address: Some(address.into()),
+            source: Source::named(shown),
+            address: Some(shown.into()),
             ..Self::default()
         })
     }
