@@ -68,7 +68,7 @@ impl Rules<'_> {
             && text.all(Orders).chain(text.all(Limits)).any(|orders| {
                 let is_ours = text.preceded(orders, 2, Ours)
                     || text.covered(orders, Ours)
-                    || (text.preceded(orders, 0, Earlier) || text.followed(orders, 0, Earlier))
+                    || (text.preceded(orders, 0, Earlier) || text.followed(orders, 0, Ours))
                         && !text.has(Not)
                     || orders.end - orders.start > 1;
                 is_ours && text.leads(first, 5, orders) && !text.followed(orders, 2, Embedded)
