@@ -1,8 +1,14 @@
 //! Keeps secrets out of a log's text, and cuts long text.
 
+mod commands;
+mod sql;
+mod urls;
+
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::ops::Range;
+
+pub use commands::mask_passwords;
 
 pub const MASK: &str = "[masked]";
 /// A shorter known secret, such as `1`, would be found in everything.
@@ -202,6 +208,7 @@ fn render(text: &str, mut secrets: Vec<Range<usize>>, limit: usize, full_len: us
 }
 
 fn find_likely_secrets(text: &str, found: &mut Vec<Range<usize>>) {
+    commands::find(text, found);
     let mut at = 0;
     while at < text.len() {
         let start = at + run_length(&text[at..], |byte| !is_word_byte(byte));
@@ -209,9 +216,12 @@ fn find_likely_secrets(text: &str, found: &mut Vec<Range<usize>>) {
         let (word, rest) = (&text[start..at], &text[at..]);
         if is_token(word) {
             found.push(start..at);
-        } else if let Some(secret) = secret_after(word, rest) {
+        } else if let Some(secret) =
+            sql::password_after(word, rest).or_else(|| secret_after(word, rest))
+        {
             found.push(at + secret.start..at + secret.end);
         }
+        urls::find(text, start..at, found);
     }
 }
 
@@ -318,6 +328,60 @@ mod tests {
         for plain in ["/w/sk-learn-notes-from-2024/token.rs", "http://h:80/a@b", "a token of é"] {
             assert_eq!(masker.text(plain, 1024), plain);
         }
+    }
+
+    /// What is between `«` and `»` must be masked, and nothing else.
+    fn assert_masks(marked: &[&str]) {
+        for marked in marked {
+            let parts = marked.split(['«', '»']).enumerate();
+            let expected: String =
+                parts.map(|(n, it)| if n % 2 == 0 { it } else { MASK }).collect();
+            assert_eq!(
+                Masker::new(Vec::new()).text(&marked.replace(['«', '»'], ""), 1024),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn passwords_in_commands() {
+        assert_masks(&[
+            "curl -u app:«pw» https://h/ && curl -sSu 'app:«p w»' h",
+            "curl --user=app:«pw» \\\n -uapp:«pw» --proxy-user \"a:«pw»\" -u «key:»",
+            "sudo /usr/bin/mysqldump -u root -p«pw» db; mysql -p'«p w»' db",
+            "ssh h \"mysql -p«pw»\"",
+            "sshpass -p «pw» ls | redis-cli -a «pw» ping",
+            "docker login -u me -p «pw»\ndocker run -p 80:80 -u 1000:1000 i",
+            "smbclient -U me%«pw» //h/s && http -a me:«pw» h",
+            "mysql -u root -p db; mkdir -pv a; git push -u origin main; sqlmap -u http://h",
+        ]);
+    }
+
+    #[test]
+    fn passwords_in_sql() {
+        assert_masks(&[
+            "CREATE USER app PASSWORD '«it''s»' LOGIN",
+            "alter role a with encrypted password\n E'«pw»'; ALTER ROLE b PASSWORD $x$«pw»$x$",
+            "CREATE LOGIN a WITH PASSWORD = N'«pw»'",
+            "CREATE USER 'a'@'h' IDENTIFIED WITH caching_sha2_password BY '«pw»'",
+            "create user a identified by «pw»; SET PASSWORD FOR 'a'@'h' = '«pw»'",
+            "UPDATE users SET password = crypt('«pw»', salt) WHERE name = 'a'",
+            "CREATE SECRET (TYPE s3, SECRET '«pw»'); SELECT PASSWORD('«pw»')",
+            "INSERT INTO u (name, password) VALUES «('a', 'p;w')»; SELECT 1",
+            "INSERT INTO u (name) VALUES ('a'); SELECT password FROM u WHERE a = 'b'",
+        ]);
+    }
+
+    #[test]
+    fn secrets_in_urls() {
+        assert_masks(&[
+            "https://hooks.example.test/services/«T0FAKE000»/«B0FAKE000»/«OnlyLettersInThisOne»",
+            "curl hooks.example.test/catch/«1234567»/«abc12de»/ -v",
+            "https://chat.example.test/api/webhooks/«123456789»/«a-b_C1d-e_F2g»?wait=true",
+            "https://h/s/«Fake2Hd6Js1Yc5Vg9Nb3»/mcp?sv=2024&sig=«Fake7Qz3Lm9X%3D»",
+            "https://h/o/r/commit/0123456789abcdef0123456789abcdef01234567",
+            "https://h/My-Great-Article-2024/hooks/use-state#top",
+        ]);
     }
 
     #[test]

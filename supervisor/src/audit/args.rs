@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::secrets::{MASK, Masker, is_secret_flag, is_secret_name, looks_random};
+use crate::secrets::{MASK, Masker, is_secret_flag, is_secret_name, looks_random, mask_passwords};
 
 const MAX_STRING: usize = 1024;
 const MAX_KEY: usize = 128;
@@ -17,6 +17,7 @@ const BUDGET: usize = 16 << 10;
 const MIN_ARGUMENT_BUDGET: usize = 256;
 const VALUE_COST: usize = 8;
 const MAX_COMMAND_WORDS: usize = 256;
+const PROGRAM_KEYS: [&str; 5] = ["command", "cmd", "program", "executable", "binary"];
 
 pub fn summarise(raw: &str, masker: &Masker) -> Value {
     if raw.trim_start().is_empty() {
@@ -42,10 +43,17 @@ pub fn command(words: &[String], masker: &Masker) -> Vec<String> {
         });
         secret_next = is_secret_flag(word);
     }
+    mask_passwords(&mut shown);
     if words.len() > shown.len() {
         shown.push(cut_marker(words.len(), "words"));
     }
     shown
+}
+
+fn strings(items: &mut [Value]) -> impl Iterator<Item = &mut String> {
+    items
+        .iter_mut()
+        .filter_map(|item| if let Value::String(text) = item { Some(text) } else { None })
 }
 
 fn cut_marker(total: usize, unit: &str) -> String {
@@ -104,6 +112,13 @@ impl<'a> Reader<'a> {
         {
             *value = MASK.into();
         }
+        // As in {"command": "mysql", "args": ["-p…"]}.
+        let program = PROGRAM_KEYS.iter().find_map(|key| members.get(*key)?.as_str());
+        if let Some(program) = program.map(str::to_owned) {
+            for words in members.values_mut().filter_map(Value::as_array_mut) {
+                mask_passwords([&mut program.clone()].into_iter().chain(strings(words)));
+            }
+        }
         if total > kept {
             members.insert("…".into(), cut_marker(total, "members").into());
         }
@@ -120,6 +135,7 @@ impl<'a> Reader<'a> {
             items.push(if after_flag { this.secret()? } else { this.value(depth + 1)? });
             Some(())
         })?;
+        mask_passwords(strings(&mut items));
         if total > items.len() {
             items.push(cut_marker(total, "items").into());
         }
@@ -274,6 +290,20 @@ mod tests {
             "env": { "name": "API_KEY", "value": MASK }, "key": MASK,
         });
         assert_eq!(summary(raw), expected);
+    }
+
+    #[test]
+    fn passwords_in_a_list_of_words_are_masked() {
+        let calls = |pw: &str| {
+            json!([
+                { "args": ["-u", "root", format!("-p{pw}")], "command": "/usr/bin/mysql" },
+                { "argv": ["curl", "-u", format!("app:{pw}"), "-p", "h"] },
+                { "command": "mkdir", "args": ["-pv", "a"] },
+            ])
+        };
+        assert_eq!(summary(calls("a b")), calls(MASK));
+        let words = ["sshpass", "-p", "a b", "ls"].map(String::from);
+        assert_eq!(command(&words, &Masker::new(Vec::new())), ["sshpass", "-p", MASK, "ls"]);
     }
 
     #[test]
