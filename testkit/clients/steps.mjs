@@ -19,7 +19,7 @@ const client = new Client({ name: "testkit", version: "1" }, { capabilities });
 if (plan.can_ask) {
   client.setRequestHandler(ElicitRequestSchema, ({ params }) => {
     questions.push(params.message);
-    return { action: plan.steps[outcomes.length].answer };
+    return plan.steps[outcomes.length].answer;
   });
 }
 

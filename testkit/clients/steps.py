@@ -2,7 +2,7 @@
 
 Lists tools and makes the plan's calls with the official Python SDK, and prints what came of each.
 The plan has `mode`, `can_ask` and `steps`. A step has `tool`, `arguments` and, for a question
-that comes during it, `answer`.
+that comes during it, `answer`, the elicitation's result.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ async def main(plan_json: str, command: str, *args: str) -> None:
 
     async def answer(context: object, params: ElicitRequestParams) -> ElicitResult:
         outcomes[-1]["questions"].append(params.message)
-        return ElicitResult(action=plan["steps"][len(outcomes) - 1]["answer"])
+        return ElicitResult(**plan["steps"][len(outcomes) - 1]["answer"])
 
     server = StdioServerParameters(command=command, args=list(args), env={**os.environ})
     async with Client(

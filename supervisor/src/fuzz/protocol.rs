@@ -129,7 +129,7 @@ impl Guard for Calls {
     fn admit(&mut self, call: &Call<'_>, approval: Approval) -> Admission {
         match (call.tool, approval) {
             ("a", Approval::NotAsked) => Admission::Ask("may it?".into()),
-            ("a", Approval::Impossible | Approval::Withheld) | ("d", _) => {
+            ("a", Approval::Impossible | Approval::Withheld | Approval::Blank) | ("d", _) => {
                 Admission::Refuse { text: "no".into(), facts: 1.into(), as_error: call.tool == "d" }
             }
             _ => Admission::Send,

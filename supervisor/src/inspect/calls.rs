@@ -89,6 +89,10 @@ impl Inspector<'_> {
                 (Action::Ask, Approval::Withheld) => {
                     (Verdict::Blocked, "the user did not approve it")
                 }
+                (Action::Ask, Approval::Blank) => (
+                    Verdict::Blocked,
+                    "it needs the user's approval, and the client returned the form with no answer in it",
+                ),
                 (Action::Ask, Approval::Impossible) => (
                     Verdict::Blocked,
                     "it needs the user's approval, and this client cannot ask, as it lacks elicitation",

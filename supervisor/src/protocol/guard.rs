@@ -44,6 +44,8 @@ pub enum Approval {
     Impossible,
     Given,
     Withheld,
+    /// The client accepted the form and left it empty, as some do when nobody is there.
+    Blank,
 }
 
 pub enum Admission {

@@ -1,6 +1,6 @@
 //! `action = "ask"`, through each official client and in both eras.
 
-use mcpbox_testkit::assert_contains;
+use mcpbox_testkit::{assert_contains, json};
 
 use crate::sdk::{Client, Plan, mark, marks, write_file};
 use crate::{refusal, text, world};
@@ -12,14 +12,14 @@ fn only_acceptance_lets_a_call_through(client: Client) {
             Client::TypeScript => write_file(&world, answer),
             _ => mark("get_asked", answer),
         };
-        step["answer"] = answer.into();
+        step["answer"] = json!({ "action": answer, "content": { "allow": true } });
         step
     };
     let plan = Plan::new(client, "tools.'{get_asked,write_file}'.action = 'ask'");
 
     // The second call is the first again, which an earlier yes must not cover.
     let mut steps = ["accept", "accept", "decline", "cancel"].map(step);
-    steps[1]["answer"] = "decline".into();
+    steps[1]["answer"]["content"]["allow"] = false.into();
     let report = plan.run(&world, &steps);
     assert_eq!(marks(&world), ["accept"]);
     report.outcomes[0].ok();

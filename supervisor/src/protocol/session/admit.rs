@@ -22,6 +22,7 @@ use crate::protocol::wire::{METHOD_NOT_FOUND, REFUSED, RpcError, key};
 use crate::protocol::{Call, Observer, Side, json};
 
 const INPUT_KEY: &str = "mcpbox-approval";
+const FIELD: &str = "allow";
 
 /// How many unanswered input rounds, and how many approvals, are remembered.
 const REMEMBERED: usize = 256;
@@ -116,7 +117,7 @@ impl Session {
         Ok(Fate::Withheld)
     }
 
-    /// The client has answered one of mcpbox's requests. Anything but acceptance is a no.
+    /// The client has answered one of mcpbox's requests. Anything but a yes is a no.
     pub(super) fn question_answered(&mut self, raw_id: &str, outcome: Result<&str, &str>) {
         let is_it =
             |(id, _): &mut (String, Id)| json::text(raw_id).is_some_and(|given| given == *id);
@@ -203,14 +204,21 @@ fn can_ask(capabilities: Option<&str>) -> bool {
     })
 }
 
-/// A form with no fields: the answer is its action.
+/// Its field is required and has no default, since some clients accept any other form unasked.
 fn form(question: &str) -> Value {
-    json!({ "message": question, "requestedSchema": { "type": "object", "properties": {} } })
+    let field = json!({ "type": "boolean", "title": "Allow this call" });
+    let schema = json!({ "type": "object", "properties": { FIELD: field }, "required": [FIELD] });
+    json!({ "message": question, "requestedSchema": schema })
 }
 
 fn approval_in(answer: Option<&str>) -> Approval {
     let action = answer.and_then(|answer| json::text_member(answer, "action"));
-    if action.as_deref() == Some("accept") { Approval::Given } else { Approval::Withheld }
+    let field = answer.and_then(|answer| json::member(json::member(answer, "content")?, FIELD));
+    match (action.as_deref(), field) {
+        (Some("accept"), Some("true")) => Approval::Given,
+        (Some("accept"), None | Some("null")) => Approval::Blank,
+        _ => Approval::Withheld,
+    }
 }
 
 fn subject_of(call: &Call<'_>) -> Subject {

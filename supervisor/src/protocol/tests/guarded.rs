@@ -6,6 +6,8 @@ use super::{Client, Log, Rig, Server, call, cancel, request, result, rpc};
 use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
 use crate::protocol::{Call, next_cursor};
 
+const YES: &str = r#"{"action":"accept","content":{"allow":true}}"#;
+
 /// Asks about the tool `ask`, refuses `deny`, and masks the word `secret`.
 #[derive(Default)]
 pub struct Script {
@@ -25,11 +27,13 @@ impl Guard for Script {
     fn admit(&mut self, call: &Call<'_>, approval: Approval) -> Admission {
         match (call.tool, approval) {
             ("ask", Approval::NotAsked) => Admission::Ask("mcpbox: may it?".into()),
-            ("ask", Approval::Withheld | Approval::Impossible) | ("deny", _) => Admission::Refuse {
-                text: format!("{approval:?}"),
-                facts: json!({}),
-                as_error: false,
-            },
+            ("ask", Approval::Withheld | Approval::Blank | Approval::Impossible) | ("deny", _) => {
+                Admission::Refuse {
+                    text: format!("{approval:?}"),
+                    facts: json!({}),
+                    as_error: false,
+                }
+            }
             _ => Admission::Send,
         }
     }
@@ -127,7 +131,7 @@ fn only_the_client_can_answer_a_question() {
     let id = &parsed(&question)["id"];
     assert_eq!((&*sent, &parsed(&question)["method"]), ("", &json!("elicitation/create")));
 
-    let accept = result(id, r#"{"action":"accept"}"#);
+    let accept = result(id, YES);
     assert_eq!(rig.send(Server, &accept), Default::default());
     assert_eq!(rig.send(Server, &request(id, "ping", "{}")).0, "");
     assert_eq!(rig.send(Server, &result(1, "{}")).0, "");
@@ -135,13 +139,22 @@ fn only_the_client_can_answer_a_question() {
     assert_eq!(rig.send(Client, &accept), (asking(1) + "\n", String::new()));
     assert_eq!(rig.send(Client, &accept), Default::default());
 
-    let question = parsed(&rig.send(Client, &asking(2)).1);
-    let (sent, answered) = rig.send(Client, &result(&question["id"], r#"{"action":"decline"}"#));
-    assert_eq!((&*sent, refusal_in(&answered)), ("", json!("Withheld")));
+    for (answer, approval) in [
+        (r#"{"action":"decline","content":{"allow":true}}"#, "Withheld"),
+        (r#"{"action":"accept","content":{"allow":false}}"#, "Withheld"),
+        (r#"{"action":"accept","content":{"allow":"false"}}"#, "Withheld"),
+        (r#"{"action":"accept","content":{}}"#, "Blank"),
+        (r#"{"action":"accept","content":["allow",true]}"#, "Blank"),
+        (r#"{"action":"accept"}"#, "Blank"),
+    ] {
+        let question = parsed(&rig.send(Client, &asking(2)).1);
+        let (sent, answered) = rig.send(Client, &result(&question["id"], answer));
+        assert_eq!((&*sent, refusal_in(&answered)), ("", json!(approval)), "{answer}");
+    }
 
     let question = parsed(&rig.send(Client, &asking(3)).1);
     assert_eq!(parsed(&rig.send(Client, &cancel(3)).1)["params"]["requestId"], question["id"]);
-    assert_eq!(rig.send(Client, &result(&question["id"], r#"{"action":"accept"}"#)).0, "");
+    assert_eq!(rig.send(Client, &result(&question["id"], YES)).0, "");
 }
 
 #[test]
@@ -156,9 +169,7 @@ fn an_approval_by_input_round_is_good_once_and_for_those_arguments() {
     };
     let answer = |rig: &mut Rig| {
         let state = parsed(&rig.send(Client, &asking("a", "")).1)["result"]["requestState"].clone();
-        format!(
-            r#","requestState":{state},"inputResponses":{{"mcpbox-approval":{{"action":"accept"}}}}"#
-        )
+        format!(r#","requestState":{state},"inputResponses":{{"mcpbox-approval":{YES}}}"#)
     };
     let first = answer(&mut rig);
     assert_eq!(refusal_in(&rig.send(Client, &asking("b", &first)).1), "Withheld");
