@@ -17,6 +17,7 @@
 //! });
 //! ```
 
+pub mod agents;
 mod authority;
 mod binaries;
 mod daemon;

@@ -26,6 +26,9 @@ pub const GATEWAY: &[&str] = &[
     "@modelcontextprotocol/server-everything@2026.8.31",
 ];
 
+/// The npm packages in the cache's folder `agents`.
+pub const AGENTS: &[&str] = &["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"];
+
 /// The npm packages in the cache's folder `report`. The first has SARIF's schema.
 pub const REPORT_READERS: &[&str] = &[
     "@microsoft/jest-sarif@1.0.0-beta.0",

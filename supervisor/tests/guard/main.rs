@@ -1,5 +1,6 @@
 //! What a server says and is asked, from end to end: rules, pins, the scan, redaction and trust.
 
+mod agents;
 mod asking;
 mod hold;
 mod lists;
