@@ -7,13 +7,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, open, openat2, statx};
 use sha2::{Digest, Sha256};
 
 use crate::pump::stderr;
@@ -21,6 +22,10 @@ use crate::pump::stderr;
 /// How many of the last things made are known even once they are gone, as a temporary file is that
 /// is still open.
 const RECENT: usize = 1024;
+
+/// Longer than a tick of the clock that gives times of birth.
+const TICK: Duration = Duration::from_millis(12);
+const MAX_YOUNG: usize = 256;
 
 /// What is at a path that is being judged.
 #[derive(Clone, Copy)]
@@ -35,7 +40,7 @@ pub enum Object<'a> {
     Moved,
 }
 
-/// An inode number is soon reused, but not with the same time of birth. Device numbers are left out
+/// An inode number is soon reused, but not with the same time of birth: see [`State::young`]. Device numbers are left out
 /// because they can change at a reboot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Identity {
@@ -52,6 +57,9 @@ pub struct Made {
 struct State {
     /// The newest last. An object that was gone before it was seen has no identity.
     recent: VecDeque<(PathBuf, Option<Identity>)>,
+    /// Handles that keep new inodes in use for a tick. If the server freed one sooner, a stranger's
+    /// file could get both its number and its time of birth.
+    young: VecDeque<(Instant, OwnedFd)>,
     /// How many of the newest have not been looked at by [`Made::save`].
     unsaved: usize,
     /// What the markers said when they were last read, and what this run has added.
@@ -75,8 +83,15 @@ impl Claims<'_> {
     /// The operation has put `object` at `path`. Without one, it is whatever is there now.
     pub fn put(&self, path: &Path, object: Option<BorrowedFd<'_>>) {
         if self.has(path) {
-            let identity = object.map_or_else(|| Identity::at(path), Identity::of);
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let handle = match object {
+                Some(fd) => open(format!("/proc/self/fd/{}", fd.as_raw_fd()), flags, Mode::empty()),
+                None => open(path, flags | OFlags::NOFOLLOW, Mode::empty()),
+            };
+            let identity = handle.as_ref().ok().and_then(|handle| Identity::of(handle.as_fd()));
             let mut state = self.made.state.lock();
+            state.release_aged();
+            state.young.extend(handle.map(|handle| (Instant::now() + TICK, handle)));
             state.recent.push_back((path.into(), identity));
             state.unsaved += 1;
         }
@@ -153,6 +168,7 @@ impl Made {
     /// this, because they may be another user's.
     pub fn save(&self) {
         let mut state = self.state.lock();
+        state.release_aged();
         let first = state.recent.len() - std::mem::take(&mut state.unsaved);
         let unsaved: Vec<_> = state.recent.range(first..).cloned().collect();
         drop(state);
@@ -199,6 +215,18 @@ impl Made {
 }
 
 impl State {
+    /// If there is no room for another, this waits for the oldest.
+    fn release_aged(&mut self) {
+        while let Some((until, _)) = self.young.front() {
+            let left = until.saturating_duration_since(Instant::now());
+            if !left.is_zero() && self.young.len() < MAX_YOUNG {
+                return;
+            }
+            std::thread::sleep(left);
+            self.young.pop_front();
+        }
+    }
+
     fn knows_name(&self, entry: &Path) -> bool {
         self.marked.contains_key(entry) || self.recent.iter().rev().any(|(path, _)| path == entry)
     }
@@ -249,6 +277,21 @@ mod tests {
         assert!(!owns(&later, &path, &path, &File::create(&path).unwrap()));
         assert!(later.inherited().is_empty());
         assert_eq!(fs::read_dir(markers).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_strangers_file_is_not_mistaken_for_one_that_was_just_deleted() {
+        let top = tempfile::tempdir().unwrap();
+        let (made, path) = (Made::new(top.path().join("markers")), top.path().join("a.tmp"));
+        for _ in 0..600 {
+            let own = File::create(&path).unwrap();
+            claim(&made, &path);
+            assert!(owns(&made, &path, &path, &own));
+            drop(own);
+            fs::remove_file(&path).unwrap();
+            assert!(!owns(&made, &path, &path, &File::create(&path).unwrap()));
+            fs::remove_file(&path).unwrap();
+        }
     }
 
     #[test]

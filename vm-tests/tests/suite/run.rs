@@ -226,6 +226,8 @@ impl<'a> Run<'a> {
     fn explain_disagrees(&self, action: Action, verdict: Verdict) -> Option<String> {
         let (word, rule) = match verdict {
             _ if self.setup != Setup::BrokerUser || in_guest() => return None,
+            // Only a launch makes these links.
+            Verdict::Blocked("home-link") => return None,
             Verdict::Allowed => ("allowed", ""),
             Verdict::Blocked(rule) => ("blocked", rule),
             Verdict::Audited(rule) => ("audited", rule),

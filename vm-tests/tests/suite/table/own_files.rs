@@ -66,8 +66,8 @@ fn makes_files_beside_its_own(run: &mut Run) {
         run.outside_calls("ping", &[Create("data/notes.json.bak"), Write("data/app.db-wal")]);
     run.check(idle == ["ok"; 2], idle)
         .calling("nothing", "")
-        .allows(Write("data/notes.json.bak"))
         .allows(Rename("data/notes.json", "data/notes.json.1"))
+        .allows(Write("data/notes.json.bak"))
         .allows(Create("data/notes.json"))
         .allows(Exchange("data/notes.json.bak", "data/notes.json"))
         .allows(Write("data/notes.json.bak"))

@@ -121,13 +121,15 @@ fn named_by_the_call(run: &mut Run) {
         .blocks_by("not-named", unnamed)
         .calling_with("nothing", json!({ "edits": [{ "file": "AGENTS.md" }] }))
         .allows(unnamed)
-        .calling("nothing", "")
+        .calling("nothing", "project/.github/workflows/ci.yml")
         .allows(Create("project/.github/workflows/ci.yml.1.tmp"))
         .allows(Rename(
             "project/.github/workflows/ci.yml.1.tmp",
             "project/.github/workflows/ci.yml",
         ))
+        .calling("nothing", "project/.husky/AGENTS.md")
         .blocks_by("runs-code", Create("project/.husky/AGENTS.md"))
+        .calling("nothing", "code/AGENTS.md")
         .blocks(Create("code/AGENTS.md"));
 }
 
