@@ -3,6 +3,7 @@
 use anyhow::anyhow;
 use serde::Serialize;
 
+use crate::clients::unconfined::{self, Unconfined};
 use crate::control::Daemon;
 use crate::dirs::Dirs;
 use crate::engine::{Choice, Engine, trial};
@@ -22,6 +23,9 @@ pub struct Report {
     pub checks: Vec<Check>,
     pub enforced: Vec<&'static str>,
     pub not_enforced: Vec<&'static str>,
+    pub unconfined: Vec<Unconfined>,
+    /// What is wrong with each client's config that could not be read.
+    pub unreadable: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -81,6 +85,9 @@ pub fn examine() -> Report {
     };
     let named = |name: fn(&Engine) -> &'static str| engine.as_ref().map_or("none", name);
     let kernel = nix::sys::utsname::uname().map(|system| system.release().display().to_string());
+    let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
+    let (unconfined, errors) =
+        Dirs::from_env().map(|dirs| unconfined::find(&dirs, &cwd)).unwrap_or_default();
     Report {
         v: 1,
         kernel: kernel.unwrap_or_default(),
@@ -93,6 +100,8 @@ pub fn examine() -> Report {
         checks,
         enforced: those(true),
         not_enforced: those(false),
+        unconfined,
+        unreadable: errors.iter().map(|error| format!("{error:#}")).collect(),
     }
 }
 

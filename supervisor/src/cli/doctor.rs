@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use crate::clients::unconfined::Unconfined;
 use crate::doctor::{self, Report};
 use crate::text::printable;
 
@@ -33,11 +34,21 @@ fn render(report: &Report) -> Result<String, std::fmt::Error> {
     }
     let Report { engine, recorder, gate, .. } = report;
     writeln!(text, "\n--engine auto picks {engine} (recorder: {recorder}, gate: {gate}).")?;
-    for (title, lines) in [("Enforced", &report.enforced), ("Not enforced", &report.not_enforced)] {
+    let servers = report.unconfined.iter().map(|Unconfined { server, reason }| {
+        let reason = reason.as_deref().unwrap_or("run `mcpbox install`");
+        format!("{} in {}: {reason}", server.name, server.file.display())
+    });
+    let servers: Vec<_> = servers.chain(report.unreadable.iter().cloned()).collect();
+    let lists = [
+        ("Enforced", &report.enforced),
+        ("Not enforced", &report.not_enforced),
+        ("Configured servers that are not confined", &servers.iter().map(String::as_str).collect()),
+    ];
+    for (title, lines) in lists {
         if !lines.is_empty() {
             writeln!(text, "\n{title}:")?;
         }
-        lines.iter().try_for_each(|line| writeln!(text, "  - {line}"))?;
+        lines.iter().try_for_each(|line| writeln!(text, "  - {}", printable(line)))?;
     }
     Ok(text)
 }

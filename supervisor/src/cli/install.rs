@@ -4,13 +4,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
 use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, note, plural};
+use crate::client_files;
 use crate::clients::config::entry;
 use crate::clients::config::placeholders::Placeholders;
-use crate::clients::config::places::{self, Place};
+use crate::clients::config::places::Place;
 use crate::clients::install::plan::{Fate, Outcome};
 use crate::clients::install::verify::{Blocked, Trial, verify};
 use crate::clients::install::{Direction, Done, Installer, diff, own_path};
@@ -28,7 +29,7 @@ const MAX_NAMED: usize = 20;
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this client's files
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(places::clients()))]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(client_files::clients()))]
     client: Vec<String>,
     /// Only this file, of any client's shape
     #[arg(long, value_name = "FILE")]
@@ -50,10 +51,12 @@ pub fn uninstall(args: Args) -> Result<ExitCode> {
 }
 
 fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
-    let installer = Installer { dirs: Dirs::from_env()?, direction, dry_run: args.dry_run };
-    let mut report = Report { terminal: Terminal::new(), fates: Vec::new(), failures: 0 };
+    let cwd = std::env::current_dir().context("cannot find the working directory")?;
+    let installer = Installer::new(Dirs::from_env()?, cwd, direction, args.dry_run);
+    let mut report =
+        Report { terminal: Terminal::new(), fates: Vec::new(), failures: 0, has_plugins: false };
     let mut untouched = 0;
-    for place in installer.places(&args.client, &args.config)? {
+    for place in installer.places(&args.client, &args.config) {
         match installer.apply(&place) {
             Ok(done) => report.file(&installer, &place, &done, args.verify),
             Err(error) => {
@@ -72,6 +75,8 @@ struct Report {
     terminal: Terminal,
     fates: Vec<Fate>,
     failures: u64,
+    /// Whether a plugin's server was wrapped.
+    has_plugins: bool,
 }
 
 impl Report {
@@ -91,6 +96,8 @@ impl Report {
         let entries = entry::all(plan.edited.as_ref().unwrap_or(before));
         for outcome in &plan.outcomes {
             self.outcome(outcome);
+            self.has_plugins |= !place.plugins.is_empty()
+                && matches!(outcome.fate, Fate::Confined | Fate::OnlyInspected);
             if verifies && outcome.fate != Fate::LeftAlone {
                 let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
                 let trial = verify(entry, &Placeholders::of(entry, place, &dirs.home), dirs);
@@ -186,6 +193,9 @@ impl Report {
             (has(Fate::Confined),
                 "A confined server gets the variables that its entry declares, and not your \
                  shell's.\n"),
+            (self.has_plugins,
+                "Updating a plugin or an extension unwraps its servers: run `mcpbox install` again \
+                 afterwards.\n"),
             (dry_run, "This was a dry run: no config was written.\n"),
             (!dry_run && !is_changed, "Nothing was changed.\n"),
             (!dry_run && is_changed, "Restart your clients.\n"),

@@ -8,13 +8,14 @@ use serde_json::json;
 use super::print;
 use super::terminal::note;
 use crate::audit::masked_command;
-use crate::clients::config::{self, Configured};
+use crate::clients::config::Configured;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::running::{self, Unwrapped};
+use crate::clients::unconfined::{self, Unconfined};
 use crate::control::Daemon;
 use crate::control::messages::LiveRun;
 use crate::dirs::Dirs;
-use crate::text::{plural, printable};
+use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpbox status --unwrapped")]
@@ -68,36 +69,34 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
 
 fn outside(dirs: &Dirs, as_json: bool) -> Result<String> {
     let cwd = invocation(dirs, Vec::new()).cwd;
-    let (mut configured, errors) = config::configured(&dirs.home, &cwd);
-    let inspected = configured.iter().filter(|it| it.is_only_inspected && !it.is_disabled).count();
-    if inspected > 0 {
-        let servers = plural(inspected as u64, "server");
-        note(&format!("not listed: {servers} with --engine none, inspected but not confined"));
-    }
-    configured.retain(|server| !server.is_wrapped && !server.is_disabled);
+    let (found, errors) = unconfined::find(dirs, &cwd);
     errors.iter().for_each(|error| note(&format!("{error:#}")));
     let running = running::unwrapped(&Detector::load(dirs, &cwd)?, &dirs.home)?;
     if as_json {
-        let entry = |server: &Configured| {
-            json!({
-                "name": server.name, "client": server.client, "file": server.file.to_string_lossy(),
-                "command": masked_command(&server.command), "remote": server.url.is_some(),
-            })
-        };
-        let configured: Vec<_> = configured.iter().map(entry).collect();
-        return Ok(format!("{}\n", json!({ "configured": configured, "running": running })));
+        let (inspected, configured) = found.iter().partition(|it| it.server.is_wrapped);
+        let [inspected, configured]: [Vec<_>; 2] = [inspected, configured];
+        let all =
+            json!({ "configured": configured, "only_inspected": inspected, "running": running });
+        return Ok(format!("{all}\n"));
     }
     let mut parts = Vec::new();
-    if !configured.is_empty() {
-        let row = |Configured { name, client, file, command, url, .. }| {
-            let command =
-                url.map_or_else(|| masked_command(&command).join(" "), |_| "(remote)".into());
-            [name, client.into(), file.display().to_string(), command]
+    let groups = [
+        (false, "Configured outside mcpbox; `mcpbox install` confines these", "COMMAND"),
+        (true, "Configured, and cannot be confined", "WHY"),
+    ];
+    for (has_reason, heading, last) in groups {
+        let row = |Unconfined { server, reason }: &Unconfined| {
+            let Configured { name, client, file, command, .. } = server;
+            let last = reason.clone().unwrap_or_else(|| masked_command(command).join(" "));
+            [name.clone(), client.to_string(), file.display().to_string(), last]
         };
-        let table = table(["NAME", "CLIENT", "FILE", "COMMAND"], configured.into_iter().map(row));
-        parts.push(format!(
-            "Configured outside mcpbox; `mcpbox install` wraps local ones:\n{table}"
-        ));
+        let mut rows = found.iter().filter(|it| it.reason.is_some() == has_reason).peekable();
+        if rows.peek().is_some() {
+            parts.push(format!(
+                "{heading}:\n{}",
+                table(["NAME", "CLIENT", "FILE", last], rows.map(row))
+            ));
+        }
     }
     if !running.is_empty() {
         let row = |Unwrapped { server, pid, command }| [server, pid.to_string(), command.join(" ")];

@@ -4,6 +4,7 @@ pub mod entry;
 mod json;
 pub mod placeholders;
 pub mod places;
+pub mod plugins;
 mod toml;
 pub mod tree;
 pub mod wrapper;
@@ -30,8 +31,10 @@ pub struct Configured {
     pub client: &'static str,
     pub file: PathBuf,
     pub name: String,
+    /// Whether a plugin brings it.
+    pub is_plugins: bool,
     /// The server's own, without mcpbox in front, and with the home and project folders filled in.
-    /// Empty if it is remote.
+    /// Empty if it is remote, or the client provides it.
     pub command: Vec<String>,
     pub url: Option<String>,
     pub is_wrapped: bool,
@@ -45,31 +48,33 @@ pub fn configured(home: &Path, cwd: &Path) -> (Vec<Configured>, Vec<anyhow::Erro
     let (mut servers, mut errors) = (Vec::new(), Vec::new());
     for place in places::without_repeats(places::existing(home, cwd)) {
         match read(&place.file).and_then(|text| parse(&place.file, text)) {
-            Ok(document) => servers.extend(
-                entry::all(&document).iter().filter_map(|entry| describe(entry, &place, home)),
-            ),
+            Ok(document) => {
+                let entries = entry::all(&document).into_iter().filter(|entry| place.has(entry));
+                servers.extend(entries.map(|entry| describe(&entry, &place, home)));
+            }
             Err(error) => errors.push(error),
         }
     }
     (servers, errors)
 }
 
-fn describe(entry: &Entry, place: &Place, home: &Path) -> Option<Configured> {
+pub fn describe(entry: &Entry, place: &Place, home: &Path) -> Configured {
     let placeholders = Placeholders::of(entry, place, home);
     let words = entry.launch.as_ref().map(|launch| launch.split_words(&placeholders));
     let words = words.unwrap_or_default();
     let wrapper = Wrapper::of(&words);
     let own = words.iter().skip(wrapper.as_ref().map_or(0, |wrapper| wrapper.length));
-    (!words.is_empty() || entry.url.is_some()).then(|| Configured {
+    Configured {
         client: place.client,
         file: place.file.clone(),
-        name: entry.name.clone(),
+        name: place.name_of(entry),
+        is_plugins: place.plugin_of(entry).is_some(),
         command: own.map(|word| placeholders.folders(word)).collect(),
         url: entry.url.map(Into::into),
         is_wrapped: wrapper::starts_mcpbox(&words),
         is_only_inspected: wrapper.is_some_and(|wrapper| wrapper.is_only_inspected()),
         is_disabled: entry.is_disabled,
-    })
+    }
 }
 
 /// A regular file's text, with its byte-order mark.

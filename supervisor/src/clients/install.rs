@@ -2,6 +2,7 @@
 
 pub mod backup;
 mod change;
+pub mod checks;
 mod data;
 pub mod diff;
 mod needs;
@@ -10,6 +11,7 @@ mod replace;
 mod splice;
 pub mod verify;
 
+use std::cell::OnceCell;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -18,9 +20,11 @@ use anyhow::{Context, Result, bail};
 use super::config::placeholders::Placeholders;
 use super::config::places::{self, Place};
 use super::config::tree::Document;
+use super::config::wrapper::Wrapper;
 use super::config::{self, entry, shown};
 use crate::dirs::Dirs;
 use backup::{Backup, Record};
+use checks::Checks;
 use plan::{Fate, Plan, Planner};
 
 /// How often to start again when the client writes the file meanwhile.
@@ -36,6 +40,8 @@ pub struct Installer {
     pub dirs: Dirs,
     pub direction: Direction,
     pub dry_run: bool,
+    cwd: PathBuf,
+    of_claude: OnceCell<Checks>,
 }
 
 /// What became of one file.
@@ -46,39 +52,76 @@ pub struct Done {
 }
 
 impl Installer {
+    pub fn new(dirs: Dirs, cwd: PathBuf, direction: Direction, dry_run: bool) -> Self {
+        Self { dirs, direction, dry_run, cwd, of_claude: OnceCell::new() }
+    }
+
     /// The files that were named, or else those of the `clients`, or of every client.
-    pub fn places(&self, clients: &[String], files: &[PathBuf]) -> Result<Vec<Place>> {
-        let cwd = env::current_dir().context("cannot find the working directory")?;
-        let mut found = places::existing(&self.dirs.home, &cwd);
+    pub fn places(&self, clients: &[String], files: &[PathBuf]) -> Vec<Place> {
+        let (home, cwd) = (&self.dirs.home, &self.cwd);
+        let mut found = places::existing(home, cwd);
         if !files.is_empty() {
             let client = clients.first().map_or("", String::as_str);
             let place = |file: &PathBuf| {
                 let file: PathBuf = cwd.join(file).components().collect();
-                let known = found.iter().find(|place| place.file == file).cloned();
-                known.unwrap_or_else(|| Place::of(client, file, &self.dirs.home, &cwd))
+                let known = found.iter().filter(|place| place.file == file);
+                let known: Vec<_> = known.map(|it| Place { refusal: None, ..it.clone() }).collect();
+                if known.is_empty() { vec![Place::of(client, file, home, cwd)] } else { known }
             };
-            return Ok(places::without_repeats(files.iter().map(place).collect()));
+            return places::without_repeats(files.iter().flat_map(place).collect());
         }
         if let Direction::Uninstall = self.direction {
+            found.retain(|place| place.refusal.is_none());
             // Those of other projects, and those that `--config` named.
             for Record { file, client, wrapped, .. } in Backup::records(&self.dirs.state) {
-                let place = Place::of(&client, file.into(), &self.dirs.home, &cwd);
+                let place = Place::of(&client, file.into(), home, cwd);
                 found.extend(Some(place).filter(|it| !wrapped.is_empty() && it.file.exists()));
             }
         }
         found.retain(|place| clients.is_empty() || clients.iter().any(|it| it == place.client));
-        Ok(places::without_repeats(found))
+        places::without_repeats(found)
+    }
+
+    /// With the user's own entries as this run leaves them, also when it is a dry one.
+    fn checks_of_claude(&self, mcpbox: &str) -> Checks {
+        let (home, mut wrapped) = (&*self.dirs.home, Vec::new());
+        let checks = Checks::read(home, &self.cwd);
+        let places = places::existing(home, &self.cwd);
+        for place in places.iter().filter(|place| place.file.ends_with(".claude.json")) {
+            let document = config::read(&place.file).and_then(|it| config::parse(&place.file, it));
+            let (Ok(document), Ok(real)) = (&document, place.file.canonicalize()) else { continue };
+            let record = &Backup::of(&self.dirs.state, &real).record().unwrap_or_default();
+            let plan = Planner { document, record, place, home, checks: &checks }.install(mcpbox);
+            let entries = entry::all(plan.edited.as_ref().unwrap_or(document));
+            wrapped.extend(entries.iter().filter(|it| it.project.is_none()).filter_map(|entry| {
+                let words = &entry.launch.as_ref()?.words;
+                let wrapper = words[..Wrapper::of(words)?.length].to_vec();
+                Some((wrapper, config::describe(entry, place, home).command))
+            }));
+        }
+        checks.with_wrapped(wrapped)
     }
 
     pub fn apply(&self, place: &Place) -> Result<Done> {
         let name = shown(&place.file);
         let real = place.file.canonicalize().with_context(|| format!("cannot read {name}"))?;
         let (backup, mut lock) = (Backup::of(&self.dirs.state, &real), None);
+        let checks = match (&self.direction, place.client) {
+            (Direction::Install(mcpbox), "claude-code") => {
+                self.of_claude.get_or_init(|| self.checks_of_claude(mcpbox))
+            }
+            _ => &Checks::default(),
+        };
         for _ in 0..=ATTEMPTS {
             let before = config::parse(&place.file, config::read(&place.file)?)?;
             let record = backup.record()?;
-            let planner =
-                Planner { document: &before, record: &record, place, home: &self.dirs.home };
+            let planner = Planner {
+                document: &before,
+                record: &record,
+                place,
+                home: &self.dirs.home,
+                checks,
+            };
             let mut plan = match &self.direction {
                 Direction::Install(mcpbox) => planner.install(mcpbox),
                 Direction::Uninstall => planner.uninstall(),

@@ -5,3 +5,4 @@ pub mod detect;
 pub mod install;
 pub mod running;
 pub mod shim;
+pub mod unconfined;

@@ -6,6 +6,7 @@ use super::{Target, inputs};
 use crate::clients::config::parse;
 use crate::clients::config::places::Place;
 use crate::clients::install::backup::Record;
+use crate::clients::install::checks::Checks;
 use crate::clients::install::diff::diff;
 use crate::clients::install::plan::Planner;
 use crate::text::printable;
@@ -18,6 +19,7 @@ fn seeds(folder: &Path) -> Vec<Vec<u8>> {
         r#"{"mcpServers":{"a":{"command":"a b","env":{"A":"1"}},"b":{"command":"b","args":null}}}"#,
         "\u{feff}{\r\n\t\"servers\": {\"a\": {\r\n\t\"command\": \"é\", // c\r\n\t},},\r\n}",
         r#"{"mcp":{"a":{"command":["bunx", /* c */ "a"]},"b":{"command":["mcpbox","exec","--","b"]}}}"#,
+        r#"{"name":"p","mcpServers":["./a.mcpb",{"a":{"command":"a"},"b":{"command":"b"}}]}"#,
         r#"{"context_servers":{"a":{"command":{"path":"a","args":[ ]}}}}"#,
         "[mcp_servers]\na = { command = 'a' }\nb.command = \"b\" # c\n[mcp_servers.c]\ncommand = \"c\"\nargs = [\n  \"x\",\n]",
         "extensions:\n  a: &a\n    args:\n    - x # é\n    cmd: 'a' # c\n  b: *a\n  c: {<<: *a, cmd: c}\n",
@@ -34,12 +36,14 @@ fn run(input: &[u8], folder: &Path) {
     {
         return;
     }
-    let place = &Place { client: "", file: folder.join("config"), workspace: folder.into() };
+    let place =
+        &Place { file: folder.join("config"), workspace: folder.into(), ..Place::default() };
     let document = match parse(&place.file, text.into()) {
         Ok(document) => document,
         Err(error) => return assert_eq!(printable(&error.to_string()), error.to_string()),
     };
-    let planner = Planner { document: &document, record: &Record::default(), place, home: folder };
+    let (record, checks) = (&Record::default(), &Checks::default());
+    let planner = Planner { document: &document, record, place, home: folder, checks };
     planner.uninstall();
     let mcpbox = &folder.join("mcpbox").to_string_lossy().into_owned();
     let installed = planner.install(mcpbox);

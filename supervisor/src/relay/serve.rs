@@ -148,6 +148,7 @@ pub async fn serve<'log>(
         (None, Exit::Code(code)) => format!("the server exited with status {code}"),
         (None, Exit::Signal(signal)) => format!("the server was killed by signal {signal}"),
     };
+    let why = watcher.explain_exit(why, exit);
     pump.finish(&mut watcher, &why).await;
     watcher.drain();
     failure.map_or(Ok(exit), Err)

@@ -92,6 +92,20 @@ fn signals_are_passed_on() {
 }
 
 #[test]
+fn a_refused_syscall_is_named_when_the_server_dies_and_not_when_it_ends_well() {
+    for_each_user(|world| {
+        for status in [3, 0] {
+            let mut session = world.exec().fixture();
+            let refused = session.call("syscall", json!({ "number": libc::SYS_io_uring_setup }));
+            assert_eq!(refused.errno(), Some("ENOSYS"));
+            let reply = session.call("exit", json!({ "status": status }));
+            assert_contains(&reply.0["error"].to_string(), "io_uring_setup");
+            assert_eq!(session.wait().stderr.contains("io_uring_setup"), status != 0);
+        }
+    });
+}
+
+#[test]
 fn when_the_server_dies_its_calls_get_errors_and_its_status_is_kept() {
     for_each_user(|world| {
         for (death, status) in [(json!({ "status": 7 }), 7), (json!({ "signal": "SIGKILL" }), 137)]

@@ -1,8 +1,10 @@
 //! `mcpbox install` and `mcpbox uninstall` from end to end.
 
+mod agents;
 mod clients;
 mod edits;
 mod files;
+mod plugins;
 mod shapes;
 mod working;
 

@@ -4,12 +4,17 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::placeholders::Placeholders;
+use super::places::Place;
+use super::plugins::is_bundle;
 use super::tree::{Document, Member, Node};
 
-/// The keys that lead to servers. `*` is a project's folder in Claude Code's file.
-const SECTIONS: [&[&str]; 12] = [
+/// The keys that lead to servers. The first `*` is a project's folder, or a plugin in a list of them.
+const SECTIONS: [&[&str]; 15] = [
     &["mcpServers"],
     &["projects", "*", "mcpServers"],
+    &["plugins", "*", "mcpServers"],
+    &["plugins", "*", "*", "entryDeclarations", "mcpServers"],
+    &["server"],
     &["servers"],
     &["context_servers"],
     &["mcp_servers"],
@@ -23,7 +28,7 @@ const SECTIONS: [&[&str]; 12] = [
 ];
 const URL_KEYS: [&str; 4] = ["url", "serverUrl", "httpUrl", "uri"];
 /// Other settings share these sections' keys, so only what has a command or an address counts.
-const SHARED_SECTIONS: [&str; 2] = ["mcp", "servers"];
+const SHARED_SECTIONS: [&str; 3] = ["mcp", "server", "servers"];
 
 pub struct Entry<'a> {
     /// Tells it from the file's other entries, wherever it moves among them.
@@ -31,6 +36,8 @@ pub struct Entry<'a> {
     pub name: String,
     /// The folder that it is for, where one file serves many.
     pub project: Option<&'a str>,
+    /// The plugin that it is for, where one file lists many.
+    pub plugin: Option<&'a str>,
     pub node: &'a Node,
     pub launch: Option<Launch<'a>>,
     pub url: Option<&'a str>,
@@ -53,9 +60,12 @@ pub fn all(document: &Document) -> Vec<Entry<'_>> {
     for path in SECTIONS {
         let is_shared = path.last().is_some_and(|key| SHARED_SECTIONS.contains(key));
         let name = path.join("/");
-        for (section, project) in follow(root, path, None) {
-            let found = in_section(section, &name, project);
-            entries.extend(found.filter(|entry| !is_shared || entry.is_server()));
+        for (section, owner) in follow(root, path, None) {
+            let found = in_section(section, &name, owner).filter(|it| !is_shared || it.is_server());
+            entries.extend(found.map(|entry| match path[0] {
+                "plugins" => Entry { plugin: owner, project: None, ..entry },
+                _ => entry,
+            }));
         }
     }
     if entries.is_empty() {
@@ -77,15 +87,17 @@ pub fn all(document: &Document) -> Vec<Entry<'_>> {
     entries
 }
 
+/// Each section at `path`, with the name that its first `*` stands for.
 fn follow<'a>(
     node: &'a Node,
     path: &[&str],
-    project: Option<&'a str>,
+    owner: Option<&'a str>,
 ) -> Vec<(&'a Node, Option<&'a str>)> {
-    let Some((&step, rest)) = path.split_first() else { return vec![(node, project)] };
-    let members = node.members().iter().filter(|member| step == "*" || member.key == step);
-    let project = |member: &'a Member| if step == "*" { Some(&*member.key) } else { project };
-    members.flat_map(|member| follow(&member.node, rest, project(member))).collect()
+    let Some((&step, rest)) = path.split_first() else { return vec![(node, owner)] };
+    let members = node.members().iter().map(|member| (Some(&*member.key), &member.node));
+    let items = node.items().iter().filter(|_| step == "*").map(|it| (it.text_at("name"), it));
+    let next = members.chain(items).filter(|(name, _)| step == "*" || *name == Some(step));
+    next.flat_map(|(name, it)| follow(it, rest, owner.or(name.filter(|_| step == "*")))).collect()
 }
 
 fn in_section<'a>(
@@ -93,10 +105,18 @@ fn in_section<'a>(
     path: &str,
     project: Option<&'a str>,
 ) -> impl Iterator<Item = Entry<'a>> {
-    let named = section.members().iter().map(|member| (Some(&*member.key), &member.node));
-    let all = named.chain(section.items().iter().map(|item| (None, item)));
-    let maps = all.filter(|(_, node)| node.is_map());
-    maps.map(move |(name, node)| Entry::new(node, name, path, project))
+    let named = |map: &'a Node| map.members().iter().map(|it| (Some(&*it.key), &it.node));
+    // A plugin's list has maps of servers, where Continue's has servers.
+    let is_group = |item: &Node| {
+        item.members().iter().all(|member| member.node.is_map())
+            && !Entry::new(item, None, "", None).is_server()
+    };
+    let (groups, lone): (Vec<_>, Vec<_>) = section.items().iter().partition(|item| is_group(item));
+    let grouped = [section].into_iter().chain(groups).flat_map(named);
+    let maps = grouped.chain(lone.into_iter().map(|it| (None, it))).filter(|(_, it)| it.is_map());
+    let paths = [section].into_iter().chain(section.items()).map(|it| (it.text(), it));
+    let bundles = paths.filter(|(path, _)| path.is_some_and(is_bundle));
+    maps.chain(bundles).map(move |(name, node)| Entry::new(node, name, path, project))
 }
 
 impl<'a> Entry<'a> {
@@ -112,6 +132,7 @@ impl<'a> Entry<'a> {
             key: format!("{section}/{}/{name}", project.unwrap_or_default()),
             name: name.into(),
             project,
+            plugin: None,
             node,
             url: url.filter(|_| launch.is_none()),
             launch,
@@ -119,9 +140,10 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub fn title(&self) -> String {
+    pub fn title(&self, place: &Place) -> String {
         let project = self.project.map(|project| format!(" (in {project})")).unwrap_or_default();
-        format!("{}{project}{}", self.name, if self.is_disabled { " (disabled)" } else { "" })
+        let name = place.name_of(self);
+        format!("{name}{project}{}", if self.is_disabled { " (disabled)" } else { "" })
     }
 
     fn is_server(&self) -> bool {

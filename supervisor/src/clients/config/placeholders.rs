@@ -7,6 +7,7 @@ use regex_lite::{Captures, Regex};
 
 use super::entry::Entry;
 use super::places::Place;
+use super::plugins::Plugin;
 
 /// `${{ secrets.A }}`, `${A}` and its kin, `{env:A}` or `{file:A}`, and `$A`.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
@@ -19,14 +20,17 @@ pub struct Placeholders {
     pub workspace: PathBuf,
     /// Where the server starts.
     pub cwd: PathBuf,
+    pub plugin: Option<Plugin>,
 }
 
 impl Placeholders {
     pub fn of(entry: &Entry, place: &Place, home: &Path) -> Self {
         let workspace = place.workspace.join(entry.project.unwrap_or_default());
         let workspace: PathBuf = workspace.components().collect();
-        let mut this = Self { home: home.into(), cwd: workspace.clone(), workspace };
+        let plugin = place.plugin_of(entry).cloned();
+        let mut this = Self { home: home.into(), cwd: workspace.clone(), workspace, plugin };
         if let Some(cwd) = entry.setting("cwd").and_then(|cwd| cwd.text()) {
+            this.cwd = this.plugin.as_ref().map_or(this.cwd, |plugin| plugin.root.clone());
             this.cwd = this.absolute(this.folders(cwd).as_ref());
         }
         this
@@ -36,7 +40,7 @@ impl Placeholders {
         path.strip_prefix("~").map_or_else(|_| self.cwd.join(path), |rest| self.home.join(rest))
     }
 
-    /// Fills in the home and project folders, which are no secret.
+    /// Fills in the home, project and plugin folders, which are no secret.
     pub fn folders(&self, text: &str) -> String {
         self.fill(text, |_, _| None)
     }
@@ -65,14 +69,23 @@ impl Placeholders {
         unknown.map_or(Ok(filled), Err)
     }
 
+    pub fn plugin_folders(&self) -> impl Iterator<Item = &(&'static str, PathBuf)> {
+        self.plugin.iter().flat_map(|plugin| &plugin.folders)
+    }
+
     fn fill(&self, text: &str, mut other: impl FnMut(&str, &str) -> Option<String>) -> String {
         let replace = |found: &Captures| {
             let name = found.iter().skip(1).flatten().next().map_or("", |name| name.as_str());
             let folder: &Path = match name.split(":-").next().unwrap_or_default() {
                 "HOME" | "env:HOME" | "userHome" => &self.home,
-                "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" => &self.workspace,
+                "workspaceFolder" | "workspaceRoot" | "workspacePath" | "CLAUDE_PROJECT_DIR" => {
+                    &self.workspace
+                }
                 "/" | "pathSeparator" => Path::new("/"),
-                _ => return other(name, &found[0]).unwrap_or_else(|| found[0].into()),
+                plain => match self.plugin_folders().find(|(known, _)| *known == plain) {
+                    Some((_, folder)) => folder,
+                    None => return other(name, &found[0]).unwrap_or_else(|| found[0].into()),
+                },
             };
             folder.to_string_lossy().into_owned()
         };

@@ -1,68 +1,30 @@
-//! Where each client keeps its servers.
+//! Finds the files in which clients keep their servers.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// Each client's files, from the home folder as `~` or from the project as `.`. A `*` stands for
-/// any name in a folder.
-#[rustfmt::skip]
-const FILES: [(&str, &[&str]); 12] = [
-    ("claude-desktop", &["~/.config/Claude/claude_desktop_config.json"]),
-    ("claude-code", &["~/.claude.json", "./.mcp.json"]),
-    ("cursor", &["~/.cursor/mcp.json", "./.cursor/mcp.json"]),
-    ("vscode", &[
-        "EDITOR/mcp.json", "EDITOR/profiles/*/mcp.json", "EDITOR/settings.json",
-        "./.vscode/mcp.json",
-    ]),
-    ("windsurf", &["~/.codeium/windsurf/mcp_config.json", "~/.config/devin/mcp_config.json"]),
-    ("zed", &["~/.config/zed/settings.json", "./.zed/settings.json"]),
-    ("codex", &["~/.codex/config.toml", "./.codex/config.toml"]),
-    ("gemini", &[
-        "~/.gemini/settings.json", "./.gemini/settings.json", "/etc/gemini-cli/settings.json",
-    ]),
-    ("opencode", &[
-        "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc",
-        "./opencode.json", "./opencode.jsonc",
-        "./.opencode/opencode.json", "./.opencode/opencode.jsonc",
-    ]),
-    ("goose", &["~/.config/goose/config.yaml"]),
-    ("cline", &[
-        "EDITOR/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
-        "~/.cline/data/settings/cline_mcp_settings.json",
-    ]),
-    ("continue", &[
-        "~/.continue/config.yaml", "~/.continue/config.json",
-        "~/.continue/mcpServers/*.yaml", "~/.continue/mcpServers/*.yml",
-        "~/.continue/mcpServers/*.json",
-        "./.continue/mcpServers/*.yaml", "./.continue/mcpServers/*.yml",
-        "./.continue/mcpServers/*.json",
-    ]),
-];
+use super::entry::Entry;
+use super::plugins::{self, Plugin};
+use crate::client_files::{self, ClientFile, Holds};
 
-/// What `EDITOR` stands for: the user's folder in each build of VS Code.
-const EDITORS: [&str; 5] = [
-    "~/.config/Code/User",
-    "~/.config/Code - Insiders/User",
-    "~/.config/Code - OSS/User",
-    "~/.config/VSCodium/User",
-    "~/.vscode-server/data/User",
-];
+const MANAGED: &str =
+    "it is your administrator's, who can name the file to `mcpbox install --config`";
+const FOREIGN: &str = "its file lies above the project, and is another user's";
+const DESKTOP_EXTENSION: &str = "Claude Desktop starts an extension in a way of its own";
 
-/// A variable that names a folder, the start of the paths that it moves, and what they keep.
-const MOVED: [(&str, &str, &str); 3] = [
-    ("XDG_CONFIG_HOME", "~/.config/", ""),
-    ("CLAUDE_CONFIG_DIR", "~/.claude.json", ".claude.json"),
-    ("CODEX_HOME", "~/.codex/", ""),
-];
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Place {
     /// Empty for a file that is no known client's.
     pub client: &'static str,
     pub file: PathBuf,
     /// The project that the file's servers start in.
     pub workspace: PathBuf,
+    /// The plugin whose file it is, or those that it lists.
+    pub plugins: Vec<Plugin>,
+    /// Why it is edited only when it is named.
+    pub refusal: Option<&'static str>,
 }
 
 impl Place {
@@ -74,72 +36,109 @@ impl Place {
         };
         let project = file.ancestors().take(3).find(is_hidden).and_then(Path::parent);
         let workspace = project.filter(|project| *project != home).unwrap_or(cwd).into();
-        Self { client: clients().find(|known| *known == client).unwrap_or(""), file, workspace }
+        let client = client_files::clients().find(|known| *known == client).unwrap_or("");
+        Self { client, file, workspace, ..Self::default() }
+    }
+
+    pub fn plugin_of(&self, entry: &Entry) -> Option<&Plugin> {
+        self.plugins.iter().find(|it| entry.plugin.is_none_or(|id| id == it.id || id == it.name()))
+    }
+
+    /// A marketplace also lists plugins that are not installed.
+    pub fn has(&self, entry: &Entry) -> bool {
+        entry.plugin.is_none() || self.plugin_of(entry).is_some()
+    }
+
+    /// An entry's name, after its plugin's.
+    pub fn name_of(&self, entry: &Entry) -> String {
+        match self.plugin_of(entry).map(Plugin::name).filter(|plugin| *plugin != entry.name) {
+            Some(plugin) => format!("{plugin}:{}", entry.name),
+            None => entry.name.clone(),
+        }
     }
 }
 
-pub fn clients() -> impl Iterator<Item = &'static str> {
-    FILES.iter().map(|(client, _)| *client)
-}
-
-/// The user's files, and those of the working directory and of the repository that holds it.
+/// The files with servers: the user's, their plugins', and those of the project at `cwd`.
 pub fn existing(home: &Path, cwd: &Path) -> Vec<Place> {
-    let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
     let mut places = Vec::new();
-    for (client, patterns) in FILES {
-        for pattern in patterns.iter().flat_map(|pattern| in_each_editor(pattern)) {
-            let mut add = |start: &Path, rest: &str, workspace: &Path| {
-                let files = matching(start, rest).into_iter();
-                places.extend(files.map(|file| Place {
-                    client,
+    for (holds, place) in all_files(home, cwd) {
+        match holds {
+            Holds::Servers => places.push(place),
+            Holds::ManagedServers => places.push(Place { refusal: Some(MANAGED), ..place }),
+            Holds::Plugins => {
+                let refusal = (place.client == "claude-desktop").then_some(DESKTOP_EXTENSION);
+                let files = plugins::files(place.client, &place.file, home).into_iter();
+                places.extend(files.map(|(file, plugin)| Place {
                     file,
-                    workspace: workspace.into(),
+                    plugins: vec![plugin],
+                    refusal,
+                    ..place.clone()
                 }));
-            };
-            if let Some(rest) = pattern.strip_prefix("./") {
-                [cwd].into_iter().chain(repository).for_each(|project| add(project, rest, project));
-                continue;
             }
-            add(home, pattern.trim_start_matches("~/"), cwd);
-            // The usual place counts too: a client started from the desktop may lack the variable.
-            for (variable, start, kept) in MOVED {
-                let folder = env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
-                if let (Some(folder), Some(rest)) = (folder, pattern.strip_prefix(start)) {
-                    add(&folder, &format!("{kept}{rest}"), cwd);
-                }
-            }
+            Holds::Tokens | Holds::Code => {}
         }
     }
     places
 }
 
-/// Clients may share one file through links.
-pub fn without_repeats(mut places: Vec<Place>) -> Vec<Place> {
-    let mut seen = HashSet::new();
-    places.retain(|Place { file, .. }| seen.insert(file.canonicalize().unwrap_or(file.clone())));
-    places
-}
-
-fn in_each_editor(pattern: &str) -> Vec<String> {
-    match pattern.strip_prefix("EDITOR") {
-        Some(rest) => EDITORS.iter().map(|editor| format!("{editor}{rest}")).collect(),
-        None => vec![pattern.into()],
-    }
-}
-
-fn matching(start: &Path, pattern: &str) -> Vec<PathBuf> {
-    let mut files = match pattern.split_once('*') {
-        None => vec![start.join(pattern)],
-        Some((folder, rest)) => {
-            let paths = fs::read_dir(start.join(folder)).into_iter().flatten().flatten();
-            let paths = paths.map(|entry| entry.path());
-            match rest.strip_prefix('/') {
-                Some(name) => paths.map(|path| path.join(name)).collect(),
-                None => paths.filter(|path| path.to_string_lossy().ends_with(rest)).collect(),
-            }
+/// What exists of the table, client by client.
+pub fn all_files(home: &Path, cwd: &Path) -> Vec<(Holds, Place)> {
+    let depth = cwd.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+    let own = nix::unistd::geteuid().as_raw();
+    let mut found = Vec::new();
+    let mut add = |file: &ClientFile, start: &Path, is_above: bool| {
+        let ClientFile { client, holds, .. } = *file;
+        let workspace = if is_above || file.path.is_absolute() { cwd } else { start };
+        for file in matching(start.join(&file.path), &file.pattern) {
+            let is_foreign = is_above && file.metadata().is_ok_and(|it| it.uid() != own);
+            let (workspace, refusal) = (workspace.into(), is_foreign.then_some(FOREIGN));
+            found.push((holds, Place { client, file, workspace, refusal, plugins: Vec::new() }));
         }
     };
-    files.retain(|file| file.exists());
-    files.sort();
-    files
+    for file in client_files::of_user(home, |name| env::var_os(name)) {
+        add(&file, cwd, false);
+    }
+    for file in client_files::of_project() {
+        let folders = cwd.ancestors().enumerate();
+        for (height, folder) in folders.filter(|(height, _)| *height <= depth || file.is_inherited)
+        {
+            add(&file, folder, height > depth);
+        }
+    }
+    found.sort_by_key(|(_, place)| client_files::clients().position(|it| it == place.client));
+    found
+}
+
+/// Clients may share one file through links, and plugins one list.
+pub fn without_repeats(places: Vec<Place>) -> Vec<Place> {
+    let (mut kept, mut positions) = (Vec::<Place>::new(), HashMap::new());
+    for place in places {
+        let real = place.file.canonicalize().unwrap_or(place.file.clone());
+        let position = *positions.entry(real).or_insert(kept.len());
+        match kept.get_mut(position) {
+            Some(first) => first.plugins.extend(place.plugins),
+            None => kept.push(place),
+        }
+    }
+    kept
+}
+
+fn matching(start: PathBuf, pattern: &Path) -> Vec<PathBuf> {
+    let mut paths = vec![start];
+    for name in pattern.iter().filter_map(|name| name.to_str()) {
+        let step = |folder: PathBuf| match name.strip_prefix('*') {
+            None => vec![folder.join(name)],
+            Some(end) => {
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                entries
+                    .map(|it| it.path())
+                    .filter(|it| it.to_string_lossy().ends_with(end))
+                    .collect()
+            }
+        };
+        paths = paths.into_iter().flat_map(step).collect();
+    }
+    paths.retain(|path| path.exists());
+    paths.sort();
+    paths
 }

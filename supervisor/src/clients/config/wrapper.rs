@@ -23,9 +23,13 @@ impl<'a> Wrapper<'a> {
     }
 
     pub fn is_only_inspected(&self) -> bool {
-        self.options.windows(2).any(|pair| pair == ["--engine", "none"])
-            || self.options.iter().any(|option| option == "--engine=none")
+        is_only_inspecting(self.options)
     }
+}
+
+pub fn is_only_inspecting(options: &[String]) -> bool {
+    options.windows(2).any(|pair| pair == ["--engine", "none"])
+        || options.iter().any(|option| option == "--engine=none")
 }
 
 /// Whether a command starts mcpbox at all, even through `env` or a shell.

@@ -10,6 +10,7 @@ use regex_lite::Regex;
 use crate::clients::config;
 use crate::clients::config::entry::Entry;
 use crate::clients::config::placeholders::Placeholders;
+use crate::clients::config::plugins::{CLAUDE_DATA, GEMINI_ROOT};
 use crate::sandbox::runtime::obstacle::{Obstacle, obstacle};
 use crate::sandbox::runtime::{Invocation, identify};
 
@@ -34,6 +35,8 @@ pub struct Needs {
     /// An ID for a server that has no package, and would be named by a hash.
     pub name: Option<String>,
     pub variables: Vec<String>,
+    /// The flags that give a plugin's server the plugin's own folders.
+    pub grants: Vec<String>,
     /// Why it cannot be confined.
     pub obstacle: Option<String>,
     /// What the user may have to add.
@@ -66,13 +69,17 @@ impl Needs {
             }
         }
         let package = identify(&invocation, None).ok().and_then(|identity| identity.package);
-        needs.name = package.is_none().then(|| plain_name(&entry.name)).flatten();
+        let plugin =
+            placeholders.plugin.as_ref().map(|it| it.name()).filter(|it| *it != entry.name);
+        let name = format!("{} {}", plugin.unwrap_or_default(), entry.name);
+        needs.name = package.is_none().then(|| plain_name(&name)).flatten();
         match obstacle(&invocation) {
             Some(Obstacle::Certain(reason)) => needs.obstacle = Some(reason),
             Some(Obstacle::Possible(advice)) => needs.notes.push(advice),
             None => {}
         }
         if needs.obstacle.is_none() {
+            needs.grants = own_folders(entry, placeholders).flat_map(plugin_grant).collect();
             needs.notes.extend(missing_grants(&words, &values, package.as_deref(), placeholders));
         }
         needs
@@ -97,7 +104,29 @@ pub fn declared(
     }
     let own = entry.variables().into_iter();
     variables.extend(own.map(|(name, value)| (name.into(), value.map(Into::into))));
+    let settings = placeholders.plugin.iter().flat_map(|plugin| &plugin.settings);
+    variables.extend(settings.map(|name| (name.clone(), None)));
+    let exported = own_folders(entry, placeholders).filter(|name| *name != GEMINI_ROOT);
+    variables.extend(exported.map(|name| (name.into(), Some(format!("${{{name}}}")))));
     variables
+}
+
+/// The placeholders of its plugin's folders, if it uses one. A package that a plugin only names
+/// needs none.
+fn own_folders(entry: &Entry, placeholders: &Placeholders) -> impl Iterator<Item = &'static str> {
+    let words = entry.launch.iter().flat_map(|launch| &launch.words).map(String::as_str);
+    let values = entry.variables().into_iter().filter_map(|(_, value)| value);
+    let mut texts = words.chain(values).chain(entry.setting("cwd").and_then(|cwd| cwd.text()));
+    let mut names: Vec<_> = placeholders.plugin_folders().map(|(name, _)| *name).collect();
+    if !texts.any(|text| names.iter().any(|name| text.contains(name))) {
+        names.clear();
+    }
+    names.into_iter()
+}
+
+pub fn plugin_grant(placeholder: &str) -> [String; 2] {
+    let flag = if placeholder == CLAUDE_DATA { "--write" } else { "--read" };
+    [flag.into(), format!("${{{placeholder}}}")]
 }
 
 fn assignments(text: &str) -> Vec<(String, Option<String>)> {
@@ -137,7 +166,9 @@ fn missing_grants(
         notes.extend(Some(note).filter(|note| !notes.contains(note)));
     }
     for (name, value) in values {
-        let is_path = value.starts_with(['/', '~', '.']) && !GRANTED_PATHS.contains(&&**name);
+        let is_granted = GRANTED_PATHS.contains(&&**name)
+            || placeholders.plugin_folders().any(|(_, own)| Path::new(value).starts_with(own));
+        let is_path = value.starts_with(['/', '~', '.']) && !is_granted;
         if name == "HOME" {
             notes.push("it sets HOME, so mcpbox keeps its policies and logs there too".into());
         } else if is_path && placeholders.absolute(Path::new(value)).exists() {

@@ -4,15 +4,19 @@ use std::path::Path;
 
 use super::backup::{Former, Record};
 use super::change::{self, Change, Changes};
-use super::needs::Needs;
+use super::checks::Checks;
+use super::needs::{Needs, plugin_grant};
+use crate::clients::config;
 use crate::clients::config::entry::{self, Entry, Launch};
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::places::Place;
+use crate::clients::config::plugins::{CLAUDE_DATA, CLAUDE_ROOT, GEMINI_ROOT};
 use crate::clients::config::tree::Document;
-use crate::clients::config::wrapper::{Wrapper, starts_mcpbox};
+use crate::clients::config::wrapper::{Wrapper, is_only_inspecting, starts_mcpbox};
 
 const NOT_SAFE: &str = "its command cannot be edited without changing something else, as when \
     entries share it through a YAML anchor: edit it by hand";
+const TWIN_INSPECTED: &str = "it is wrapped like your own entry, which has `--engine none`";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
@@ -45,6 +49,7 @@ pub struct Planner<'a> {
     pub record: &'a Record,
     pub place: &'a Place,
     pub home: &'a Path,
+    pub checks: &'a Checks,
 }
 
 /// What to do with one entry.
@@ -71,7 +76,9 @@ impl Planner<'_> {
     /// `mcpbox` is the path to write.
     pub fn install(&self, mcpbox: &str) -> Plan {
         let entries = entry::all(self.document);
-        let mut plan = self.plan(&entries, |entry| Some(self.wrap(entry, &entries, mcpbox)));
+        let wrap =
+            |entry: &Entry| self.place.has(entry).then(|| self.wrap(entry, &entries, mcpbox));
+        let mut plan = self.plan(&entries, wrap);
         // Later, an unknown wrapped entry is more likely a copy of one that `install` wrapped.
         if self.record.wrapped.is_empty() {
             let wrapped = entries.iter().filter(|entry| wrapper_of(entry).is_some());
@@ -108,7 +115,13 @@ impl Planner<'_> {
                 }
             }
             let Step { fate, reason, notes, .. } = step;
-            outcomes.push(Outcome { index, name: entries[index].title(), fate, reason, notes });
+            outcomes.push(Outcome {
+                index,
+                name: entries[index].title(self.place),
+                fate,
+                reason,
+                notes,
+            });
         }
         Plan { edited, record, outcomes }
     }
@@ -117,23 +130,41 @@ impl Planner<'_> {
         let Some(launch) = &entry.launch else {
             return Step::left_alone(match entry.url {
                 Some(_) => "it is a remote server",
+                None if !entry.node.is_map() => "it is a bundle, which the client unpacks",
                 None => "it has no command, as when the client provides it",
             });
         };
         let placeholders = Placeholders::of(entry, self.place, self.home);
+        let command = config::describe(entry, self.place, self.home).command;
+        let (losses, twins) = (
+            self.checks.losses(self.place, &command),
+            self.checks.twins_wrapper(self.place, &command),
+        );
         if starts_mcpbox(&launch.words) {
-            return self.refresh(entry, entries, &placeholders, mcpbox);
+            let mut step = self.refresh(entry, entries, &placeholders, mcpbox, twins);
+            step.notes.extend(losses);
+            return step;
         }
-        if let Some(reason) = refusal(entry, launch, &placeholders) {
+        let refused = self.place.refusal.or(self.checks.denial(&command));
+        if let Some(reason) = refused.or_else(|| refusal(entry, launch, &placeholders)) {
             return Step::left_alone(reason);
         }
         let words = launch.split_words(&placeholders);
-        let Needs { name, variables, obstacle, notes } = Needs::of(entry, &words, &placeholders);
+        let Needs { name, mut variables, grants, mut obstacle, mut notes } =
+            Needs::of(entry, &words, &placeholders);
+        notes.extend(losses);
         let mut wrapper = vec![mcpbox.into(), "exec".into()];
         wrapper.extend(flags("--name", &name));
         wrapper.extend(flags("--engine", obstacle.as_ref().map(|_| "none")));
         wrapper.extend(flags("--env", &variables));
+        wrapper.extend(grants);
         wrapper.push("--".into());
+        if let Some(twins) = twins {
+            wrapper.clone_from(twins);
+            variables.retain(|name| wrapper.contains(name));
+            obstacle =
+                is_only_inspecting(&wrapper).then(|| obstacle.unwrap_or(TWIN_INSPECTED.into()));
+        }
         let only_inspected = obstacle.is_some();
         let former = Former {
             variables,
@@ -156,6 +187,7 @@ impl Planner<'_> {
         entries: &[Entry],
         holders: &Placeholders,
         mcpbox: &str,
+        twins: Option<&Vec<String>>,
     ) -> Step {
         let mut step = Step::new(Fate::AlreadyWrapped);
         let Some((wrapper, words)) = wrapper_of(entry) else { return step };
@@ -167,17 +199,22 @@ impl Planner<'_> {
             let mut options = wrapper.options.to_vec();
             let engine = options.windows(2).position(|pair| pair == ["--engine", "none"]);
             if let Some(at) = engine.filter(|_| former.only_inspected && needs.obstacle.is_none()) {
-                options.drain(at..at + 2);
-                (former.only_inspected, is_only_inspected) = (false, false);
+                options.splice(at..at + 2, needs.grants);
+                former.only_inspected = false;
             }
             let mut added = needs.variables;
             added.retain(|name| !former.variables.contains(name) && !options.contains(name));
             options.extend(flags("--env", &added));
             former.variables.extend(added);
-            if is_gone || options != wrapper.options {
-                let program = if is_gone { mcpbox } else { wrapper.program };
-                let new =
-                    [vec![program.into(), "exec".into()], options, vec!["--".into()]].concat();
+            let program = if is_gone { mcpbox } else { wrapper.program };
+            let mut new =
+                [vec![program.into(), "exec".into()], options, vec!["--".into()]].concat();
+            if let Some(twins) = twins {
+                new.clone_from(twins);
+                former.variables.retain(|name| new.contains(name));
+            }
+            is_only_inspected = is_only_inspecting(&new);
+            if new != words[..wrapper.length] {
                 step.change = Some(Change::Rewrap { length: wrapper.length, wrapper: new });
                 step.fate = Fate::Updated;
             }
@@ -250,11 +287,13 @@ fn flags(flag: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<S
 
 /// The options that `install` never writes.
 fn users_options(mut options: &[String]) -> Vec<&str> {
-    let mut added = Vec::new();
+    let (mut added, grants) =
+        (Vec::new(), [CLAUDE_ROOT, CLAUDE_DATA, GEMINI_ROOT].map(plugin_grant));
     while let [flag, rest @ ..] = options {
         options = match (flag.as_str(), rest) {
             ("--name" | "--env", [_, rest @ ..]) => rest,
             ("--engine", [engine, rest @ ..]) if engine == "none" => rest,
+            (_, [_, rest @ ..]) if grants.iter().any(|grant| options.starts_with(grant)) => rest,
             (other, _) => {
                 added.push(other);
                 rest
