@@ -26,17 +26,17 @@ const ALL: &[BuiltIn] = &[
     built_in!("strict", None),
     built_in!("moderate", None),
     built_in!("permissive", None),
-    built_in!("server-everything", Some("@modelcontextprotocol/server-everything")),
-    built_in!("server-filesystem", Some("@modelcontextprotocol/server-filesystem")),
-    built_in!("server-memory", Some("@modelcontextprotocol/server-memory")),
+    built_in!("server-everything", Some("npm:@modelcontextprotocol/server-everything")),
+    built_in!("server-filesystem", Some("npm:@modelcontextprotocol/server-filesystem")),
+    built_in!("server-memory", Some("npm:@modelcontextprotocol/server-memory")),
     built_in!(
         "server-sequential-thinking",
-        Some("@modelcontextprotocol/server-sequential-thinking")
+        Some("npm:@modelcontextprotocol/server-sequential-thinking")
     ),
-    built_in!("mcp-server-fetch", Some("mcp-server-fetch")),
-    built_in!("mcp-server-git", Some("mcp-server-git")),
-    built_in!("mcp-server-sqlite", Some("mcp-server-sqlite")),
-    built_in!("mcp-server-time", Some("mcp-server-time")),
+    built_in!("mcp-server-fetch", Some("pypi:mcp-server-fetch")),
+    built_in!("mcp-server-git", Some("pypi:mcp-server-git")),
+    built_in!("mcp-server-sqlite", Some("pypi:mcp-server-sqlite")),
+    built_in!("mcp-server-time", Some("pypi:mcp-server-time")),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -48,12 +48,14 @@ pub fn get(name: &str) -> Option<Source> {
     Some(Source { name: name.into(), path: None, text: policy.text.to_owned() })
 }
 
-/// The name of the built-in policy for `package`, which is given without a version.
+/// The name of the built-in policy for `package`, which is given without a version. It is taken
+/// for Python's unless it has a scope or starts with `npm:`.
 pub fn for_package(package: &str) -> Option<&'static str> {
-    // Python ignores case and treats `-`, `_` and `.` alike. A scoped npm name is exact.
-    let package = match package.starts_with('@') {
-        true => package.to_owned(),
-        false => package.to_ascii_lowercase().replace(['_', '.'], "-"),
+    // Python ignores case and treats `-`, `_` and `.` alike. An npm name is exact.
+    let package = match package.strip_prefix("npm:").or(package.starts_with('@').then_some(package))
+    {
+        Some(name) => format!("npm:{name}"),
+        None => format!("pypi:{}", package.to_ascii_lowercase().replace(['_', '.'], "-")),
     };
     ALL.iter().find(|policy| policy.package == Some(&package)).map(|policy| policy.name)
 }

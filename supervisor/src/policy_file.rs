@@ -1,5 +1,6 @@
 //! Finds and reads a server's policy, and adds the command line's grants to it.
 
+mod binding;
 mod frozen;
 
 use std::collections::BTreeSet;

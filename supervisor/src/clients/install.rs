@@ -8,6 +8,7 @@ pub mod diff;
 mod needs;
 pub mod plan;
 mod replace;
+mod second;
 mod splice;
 pub mod verify;
 
@@ -123,7 +124,9 @@ impl Installer {
                 checks,
             };
             let mut plan = match &self.direction {
-                Direction::Install(mcpbox) => planner.install(mcpbox),
+                Direction::Install(mcpbox) => {
+                    planner.install(mcpbox, &second::names(&before, place, &self.dirs))
+                }
                 Direction::Uninstall => planner.uninstall(),
             };
             if self.dry_run || (plan.edited.is_none() && plan.record == record) {

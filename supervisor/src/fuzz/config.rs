@@ -46,13 +46,13 @@ fn run(input: &[u8], folder: &Path) {
     let planner = Planner { document: &document, record, place, home: folder, checks };
     planner.uninstall();
     let mcpbox = &folder.join("mcpbox").to_string_lossy().into_owned();
-    let installed = planner.install(mcpbox);
+    let installed = planner.install(mcpbox, &Default::default());
     let Some(edited) = &installed.edited else { return };
     diff("config", &document, edited);
 
     let again = Planner { document: edited, record: &installed.record, ..planner };
     let restored = again.uninstall().edited.expect("something was wrapped");
     assert_eq!(restored.text, text);
-    let second = again.install(mcpbox).edited;
+    let second = again.install(mcpbox, &Default::default()).edited;
     assert_eq!(second.as_ref().unwrap_or(edited).text, edited.text);
 }

@@ -86,8 +86,7 @@ impl Membership {
         let policies = &self.terms.policies;
         let names = select::names(server, &self.terms.cwd);
         let name = names.iter().find(|name| policies.has(name)).unwrap_or(&server.id);
-        let mut loaded =
-            policies.load(&self.dirs, choice, name, server.package.as_deref(), flags)?;
+        let mut loaded = policies.load(&self.dirs, choice, name, server.catalog_name(), flags)?;
         let joined = Joined { id: server.id.clone(), names, policies: loaded.files.clone() };
         self.folder.note(&Note::Joined(joined))?;
         loaded.files.extend(self.terms.protected.iter().cloned());

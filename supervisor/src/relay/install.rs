@@ -9,6 +9,8 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use mcpbox_policy::net::{Endpoint, HostPattern};
+use mcpbox_policy::{Grant, Origin, Policy, Section, Sourced};
 use nix::fcntl::OFlag;
 use nix::sys::signal::Signal;
 use nix::unistd::pipe2;
@@ -26,7 +28,7 @@ use crate::engine::{Plan, Session};
 use crate::grants::{Context, Role};
 use crate::pump::stderr;
 use crate::sandbox::launch::Launch;
-use crate::sandbox::runtime::{self, Install, OnFailure};
+use crate::sandbox::runtime::launcher::{Install, Installation, Reach};
 use crate::sandbox::tree::Exit;
 use crate::settings::{NetworkSettings, Settings};
 use crate::text::printable;
@@ -40,7 +42,7 @@ const PROBE_LIMIT: Duration = Duration::from_secs(1);
 const MAX_HELD_OUTPUT: u64 = 256 << 10;
 
 pub fn needed(run: &Run) -> Result<bool> {
-    Ok(run.engine.landlock_abi.is_some() && pending(run)?.is_some())
+    Ok(run.engine.landlock_abi.is_some() && due(run)?.is_some())
 }
 
 /// Returns the signal that interrupted it, if one did.
@@ -56,42 +58,27 @@ pub async fn install(
             Ok(signal) => return Ok(Some(signal)),
         }
     }
-    // Whoever held the lock may have done the work.
-    let Some(install) = pending(run)? else { return Ok(None) };
     let network = Settings::load(&run.setup.dirs)?.network;
-    if install.optional && install.needs_registry && !is_online(&install, &network).await {
-        say("the registry is out of reach, so the cached copy runs");
-        return Ok(None);
-    }
-    say(&format!("{} {}", if install.optional { "updating" } else { "installing" }, install.what));
-    install.runtime.notes.iter().for_each(|note| say(note));
-    let deadline = install.optional.then(|| Instant::now() + REFRESH_LIMIT);
-    let mut installer = Installer { run, network, journal, signals, deadline };
-    let mut ending = installer.step(&install).await?;
-    if ending == SUCCESS {
-        for step in runtime::install_scripts(&run.setup.invocation, &run.folders.paths)? {
-            ending = installer.step(&step).await?;
-            if ending != SUCCESS {
+    let mut installer = Installer { run, network, journal, signals, deadline: None };
+    // Whoever held the lock may have done the work.
+    while let Some(installation) = due(run)? {
+        let (is_refresh, is_question) = (installation.is_refresh(), installation.is_question());
+        let outcome = installer.carry_out(installation).await;
+        run.folders.clear_tmp();
+        match outcome {
+            Ok(None) if is_question => {}
+            Err(error) if is_refresh => {
+                say(&format!("{error:#}, so the cached copy runs"));
                 break;
             }
-        }
-    }
-    match ending {
-        Ending::Interrupted(signal) => return Ok(Some(signal)),
-        SUCCESS => {
-            runtime::installed(&run.setup.invocation, &run.folders.paths)?;
-            keeper::clear_up(run)?;
-        }
-        _ if install.optional => say("the update failed, so the cached copy runs"),
-        Ending::Exited(exit) => {
-            bail!("could not install {} (status {})", install.what, exit.status())
+            outcome => return outcome,
         }
     }
     Ok(None)
 }
 
-fn pending(run: &Run) -> Result<Option<Install>> {
-    Ok(runtime::installation(&run.setup.invocation, &run.folders.paths)?)
+fn due(run: &Run) -> Result<Option<Installation>> {
+    Ok(Installation::due(&run.setup.invocation, &run.folders.paths, run.engine.is_gated())?)
 }
 
 /// Whether the first host on the way to a registry answers soon. npm and uv take seconds to find
@@ -118,8 +105,6 @@ enum Ending {
     Interrupted(Signal),
 }
 
-const SUCCESS: Ending = Ending::Exited(Exit::Code(0));
-
 struct Installer<'a, 'log> {
     run: &'a Run,
     network: NetworkSettings,
@@ -129,34 +114,53 @@ struct Installer<'a, 'log> {
 }
 
 impl Installer<'_, '_> {
-    async fn step(&mut self, install: &Install) -> Result<Ending> {
-        let OnFailure::Retry { signs, instead } = &install.on_failure else {
-            let ending = self.aloud(install).await?;
-            let is_excused = matches!(install.on_failure, OnFailure::CarryOn)
-                && matches!(ending, Ending::Exited(Exit::Code(_)));
-            return Ok(if is_excused { SUCCESS } else { ending });
-        };
-        // The output is held back, because an error that a second try mends would mislead.
-        let (output, writer) = pipe2(OFlag::O_CLOEXEC)?;
-        let output = tokio::task::spawn_blocking(|| read_start(output.into()));
-        let ending = self.confined(install, writer).await?;
-        let output = output.await??;
-        let words = output.split_whitespace().collect::<Vec<_>>().join(" ");
-        let has_failed = matches!(ending, Ending::Exited(Exit::Code(1..)));
-        if has_failed && signs.iter().any(|sign| words.contains(sign)) {
-            say(&format!("installing {}", instead.what));
-            return self.aloud(instead).await;
+    /// Returns the signal that interrupted it, if one did.
+    async fn carry_out(&mut self, mut installation: Installation) -> Result<Option<Signal>> {
+        let (is_refresh, is_question) = (installation.is_refresh(), installation.is_question());
+        let verb = if is_refresh { "updating" } else { "installing" };
+        let mut said = Vec::new();
+        self.deadline = is_refresh.then(|| Instant::now() + REFRESH_LIMIT);
+        while let Some(install) = installation.prepare()? {
+            let what = installation.what();
+            let is_probed = is_refresh && !is_question && said.is_empty();
+            if is_probed
+                && installation.needs_registry()
+                && !is_online(&install, &self.network).await
+            {
+                bail!("the registry is out of reach");
+            }
+            let heading = (!is_question).then(|| format!("{verb} {what}"));
+            for line in heading.into_iter().chain(install.runtime.notes.clone()) {
+                if !said.contains(&line) {
+                    say(&line);
+                    said.push(line);
+                }
+            }
+            // The output is held back, because an error that a later step mends would mislead.
+            let (output, writer) = pipe2(OFlag::O_CLOEXEC)?;
+            let output = tokio::task::spawn_blocking(|| read_start(output.into()));
+            let exit = match self.confined(&install, writer).await? {
+                Ending::Exited(exit) => exit,
+                Ending::Interrupted(signal) => return Ok(Some(signal)),
+            };
+            let (output, has_succeeded) = (output.await??, exit == Exit::Code(0));
+            let goes_on =
+                matches!(exit, Exit::Code(_)) && installation.ended(has_succeeded, &output)?;
+            if !goes_on || has_succeeded && !is_question {
+                output.lines().for_each(|line| stderr().say(&printable(line)));
+            }
+            match (goes_on, is_question, exit.status()) {
+                (true, true, _) => return Ok(None),
+                (true, false, _) => {}
+                (false, true, status) => {
+                    bail!("could not find out whether you have installed {what} (status {status})")
+                }
+                _ if is_refresh => bail!("the update failed"),
+                (.., status) => bail!("could not install {what} (status {status})"),
+            }
         }
-        output.lines().for_each(|line| stderr().say(&printable(line)));
-        Ok(ending)
-    }
-
-    async fn aloud(&mut self, install: &Install) -> Result<Ending> {
-        let (output, writer) = pipe2(OFlag::O_CLOEXEC)?;
-        let output = stderr().pass_on(output)?;
-        let ending = self.confined(install, writer).await?;
-        output.wait();
-        Ok(ending)
+        installation.finish()?;
+        keeper::clear_up(self.run).map(|()| None)
     }
 
     async fn confined(&mut self, install: &Install, output: OwnedFd) -> Result<Ending> {
@@ -174,7 +178,11 @@ impl Installer<'_, '_> {
         }
         // The policy's gaps were settled, and reported, with the server's own plan.
         let context = run.setup.context(runtime, private, Role::Installer);
-        let context = Context { registries: &registries, ..context };
+        let policy = reaching(context.policy, install, run.engine.has_broker);
+        // No step may write a policy's files either. Landlock alone cannot except a subfolder.
+        let read_only = install.read_only.iter().filter(|_| run.engine.is_gated());
+        let policy_files = &Vec::from_iter(context.policy_files.iter().chain(read_only).cloned());
+        let context = Context { registries: &registries, policy: &policy, policy_files, ..context };
         let plan = Plan::new(&run.engine, context, true, Default::default())?;
         let launch = Launch {
             program: &runtime.program,
@@ -214,6 +222,28 @@ impl Installer<'_, '_> {
             None => Ok(interruption.map_or(Ending::Exited(exit), Ending::Interrupted)),
         }
     }
+}
+
+/// The server's policy, with the network that a step gets.
+fn reaching(policy: &Policy, install: &Install, has_broker: bool) -> Policy {
+    let mut policy = policy.clone();
+    for section in &mut policy.sections {
+        section.connect.retain(|grant| match install.reach {
+            Reach::Nothing => false,
+            Reach::Named | Reach::Public => !grant.origin.built_in,
+            Reach::Policy => true,
+        });
+    }
+    if install.reach == Reach::Public {
+        // Landlock alone knows only ports, so every port would be every address.
+        let ports = if has_broker { 0..=u16::MAX } else { 443..=443 };
+        let value = Grant::Plain(Endpoint::Inet { host: HostPattern::Public, ports });
+        let origin = Origin { source: "registry".into(), line: None, built_in: true };
+        policy
+            .sections
+            .push(Section { connect: vec![Sourced { value, origin }], ..Section::default() });
+    }
+    policy
 }
 
 /// Reads to the end, and keeps the start.

@@ -1,9 +1,9 @@
 //! What is known of a server before anything is started: who it is, and under which policy.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use mcpbox_policy::{OnChange, Origin, Sourced};
 
 use crate::baseline;
@@ -69,12 +69,29 @@ impl Setup {
             Some(job) => job.has_policy(id),
             None => policy_file::exists(&dirs, id),
         };
-        let notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
-        let (choice, package) = (request.policy.as_deref(), identity.package.as_deref());
-        let mut policy = match &job {
-            Some(job) => job.policy(choice, &identity, &request.flags)?,
-            None => policy_file::load(&dirs, choice, &identity.id, package, &request.flags)?,
+        let mut notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
+        let load = |choice: Option<&str>| match &job {
+            Some(job) => job.policy(choice, &identity, &request.flags),
+            None => {
+                let package = identity.catalog_name();
+                policy_file::load(&dirs, choice, &identity.id, package, &request.flags)
+            }
         };
+        let mut policy = load(request.policy.as_deref())?;
+        if request.policy.is_none() {
+            if let Some(conflict) = policy.bind(&dirs, &identity)? {
+                bail!("{conflict}. If not, give the server another ID with `--name`");
+            }
+            let own = identity.unnamed_id.as_deref().filter(|id| has_policy(id));
+            if let Some(id) = own.filter(|_| !Path::new(&policy.name).is_absolute()) {
+                let own = load(Some(id))?;
+                match own.bind(&dirs, &identity)? {
+                    Some(conflict) => notes.push(conflict),
+                    None => policy = own,
+                }
+            }
+        }
+        identity.check_copy(&dirs.state, policy.lists(&identity))?;
         if job.is_some() {
             // Nobody is there to review a change, so a job does not work on with one.
             let origin = Origin { source: "guard".into(), line: None, built_in: true };

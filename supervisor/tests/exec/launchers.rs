@@ -6,7 +6,8 @@ use std::{env, fs};
 
 use mcpbox_testkit::servers::{self, installed};
 use mcpbox_testkit::{
-    Launch, SYSTEM_PATH, Session, World, assert_contains, for_each_user, json, offline,
+    Exit, Launch, SYSTEM_PATH, Session, User, Value, World, assert_contains, for_each_user, json,
+    offline,
 };
 
 use crate::real_servers::{convert_time, finish_with_no_alarm, work};
@@ -128,4 +129,43 @@ fn the_sequential_thinking_server() {
         assert_eq!(reply.ok()["structuredContent"]["thoughtHistoryLength"], 1);
         finish_with_no_alarm(world, session);
     });
+}
+
+#[test]
+fn the_memory_server_keeps_its_graph_through_install_another_version_and_uninstall() {
+    let world = World::new(User::Ordinary);
+    let config = world.path("home/mcp.json");
+    let command = |words: &[Value]| {
+        let mut command = world.command(words[0].as_str().unwrap());
+        command.args(words[1..].iter().filter_map(Value::as_str));
+        command.envs(REGISTRY_SETTINGS.iter().filter_map(|it| Some((it, env::var_os(it)?))));
+        command
+    };
+    let mcpbox = |verb| {
+        let words = [json!(world.mcpbox), json!(verb), json!("--config"), json!(config)];
+        Exit::of(&mut command(&words)).success();
+    };
+    let mut names = Vec::new();
+    let mut remember = |name: &'static str| {
+        let entry = world.read(&config).parse::<Value>().unwrap()["mcpServers"]["memory"].take();
+        let words = [&[entry["command"].clone()], &entry["args"].as_array().unwrap()[..]].concat();
+        let mut session = Session::spawn(command(&words));
+        session.initialize();
+        let entities = json!([{ "name": name, "entityType": "fact", "observations": [] }]);
+        session.call("create_entities", json!({ "entities": entities })).ok();
+        let graph = session.call("read_graph", json!({})).text();
+        names.push(name);
+        names.iter().for_each(|name| assert_contains(&graph, name));
+        session.finish();
+    };
+    let package = "@modelcontextprotocol/server-memory@2026.8.31";
+    let entry = json!({ "command": "npx", "args": ["-y", package] });
+    world.write(&config, json!({ "mcpServers": { "memory": entry } }).to_string());
+    remember("before");
+    mcpbox("install");
+    remember("confined");
+    world.write(&config, world.read(&config).replace("@2026", "@~2026"));
+    remember("raised");
+    mcpbox("uninstall");
+    remember("after");
 }

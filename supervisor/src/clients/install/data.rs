@@ -18,16 +18,7 @@ pub fn hand_back(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Vec
 fn carry(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Vec<String>> {
     let words = entry.launch.as_ref().map_or(&[][..], |launch| &launch.words);
     let Some(wrapper) = Wrapper::of(words) else { return Ok(Vec::new()) };
-    let fill = |text: &str| placeholders.for_starting(text, false).ok();
-    let own = declared(entry, placeholders, &mut Vec::new()).into_iter();
-    let own = own.filter_map(|(name, value)| Some((name.into(), fill(&value?)?.into())));
-    let command = words[wrapper.length..].iter();
-    let invocation = Invocation {
-        command: command.map(|word| fill(word).unwrap_or_else(|| word.clone()).into()).collect(),
-        cwd: Some(&placeholders.cwd).filter(|cwd| cwd.is_dir()).unwrap_or(&dirs.home).clone(),
-        env: std::env::vars_os().chain(own).collect(),
-        home: placeholders.home.clone(),
-    };
+    let invocation = invocation(entry, &words[wrapper.length..], placeholders, dirs);
     // A command that has no identity has never run.
     let Ok(mut identity) = identify(&invocation, name_in(wrapper.options)) else {
         return Ok(Vec::new());
@@ -37,6 +28,27 @@ fn carry(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Vec<
     let tmp = dirs.state.join("tmp");
     let private = Private { home: own.join("home"), launcher: own.join("launcher"), tmp };
     PackageData::open(&invocation, &private)?.map_or(Ok(Vec::new()), |data| data.hand_back())
+}
+
+/// How the client starts `words` for this entry.
+pub fn invocation(
+    entry: &Entry,
+    words: &[String],
+    placeholders: &Placeholders,
+    dirs: &Dirs,
+) -> Invocation {
+    let fill = |text: &str| placeholders.for_starting(text, false).ok();
+    let own = declared(entry, placeholders, &mut Vec::new()).into_iter();
+    let own = own.filter_map(|(name, value)| Some((name.into(), fill(&value?)?.into())));
+    Invocation {
+        command: words
+            .iter()
+            .map(|word| fill(word).unwrap_or_else(|| word.clone()).into())
+            .collect(),
+        cwd: Some(&placeholders.cwd).filter(|cwd| cwd.is_dir()).unwrap_or(&dirs.home).clone(),
+        env: std::env::vars_os().chain(own).collect(),
+        home: placeholders.home.clone(),
+    }
 }
 
 /// The value of `--name` among a wrapper's options.

@@ -1,5 +1,6 @@
 //! Decides what becomes of each entry in one config, and edits the text. Nothing is written here.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use super::backup::{Former, Record};
@@ -73,12 +74,12 @@ impl Step {
 }
 
 impl Planner<'_> {
-    /// `mcpbox` is the path to write.
-    pub fn install(&self, mcpbox: &str) -> Plan {
+    /// `mcpbox` is the path to write. `names` has an ID for each second entry of a package.
+    pub fn install(&self, mcpbox: &str, names: &HashMap<String, String>) -> Plan {
         let entries = entry::all(self.document);
-        let wrap =
-            |entry: &Entry| self.place.has(entry).then(|| self.wrap(entry, &entries, mcpbox));
-        let mut plan = self.plan(&entries, wrap);
+        let mut plan = self.plan(&entries, |entry| {
+            self.place.has(entry).then(|| self.wrap(entry, &entries, mcpbox, names.get(&entry.key)))
+        });
         // Later, an unknown wrapped entry is more likely a copy of one that `install` wrapped.
         if self.record.wrapped.is_empty() {
             let wrapped = entries.iter().filter(|entry| wrapper_of(entry).is_some());
@@ -126,7 +127,13 @@ impl Planner<'_> {
         Plan { edited, record, outcomes }
     }
 
-    fn wrap(&self, entry: &Entry, entries: &[Entry], mcpbox: &str) -> Step {
+    fn wrap(
+        &self,
+        entry: &Entry,
+        entries: &[Entry],
+        mcpbox: &str,
+        own_name: Option<&String>,
+    ) -> Step {
         let Some(launch) = &entry.launch else {
             return Step::left_alone(match entry.url {
                 Some(_) => "it is a remote server",
@@ -141,7 +148,7 @@ impl Planner<'_> {
             self.checks.twins_wrapper(self.place, &command),
         );
         if starts_mcpbox(&launch.words) {
-            let mut step = self.refresh(entry, entries, &placeholders, mcpbox, twins);
+            let mut step = self.refresh(entry, entries, &placeholders, mcpbox, twins, own_name);
             step.notes.extend(losses);
             return step;
         }
@@ -154,7 +161,7 @@ impl Planner<'_> {
             Needs::of(entry, &words, &placeholders);
         notes.extend(losses);
         let mut wrapper = vec![mcpbox.into(), "exec".into()];
-        wrapper.extend(flags("--name", &name));
+        wrapper.extend(flags("--name", own_name.or(name.as_ref())));
         wrapper.extend(flags("--engine", obstacle.as_ref().map(|_| "none")));
         wrapper.extend(flags("--env", &variables));
         wrapper.extend(grants);
@@ -188,6 +195,7 @@ impl Planner<'_> {
         holders: &Placeholders,
         mcpbox: &str,
         twins: Option<&Vec<String>>,
+        own_name: Option<&String>,
     ) -> Step {
         let mut step = Step::new(Fate::AlreadyWrapped);
         let Some((wrapper, words)) = wrapper_of(entry) else { return step };
@@ -202,6 +210,12 @@ impl Planner<'_> {
                 options.splice(at..at + 2, needs.grants);
                 former.only_inspected = false;
             }
+            options.extend(flags("--name", own_name));
+            step.notes.extend(own_name.map(|name| {
+                format!(
+                    "it shared a home and pins with another entry, and gets new ones as `{name}`"
+                )
+            }));
             let mut added = needs.variables;
             added.retain(|name| !former.variables.contains(name) && !options.contains(name));
             options.extend(flags("--env", &added));

@@ -1,5 +1,6 @@
 //! Names a server, so that its policy, its logs and its private folders can be found again.
 
+mod copies;
 mod migration;
 mod source;
 
@@ -13,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::chain::Chain;
 use super::command::Command;
 use super::entry::{self, Entry, Language};
-use super::launcher::Plan;
+use super::launcher::{Choice, Plan};
 use super::{Invocation, code, files, lookup, path_args, python, target};
 use crate::dirs::Dirs;
 use crate::policy_file;
@@ -40,13 +41,24 @@ pub struct Identity {
     pub file: Option<PathBuf>,
     /// Where a remote server is.
     pub address: Option<String>,
+    /// The ID that it would have without `--name`, if it has that option.
+    pub unnamed_id: Option<String>,
     former: Option<Former>,
+    choice: Option<Choice>,
+    /// It is a copy, and under mcpbox 0.1 only the registry's package ran.
+    follows_registry: bool,
 }
 
 impl Identity {
     /// As much as a run's first record tells.
     pub fn recorded(id: &str, key: String, package: Option<String>, args: Vec<PathBuf>) -> Self {
         Self { id: id.into(), key, package, path_args: args, ..Self::default() }
+    }
+
+    /// The package for which to look up a built-in policy.
+    pub fn catalog_name(&self) -> Option<&str> {
+        let package = self.package.as_deref()?;
+        Some(if self.source.name.starts_with("npm:") { &self.source.name } else { package })
     }
 
     /// `address` may hold a secret, so only its hash is kept.
@@ -82,7 +94,7 @@ pub(super) struct Subject {
 /// A server that an earlier mcpbox knew still has to [`Identity::inherit`].
 pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     ensure!(!inv.command.is_empty(), "no command was given");
-    let Plan { mut command, package } = Plan::of(inv)?;
+    let (Plan { mut command, package }, choice) = Plan::with_choice(inv)?;
     let mut subject = match package {
         Some(package) => package.subject(&command),
         None => subject(inv, &mut command),
@@ -101,6 +113,7 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     }
     let Subject { package, mut source, mut origin, args } = subject;
     source.respell(inv, &command);
+    source.drop_plugin_version(&inv.home);
     let label = package.clone().or_else(|| {
         let label = written_label(inv)?;
         origin.push((&label).into());
@@ -110,15 +123,17 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         [file] if name.is_none() && label.is_none() => Some(file.into()),
         _ => None,
     };
-    let given = name.map(id_named).transpose()?.or_else(|| id_of_label(label));
-    let former_id = given.clone().unwrap_or_else(|| hash_id(&inv.command));
-    let id = given.unwrap_or_else(|| match source.is_whole_command() {
-        true => former_id.clone(),
+    let (named, labelled) = (name.map(id_named).transpose()?, id_of_label(label));
+    let former_id = named.clone().or(labelled.clone()).unwrap_or_else(|| hash_id(&inv.command));
+    let own_id = labelled.unwrap_or_else(|| match source.is_whole_command() {
+        true => hash_id(&inv.command),
         false => hash_id(&[&source.name]),
     });
+    let id = named.unwrap_or(own_id.clone());
     let former_key = format!("{former_id}-{}", digest(&origin, 16));
     Ok(Identity {
         key: format!("{id}-{}", source.fingerprint()),
+        unnamed_id: Some(own_id).filter(|own| *own != id),
         id,
         source,
         package,
@@ -127,6 +142,8 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         path_args: path_args::find(&args, &command),
         read_only_args: path_args::read_only(&args, &command),
         former: Some(Former { id: former_id, key: former_key, kind }),
+        choice,
+        follows_registry: false,
     })
 }
 

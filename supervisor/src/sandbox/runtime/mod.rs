@@ -39,7 +39,7 @@ pub use command::Command;
 use entry::{Entry, Language};
 pub use git::home_files;
 pub use identity::{Identity, id, id_named, identify};
-use launcher::{Plan, Proxy};
+use launcher::Plan;
 pub use lookup::{SYSTEM_PATH, is_executable, is_stand_in};
 
 use crate::text::printable;
@@ -91,34 +91,6 @@ pub struct Runtime {
     pub notes: Vec<String>,
 }
 
-/// A package installation, to be run in a sandbox of its own before the server starts.
-#[derive(Clone, Debug)]
-pub struct Install {
-    pub runtime: Runtime,
-    /// The hosts and ports that it may reach. Empty when it is offline.
-    pub registries: Vec<(String, u16)>,
-    /// Such as `pkg@1 with npm`.
-    pub what: String,
-    /// A refresh: if it fails, the installed copy is used.
-    pub optional: bool,
-    /// Whether it is of no use when the registry is out of reach.
-    pub needs_registry: bool,
-    /// The runtime's environment does not name it.
-    pub proxy: Proxy,
-    pub on_failure: OnFailure,
-}
-
-#[derive(Clone, Debug)]
-pub enum OnFailure {
-    Stop,
-    CarryOn,
-    /// Runs `instead`, if the output holds one of the `signs`.
-    Retry {
-        signs: &'static [&'static str],
-        instead: Box<Install>,
-    },
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: command not found", shown(.0))]
@@ -140,24 +112,6 @@ impl Error {
             Self::Launcher(_) | Self::Cache { .. } => 125,
         }
     }
-}
-
-/// The installation that has to run first, if there is one. Safe to call without the lock.
-pub fn installation(inv: &Invocation, private: &Private) -> Result<Option<Install>, Error> {
-    let Plan { command, package } = Plan::of(inv)?;
-    package.map_or(Ok(None), |package| package.installation(&command, private))
-}
-
-/// The steps that follow a successful `installation`, in order. They have no credentials.
-pub fn install_scripts(inv: &Invocation, private: &Private) -> Result<Vec<Install>, Error> {
-    let Plan { command, package } = Plan::of(inv)?;
-    package.map_or(Ok(Vec::new()), |package| package.scripts(&command, private))
-}
-
-/// Puts a finished installation to use. Takes the same `private` as `installation` did.
-pub fn installed(inv: &Invocation, private: &Private) -> Result<(), Error> {
-    let Plan { command, package } = Plan::of(inv)?;
-    package.map_or(Ok(()), |package| package.installed(&command, private))
 }
 
 /// Resolves the command to the program that serves, and lists what that program needs.

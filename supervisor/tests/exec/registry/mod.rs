@@ -1,5 +1,8 @@
 //! npx and uvx install from a private registry, of which the server then has nothing.
 
+mod builds;
+mod choice;
+mod identity;
 mod mock;
 
 use std::fs;
@@ -7,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use mcpbox_testkit::lab::{self, Lab, Mock};
 use mcpbox_testkit::{
-    Launch, Session, Value, World, assert_contains, for_each_user, json, offline,
+    Exit, Launch, Session, User, Value, World, assert_contains, for_each_user, json, offline,
 };
 
 use crate::launchers::path_with_uv;
@@ -41,6 +44,30 @@ fn direct(test: impl Fn(&Lab, &World, &Registry) + Sync) {
         let registry = Registry::start(lab);
         for_each_user(|world| test(lab, world, &registry));
     });
+}
+
+/// For what does not depend on the user, since each installation takes seconds.
+fn once(test: impl Fn(&Lab, &World, &Registry) + Sync) {
+    lab::run(|lab| {
+        lab.name("registry.test", &[ADDRESS]);
+        test(lab, &World::new(User::Ordinary), &Registry::start(lab));
+    });
+}
+
+/// What uv and git need, with the login in `.netrc`.
+fn uv_variables(world: &World, registry: &Registry) -> Vec<(&'static str, String)> {
+    world.write("home/.netrc", format!("machine registry.test login user password {TOKEN}"));
+    let authority = registry.authority.pem.display().to_string();
+    vec![
+        ("PATH", path_with_uv(world)),
+        ("UV_DEFAULT_INDEX", "https://registry.test/simple".into()),
+        ("SSL_CERT_FILE", authority.clone()),
+        ("GIT_SSL_CAINFO", authority),
+    ]
+}
+
+fn shell(world: &World, variables: &[(&str, String)], line: &str) -> Exit {
+    Exit::of(world.command("sh").args(["-c", line]).envs(variables.iter().cloned()))
 }
 
 /// Only the proxy knows the registry's name, so nothing can have gone round it.

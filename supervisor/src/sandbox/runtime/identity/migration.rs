@@ -80,7 +80,7 @@ impl Identity {
         state: &Path,
         has_policy: impl Fn(&str) -> bool,
     ) -> Result<Option<String>> {
-        let Some(former) = self.former.take() else { return Ok(None) };
+        let Some(former) = self.former.clone() else { return Ok(None) };
         let file = StoreFile::<Heirs>::of(Owner { state, key: "inherited", id: "", source: "" });
         let (mut heirs, stored) = (file.read()?, stored_keys(state));
         let (source, fingerprint) = (self.source.to_string(), self.source.fingerprint());
@@ -104,7 +104,7 @@ impl Identity {
                 match self.share_in(&former.key, inv, state) {
                     Share::All => heirs = decide(&former.key, Some(heir()))?,
                     Share::Unknown => heirs = decide(&former.key, None)?,
-                    Share::Nothing => {}
+                    Share::Nothing { is_registrys } => self.follows_registry = is_registrys,
                 }
             }
         }
@@ -144,6 +144,19 @@ impl Identity {
         })
     }
 
+    /// Who used this policy file under mcpbox 0.1, if its logs show others and never this server.
+    pub fn former_user(&self, policy: &str, state: &Path) -> Option<String> {
+        let store = Store::new(state);
+        let starts =
+            store.runs().ok()?.into_iter().filter_map(|run| first_record(&store.log(&run)));
+        let users = starts.filter(|start| start.policy == policy && start.given.source.is_none());
+        let users: Vec<Given> = users.map(|start| start.given).collect();
+        let keys = [Some(&self.key), self.former.as_ref().map(|former| &former.key)];
+        let is_own = users.iter().any(|user| keys.contains(&Some(&user.server_key)));
+        let last = users.into_iter().next_back().filter(|_| !is_own)?;
+        Some(last.package.unwrap_or(last.server_key))
+    }
+
     fn take_over(&mut self, key: &str) -> Option<String> {
         (self.id, self.key) = (split(key).0.to_owned(), key.to_owned());
         None
@@ -171,7 +184,7 @@ impl Identity {
         }
         let (store, mut command) = (Store::new(state), Command::unwrapped(inv));
         for run in store.runs().unwrap_or_default() {
-            let Some(Start { cwd, given }) = first_record(&store.log(&run)) else { continue };
+            let Some(Start { cwd, given, .. }) = first_record(&store.log(&run)) else { continue };
             let folder = given.package_dir.filter(|_| given.server_key == key).map(PathBuf::from);
             let is_in_cache =
                 |it: &PathBuf| it.iter().any(|part| key_of(&part.to_string_lossy()) == key);
@@ -188,7 +201,7 @@ impl Identity {
             // It ran in place, and its logs are gone.
             (false, 0) if matches!(own, User::Project(_)) => Share::Unknown,
             (false, 0) => Share::All,
-            (false, _) => Share::Nothing,
+            (false, _) => Share::Nothing { is_registrys: users.contains(&User::Npm) },
         }
     }
 }
@@ -196,7 +209,7 @@ impl Identity {
 enum Share {
     All,
     Unknown,
-    Nothing,
+    Nothing { is_registrys: bool },
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -219,6 +232,8 @@ impl User {
 #[derive(Deserialize)]
 struct Start {
     cwd: PathBuf,
+    #[serde(default)]
+    policy: String,
     #[serde(flatten)]
     given: Given,
 }

@@ -117,6 +117,34 @@ impl Source {
         self.copy = self.copy.take().map(|copy| moved(&copy).unwrap_or(copy));
     }
 
+    /// Clients keep each version of a plugin in `plugins/cache/MARKET/PLUGIN/VERSION`.
+    pub(super) fn drop_plugin_version(&mut self, home: &Path) {
+        let of_any_version = |path: &Path| {
+            let is_cache =
+                |up: &Path| up.ends_with("plugins/cache") && up.ancestors().nth(3) == Some(home);
+            let version =
+                path.ancestors().find(|it| it.ancestors().nth(3).is_some_and(is_cache))?;
+            Some(without_dots(&version.with_file_name("*").join(path.strip_prefix(version).ok()?)))
+        };
+        if let Some(path) = of_any_version(self.name.as_ref()) {
+            self.name = lossless(path.as_os_str());
+        }
+        self.copy = self.copy.take().map(|copy| of_any_version(&copy).unwrap_or(copy));
+    }
+
+    /// The package that this is a copy of, or else the same.
+    pub fn package(&self) -> Self {
+        Self { copy: None, ..self.clone() }
+    }
+
+    /// Whether a text names it. Python's names have many spellings.
+    pub fn is(&self, text: &str) -> bool {
+        let (name, rest) = text.split_at(text.find(' ').unwrap_or(text.len()));
+        let spelled =
+            name.strip_prefix("pypi:").map(|it| format!("pypi:{}{rest}", python::normalized(it)));
+        self.to_string() == spelled.as_deref().unwrap_or(text)
+    }
+
     /// The part of a key that follows the ID.
     pub(super) fn fingerprint(&self) -> String {
         let copy = self.copy.as_deref().map_or(OsStr::new(""), Path::as_os_str);
@@ -129,7 +157,8 @@ impl Source {
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)?;
-        self.copy.iter().try_for_each(|copy| write!(f, " in {}", copy.display()))
+        self.copy.iter().try_for_each(|copy| write!(f, " in {}", copy.display()))?;
+        self.context.iter().try_for_each(|more| write!(f, " with {more}"))
     }
 }
 

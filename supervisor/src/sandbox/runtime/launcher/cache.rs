@@ -230,7 +230,7 @@ fn mark(tree: &Path, installed: SystemTime) -> io::Result<()> {
     Ok(())
 }
 
-fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
+pub fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
     let path = path.to_owned();
     |cause| Error::Cache { path, cause }
 }

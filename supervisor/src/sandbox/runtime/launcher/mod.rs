@@ -5,15 +5,14 @@
 
 mod cache;
 mod data;
-mod npm_scripts;
-mod npmrc;
-mod npx;
+mod installation;
+mod memory;
+mod npm;
 mod options;
 mod proxy;
 mod request;
-mod uv_run;
-mod uv_settings;
-mod uvx;
+mod step;
+mod uv;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -21,19 +20,20 @@ use std::path::{Path, PathBuf};
 use cache::{Need, Slot};
 use data::Layout;
 pub use data::PackageData;
-use npx::Npx;
+use installation::Failure;
+pub use installation::Installation;
+use memory::Memory;
+use npm::Npx;
 pub use options::Options;
 pub use proxy::Proxy;
 pub use request::{LAUNCHERS, Request, Source};
-use uvx::Uvx;
+pub use step::{Install, Reach};
+use step::{Stage, Step};
+use uv::Uvx;
 
-use super::chain::Chain;
-use super::command::{Command, join_paths};
+use super::command::Command;
 use super::identity::{self, Subject};
-use super::{
-    Error, Install, Invocation, OnFailure, Private, Runtime, entry, environment, files, lookup,
-    path_args, system, target,
-};
+use super::{Error, Invocation, Private, Runtime, entry, files, path_args, target};
 
 /// A command, and the package that must be installed for it.
 pub struct Plan {
@@ -41,9 +41,21 @@ pub struct Plan {
     pub package: Option<Package>,
 }
 
+/// What npx runs for a package that it is asked for by name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    pub package: String,
+    /// A program in the project, which takes the package's place.
+    pub copy: Option<PathBuf>,
+}
+
 impl Plan {
     pub fn of(inv: &Invocation) -> Result<Self, Error> {
-        let mut command = Command::unwrapped(inv);
+        Ok(Self::with_choice(inv)?.0)
+    }
+
+    pub fn with_choice(inv: &Invocation) -> Result<(Self, Option<Choice>), Error> {
+        let (mut command, mut choice) = (Command::unwrapped(inv), None);
         if let [_, script, ..] = &command.words[..]
             && command.name() == "node"
             && let Some(launcher @ ("npx" | "npm")) = target::launcher_script(script)
@@ -53,16 +65,16 @@ impl Plan {
         }
         let verb = command.words.get(1).and_then(|verb| verb.to_str());
         let package = match (command.name(), verb) {
-            ("npx", _) => npx::parse(&mut command, 1)?,
-            ("npm", Some("exec" | "x")) => npx::parse(&mut command, 2)?,
-            ("uvx" | "uv", _) => uvx::parse(&mut command)?,
+            ("npx", _) => npm::parse(&mut command, 1, &mut choice)?,
+            ("npm", Some("exec" | "x")) => npm::parse(&mut command, 2, &mut choice)?,
+            ("uvx" | "uv", _) => uv::parse(&mut command)?,
             (name, verb) => {
                 let note = advice(name, verb).map(|advice| format!("{name} {advice}"));
                 command.notes.extend(note);
                 None
             }
         };
-        Ok(Self { command, package })
+        Ok((Self { command, package }, choice))
     }
 }
 
@@ -100,10 +112,22 @@ trait Launcher {
     /// The program that was asked for, if it was named.
     fn program(&self) -> &str;
     fn what(&self) -> String;
+    /// What decides whether the launcher would run a copy of the user's, if it might.
+    fn question(&self, command: &Command) -> Option<Vec<OsString>>;
+    /// What to keep of the output of [`Stage::Ask`]. `None` if it is no answer.
+    fn read_answer(&self, has_succeeded: bool, output: &str, tmp: &Path) -> Option<String>;
+    /// The program of the user's own copy, if the answer is that it runs.
+    fn own_copy(&self, answer: &str, command: &Command) -> Option<PathBuf>;
     /// Fills in the program, its settings and the hosts.
     fn prepare(&self, step: &mut Step) -> Result<(), Error>;
-    /// What is left to run once the prepared `step` has succeeded.
-    fn scripts(&self, step: Step) -> Vec<Install>;
+    /// Clears up after a download, and returns what is left to do.
+    fn after_download(&self, tree: &Path, command: &Command) -> Vec<Stage>;
+    /// What to do next, unless the failure is final.
+    fn remedy(&self, failure: &Failure, command: &Command) -> Option<Vec<Stage>>;
+    /// Notes what later installations must agree with.
+    fn remember(&self, _: &Command, _: &Memory) -> Result<(), Error> {
+        Ok(())
+    }
     /// The file that spares a refresh from asking the registry about every dependency.
     fn lock_file(&self) -> Option<&'static str>;
     /// The executable to start.
@@ -117,61 +141,6 @@ trait Launcher {
     fn bare_layouts(&self, like: &Layout, command: &Command) -> Vec<Layout>;
     /// The launcher's arguments that make one of those, and run none of the server.
     fn bare_install_args(&self, command: &Command) -> Vec<OsString>;
-}
-
-/// An installation in the making.
-struct Step<'a> {
-    command: &'a Command,
-    /// The real folder that holds this server's installations and download caches.
-    cache: &'a Path,
-    tree: &'a Path,
-    install: Install,
-}
-
-impl Step<'_> {
-    fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.install.runtime.env.insert(name.into(), value.into());
-    }
-
-    /// Lets the installation run a program, and returns how to start it.
-    fn allow(&mut self, program: &Path) -> Result<Chain, Error> {
-        let mut command = self.command.running(vec![program.into()]);
-        let mut chain = Chain::resolve(&mut command)?;
-        let runtime = &mut self.install.runtime;
-        super::grant_program(&chain, &command, runtime);
-        super::grant_entry(&mut chain, &command, runtime);
-        runtime.package_dir = None;
-        Ok(chain)
-    }
-
-    fn start(&mut self, chain: Chain, args: Vec<OsString>, first_on_path: Option<&Path>) {
-        // Unless its target is on `PATH`, uv looks in its parent's `/proc` entry for a shell to advise.
-        let target = self.tree.join("bin");
-        let folders =
-            first_on_path.into_iter().chain(lookup::SYSTEM_PATH.map(Path::new)).chain([&*target]);
-        self.install.runtime.list.extend(first_on_path.map(Path::to_owned));
-        self.set("PATH", join_paths(folders.map(Path::to_owned)));
-        self.install.runtime.program = chain.program;
-        self.install.runtime.argv = [chain.argv, args].concat();
-    }
-
-    /// Lets the installation reach the host of a URL, or read a path that the user named.
-    fn reach(&mut self, source: &str) {
-        let source = source.trim_start_matches("git+");
-        let url = url::Url::parse(source).ok();
-        if let Some(url) = &url
-            && let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default())
-        {
-            let host = (host.trim_matches(['[', ']']).to_owned(), port);
-            if !self.install.registries.contains(&host) {
-                self.install.registries.push(host);
-            }
-        } else if !source.is_empty() {
-            let path = url.and_then(|url| url.to_file_path().ok());
-            let path = files::real(&path.unwrap_or_else(|| self.command.absolute(source)));
-            self.install.runtime.read.extend(path.filter(|path| !self.command.is_shared(path)));
-        }
-    }
 }
 
 /// A package that a launcher would fetch and run.
@@ -199,92 +168,14 @@ impl Package {
         subject
     }
 
-    pub fn installation(
-        &self,
-        command: &Command,
-        private: &Private,
-    ) -> Result<Option<Install>, Error> {
-        let slot = Slot::open(private, &self.0.request())?;
-        let optional = match self.need(&slot, command) {
-            Need::Nothing => return Ok(None),
-            need => need == Need::Refresh,
-        };
-        let tree = slot.attempt();
-        let step = match self.step(command, private, &slot, &tree, optional) {
-            // The installed copy does not need its launcher any more.
-            Err(_) if optional => return Ok(None),
-            step => step?,
-        };
-        if optional
-            && !self.0.is_local()
-            && let Some(lock) = self.0.lock_file()
-        {
-            slot.seed(lock)?;
-        }
-        Ok(Some(step.install))
+    /// The key under which the launcher's answer is kept.
+    fn question(&self, command: &Command) -> Option<String> {
+        Some(identity::digest(&[self.0.request(), self.0.question(command)?].concat(), 16))
     }
 
-    pub fn scripts(&self, command: &Command, private: &Private) -> Result<Vec<Install>, Error> {
-        let slot = Slot::open(private, &self.0.request())?;
-        let fresh = slot.finished_attempt()?;
-        let old = slot.current().filter(|old| self.is_usable(old, command));
-        if old.as_ref().is_some_and(|old| self.is_same(old, &fresh)) {
-            return Ok(Vec::new());
-        }
-        Ok(self.0.scripts(self.step(command, private, &slot, &fresh, old.is_some())?))
-    }
-
-    fn step<'a>(
-        &self,
-        command: &'a Command,
-        private: &Private,
-        slot: &'a Slot,
-        tree: &'a Path,
-        optional: bool,
-    ) -> Result<Step<'a>, Error> {
-        let mut runtime = system::runtime();
-        // What the command assigns is meant for the server, and may be its secret.
-        let bare = Command { assigned: Default::default(), ..command.clone() };
-        // In a lasting home, a script could leave settings for a later step that has credentials.
-        runtime.env = environment::base(&bare, &private.tmp.join("home"), &private.tmp);
-        runtime.env.remove(std::ffi::OsStr::new("PYTHONDONTWRITEBYTECODE"));
-        environment::add_certificates(command, &mut runtime);
-        runtime.exec.extend(system::build_tools());
-        runtime.cwd = private.tmp.clone();
-        let install = Install {
-            runtime,
-            registries: Vec::new(),
-            what: self.0.what(),
-            optional,
-            needs_registry: !self.0.is_local(),
-            proxy: Proxy::from_variables(command),
-            on_failure: OnFailure::Stop,
-        };
-        let mut step = Step { command, cache: slot.cache(), tree, install };
-        self.0.prepare(&mut step)?;
-        if self.0.is_offline(command) {
-            step.install.registries.clear();
-            step.install.on_failure = OnFailure::Stop;
-        }
-        step.install.runtime = step.install.runtime.tidied();
-        Ok(step)
-    }
-
-    fn is_same(&self, old: &Path, fresh: &Path) -> bool {
-        let contents = self.0.contents(old);
-        !self.0.is_local() && contents.is_some() && contents == self.0.contents(fresh)
-    }
-
-    pub fn installed(&self, command: &Command, private: &Private) -> Result<(), Error> {
-        let slot = Slot::open(private, &self.0.request())?;
-        let fresh = slot.finished_attempt()?;
-        let old = slot.current().filter(|old| self.is_usable(old, command));
-        match (self.0.entry_point(&fresh, command), old) {
-            (Err(error), None) => Err(error),
-            (Err(_), Some(_)) => slot.keep_current(),
-            (Ok(_), Some(old)) if self.is_same(&old, &fresh) => slot.keep_current(),
-            (Ok(_), _) => slot.adopt_attempt(),
-        }
+    /// `None` until the launcher has been asked, and empty if there is nothing to ask.
+    fn answer(&self, command: &Command, memory: &Memory) -> Result<Option<String>, Error> {
+        self.question(command).map_or(Ok(Some(String::new())), |key| memory.get(&key))
     }
 
     /// Turns the command into one that starts the installed entry point.
@@ -294,6 +185,12 @@ impl Package {
         private: &Private,
         runtime: &mut Runtime,
     ) -> Result<(), Error> {
+        let answer = self.answer(command, &Memory::of(private))?.unwrap_or_default();
+        if let Some(program) = self.0.own_copy(&answer, command) {
+            program.parent().into_iter().for_each(|bin| command.search_first(bin.into()));
+            command.words = [vec![program.into()], self.0.subject().args].concat();
+            return Ok(());
+        }
         let slot = Slot::open(private, &self.0.request())?;
         let missing = || Error::Launcher(format!("{} has not been installed", self.0.what()));
         let tree = slot.current().ok_or_else(missing)?;
@@ -345,10 +242,12 @@ fn is_exposed(path: &Path, args: &[OsString], command: &Command) -> bool {
     granted.any(|granted| files::real(&granted).is_some_and(|granted| path.starts_with(granted)))
 }
 
-/// A source for a message or a key: a URL loses its user name and password.
-fn without_credentials(source: &str) -> String {
-    let Some((scheme, rest)) = source.split_once("://") else { return source.to_owned() };
-    let authority = rest.split('/').next().unwrap_or_default();
-    let start = authority.rfind('@').map_or(0, |at| at + 1);
-    format!("{scheme}://{}", &rest[start..])
+/// Takes the user name and password out of each URL in a text.
+fn without_credentials(text: &str) -> String {
+    let plain = |(at, part): (usize, &'_ str)| {
+        let host = part.split(|c: char| c.is_whitespace() || "/\"".contains(c)).next();
+        let login = host.and_then(|host| host.rfind('@')).filter(|_| at > 0);
+        part[login.map_or(0, |end| end + 1)..].to_owned()
+    };
+    Vec::from_iter(text.split("://").enumerate().map(plain)).join("://")
 }

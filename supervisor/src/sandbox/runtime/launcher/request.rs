@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::super::command::Command;
 use super::options::Options;
-use super::{npx, uvx};
+use super::{npm, uv};
 
 pub const LAUNCHERS: &str = "npx npm pnpx pnpm yarn bunx bun uvx uv pipx";
 const OTHER_NPM_OPTIONS: &str = "--dir --cwd --allow-build --reporter -F --filter";
@@ -28,13 +28,13 @@ pub struct Source {
 impl Source {
     pub fn npm(spec: &str, command: &Command) -> Self {
         let aliased = spec.rsplit_once("npm:").map(|(_, real)| real);
-        let name = npx::registry_name(aliased.unwrap_or(spec), command);
+        let name = npm::registry_name(aliased.unwrap_or(spec), command);
         let place = (name.is_none() || aliased.is_some()).then(|| spec.to_owned());
         Self { name: name.unwrap_or_else(|| last_part(spec, command)), place }
     }
 
     fn python(spec: &str, command: &Command) -> Self {
-        let name = uvx::registry_name(spec, command);
+        let name = uv::registry_name(spec, command);
         let place = name.is_none().then(|| spec.to_owned());
         Self { name: name.unwrap_or_else(|| last_part(spec, command)), place }
     }
@@ -43,14 +43,14 @@ impl Source {
 impl Request {
     pub fn of(command: &Command) -> Option<Self> {
         let name = command.name();
-        let npm_options = format!("{} {OTHER_NPM_OPTIONS}", npx::WITH_VALUE);
+        let npm_options = format!("{} {OTHER_NPM_OPTIONS}", npm::WITH_VALUE);
         let (with_value, verbs): (&str, &[&str]) = match name {
             "npx" | "pnpx" | "bunx" => (&npm_options, &[""]),
             "npm" => (&npm_options, &["exec", "x"]),
             "pnpm" | "yarn" => (&npm_options, &["dlx"]),
             "bun" => (&npm_options, &["x"]),
-            "uvx" => (uvx::WITH_VALUE, &[""]),
-            "uv" => (uvx::WITH_VALUE, &["run", "tool run", "tool uvx"]),
+            "uvx" => (uv::WITH_VALUE, &[""]),
+            "uv" => (uv::WITH_VALUE, &["run", "tool run", "tool uvx"]),
             "pipx" => (PIPX_OPTIONS, &["run"]),
             _ => return None,
         };

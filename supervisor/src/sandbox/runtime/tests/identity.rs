@@ -75,7 +75,7 @@ fn only_the_servers_own_paths_are_arguments() {
 #[test]
 fn a_source_has_an_ecosystem_and_no_version_or_argument() {
     let world = World::new();
-    world.files("opt/v1/server.js opt/v1/notes.py");
+    world.files("opt/v1/server.js opt/v1/notes.py .claude/plugins/cache/m/p/1.2/a.js");
     world.link("opt/current", "opt/v1");
     world.program("opt/v1/serve", BINARY);
     world.program("bin/timeout", BINARY);
@@ -92,6 +92,7 @@ fn a_source_has_an_ecosystem_and_no_version_or_argument() {
         ("sh -c 'cd ~/opt/current && node server.js'", "@HOME/opt/current/server.js"),
         ("npx tsx @HOME/opt/current/server.js", "@HOME/opt/current/server.js"),
         ("@HOME/opt/current/serve --port 1", "@HOME/opt/current/serve"),
+        ("node ~/.claude/plugins/cache/m/p/1.2/a.js", "@HOME/.claude/plugins/cache/m/p/*/a.js"),
         ("timeout 5 node @HOME/opt/v1/server.js", "@HOME/opt/v1/server.js"),
     ];
     for (line, source) in cases {

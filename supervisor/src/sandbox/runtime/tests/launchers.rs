@@ -1,5 +1,6 @@
 mod data;
 
+use super::super::launcher::{Install, Installation};
 use super::*;
 
 impl World {
@@ -11,8 +12,22 @@ impl World {
         world
     }
 
-    fn installation(&self, line: &str) -> Option<Install> {
-        installation(&self.command(line), &self.private).unwrap()
+    /// What is due once the launcher has said that the user has no copy.
+    fn installation(&self, line: &str) -> Option<Installation> {
+        let mut due = Installation::due(&self.command(line), &self.private, true).unwrap()?;
+        if !due.is_question() {
+            return Some(due);
+        }
+        assert!(due.ended(true, "").unwrap());
+        self.installation(line)
+    }
+
+    fn download(&self, line: &str) -> Install {
+        self.installation(line).unwrap().prepare().unwrap().unwrap()
+    }
+
+    fn finish(&self, line: &str) -> Result<(), Error> {
+        self.installation(line).unwrap().finish()
     }
 
     /// Leaves in `project` what npm would leave there for the package `db`.
@@ -29,7 +44,7 @@ impl World {
 
     /// Plays npm's part in an installation, and returns the folder.
     fn run_npm(&self, line: &str, version: &str) -> PathBuf {
-        let argv = self.installation(line).unwrap().runtime.argv;
+        let argv = self.download(line).runtime.argv;
         let tree =
             PathBuf::from(argv.iter().skip_while(|word| *word != "--prefix").nth(1).unwrap());
         self.npm_package(&tree, version);
@@ -38,7 +53,7 @@ impl World {
 
     fn install(&self, line: &str, version: &str) -> PathBuf {
         let tree = self.run_npm(line, version);
-        installed(&self.command(line), &self.private).unwrap();
+        self.finish(line).unwrap();
         tree
     }
 
@@ -62,13 +77,12 @@ fn only_the_installation_gets_the_registry_and_its_credentials() {
     );
     world.set("TOKEN", "secret");
     let line = "env KEY=servers npx -y db@1.0.0 --flag";
-    let install = world.installation(line).unwrap();
+    let install = world.download(line);
     let hosts = [("npm.example.com".to_owned(), 8443), ("a.example.com".to_owned(), 80)];
     assert_eq!(install.registries, hosts);
-    let token = variable(&install.runtime, "npm_config_//npm.example.com:8443/:_authToken");
+    let token = variable(&install.runtime, "TOKEN");
     assert_eq!((token, variable(&install.runtime, "KEY")), (Some("secret"), None));
-    assert!(world.installation("npx --offline db").unwrap().registries.is_empty());
-    assert!(files::entries(&world.private.launcher).is_empty());
+    assert!(world.download("npx --offline db").registries.is_empty());
 
     let tree = world.install(line, "1.0.0");
     let runtime = world.discover(line);
@@ -82,12 +96,13 @@ fn only_the_installation_gets_the_registry_and_its_credentials() {
 }
 
 #[test]
-fn project_settings_count_unless_the_server_is_given_the_project() {
+fn project_settings_count_unless_no_gate_keeps_the_server_from_them() {
     let world = World::with_launchers();
     world.file(".npmrc", "registry=https://user.example.com");
     world.file("work/.npmrc", "registry=https://project.example.com");
-    assert_eq!(world.installation("npx db").unwrap().registries[0].0, "project.example.com");
-    let install = world.installation("npx db .").unwrap();
+    assert_eq!(world.download("npx db .").registries[0].0, "project.example.com");
+    let ungated = Installation::due(&world.command("npx db ."), &world.private, false);
+    let install = ungated.unwrap().unwrap().prepare().unwrap().unwrap();
     assert_eq!(install.registries[0].0, "user.example.com");
     assert!(install.runtime.notes[0].contains(".npmrc is not used"));
 }
@@ -108,7 +123,7 @@ fn a_failed_refresh_keeps_the_old_copy_and_is_not_repeated_at_once() {
     let world = World::with_launchers();
     let old = world.install("npx db@latest", "1.0.0");
     world.edit_state("checked", 0);
-    assert!(world.installation("npx db@latest").unwrap().optional);
+    assert!(world.installation("npx db@latest").unwrap().is_refresh());
     let failed = world.run_npm("npx db@latest", "2.0.0");
     assert!(world.discover("npx db@latest").package_dir.unwrap().starts_with(old));
     assert!(!failed.exists());
@@ -131,7 +146,7 @@ fn an_installation_cannot_lead_out_of_its_folder() {
     world.npm_package("elsewhere".as_ref(), "1.0.0");
     fs::remove_dir_all(tree.join("node_modules/db")).unwrap();
     world.link(tree.join("node_modules/db"), "elsewhere/node_modules/db");
-    assert!(installed(&world.command("npx db"), &world.private).is_err());
+    assert!(world.finish("npx db").is_err());
 }
 
 #[test]
@@ -139,7 +154,7 @@ fn a_newer_cache_is_refused() {
     let world = World::with_launchers();
     world.install("npx db", "1.0.0");
     world.edit_state("v", 2);
-    let error = installation(&world.command("npx db"), &world.private).unwrap_err();
+    let error = Installation::due(&world.command("npx db"), &world.private, true).err().unwrap();
     assert!(error.to_string().contains("newer mcpbox"), "{error}");
 }
 
@@ -147,12 +162,24 @@ fn a_newer_cache_is_refused() {
 fn npx_uses_a_package_that_the_project_has() {
     let world = World::with_launchers();
     world.npm_package("work".as_ref(), "1.0.0");
-    for line in ["npx db", "npx -y db@1.0.0", "npx -p db db"] {
+    for line in ["npx db", "npx -y db@1.0.0", "npx -p db db", "npx db@1", "npx db@^2||1.x"] {
         assert!(world.installation(line).is_none(), "{line}");
         assert_eq!(world.discover(line).argv[1], world.path("work/node_modules/.bin/db"));
     }
-    assert!(world.installation("npx db@2.0.0").is_some());
-    assert!(world.installation("npx db@latest").is_some());
+    for line in ["npx db@2.0.0", "npx db@0.9", "npx 'db@>1 <3'", "npx db@latest"] {
+        assert!(world.installation(line).is_some(), "{line}");
+    }
+}
+
+#[test]
+fn npx_uses_a_global_package_where_npm_says_that_they_are() {
+    let world = World::with_launchers();
+    world.npm_package("odd/lib".as_ref(), "1.0.0");
+    world.link("odd/bin/db", "odd/lib/node_modules/db/index.js");
+    let mut question = Installation::due(&world.command("npx db"), &world.private, true).unwrap();
+    question.as_mut().unwrap().ended(true, &world.expand("prefix=@HOME/odd\n")).unwrap();
+    assert!(world.installation("npx db").is_none());
+    assert_eq!(world.discover("npx db").argv[1], world.path("odd/bin/db"));
 }
 
 #[test]
@@ -161,7 +188,7 @@ fn uvx_installs_with_the_users_indexes() {
     world.file(".config/uv/uv.toml", "[[index]]\nurl = 'https://a.example.com/s'\ndefault = true");
     world.set("UV_PYTHON_DOWNLOADS", "never");
     let line = "uvx --index b=https://u:pw@b.example.com --with 'x[a,b]>=1,<2,y' db@1.0 --flag";
-    let install = world.installation(line).unwrap();
+    let install = world.download(line);
     let hosts: Vec<_> = install.registries.iter().map(|(host, _)| host).collect();
     assert_eq!(hosts, ["a.example.com", "b.example.com"]);
     let ending = world.command("--with 'x[a,b]>=1,<2' --with y -- db==1.0").command;
@@ -171,7 +198,7 @@ fn uvx_installs_with_the_users_indexes() {
     let venv = format!("{}/db", variable(&install.runtime, "UV_TOOL_DIR").unwrap());
     world.venv(&venv);
     world.program(format!("{venv}/bin/db"), &format!("#!{venv}/bin/python\n"));
-    installed(&world.command(line), &world.private).unwrap();
+    world.finish(line).unwrap();
     let runtime = world.discover(line);
     assert_eq!(
         runtime.argv,
@@ -180,7 +207,7 @@ fn uvx_installs_with_the_users_indexes() {
     world.assert_reads(&runtime, "py/lib/python3.12/os.py", ".config/uv/uv.toml");
     assert!(world.installation(line).is_none());
     fs::remove_dir_all(world.path("py")).unwrap();
-    assert!(!world.installation(line).unwrap().optional);
+    assert!(!world.installation(line).unwrap().is_refresh());
 }
 
 #[test]

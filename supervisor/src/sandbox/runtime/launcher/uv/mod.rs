@@ -1,14 +1,20 @@
 //! `uvx` and `uv tool run`.
 
+mod run;
+mod settings;
+mod steps;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::super::command::Command;
 use super::super::identity::{Source, Subject};
-use super::super::{Error, Install, files, lookup, python};
+use super::super::{Error, files, python};
 use super::data::{self, Layout};
+use super::installation::Failure;
 use super::options::Options;
-use super::{Launcher, Package, Step, installed_program, uv_run, uv_settings, without_credentials};
+use super::step::{Stage, Step};
+use super::{Launcher, Package, installed_program, without_credentials};
 
 pub const WITH_VALUE: &str = "--from -w --with --with-editable --with-requirements -c --constraints
     --constraint -b --build-constraints --overrides --override --env-file --python-platform
@@ -43,6 +49,8 @@ pub struct Uvx {
     program: String,
     options: Options,
     offline: bool,
+    /// Whether the words rule out a tool that the user has installed.
+    is_isolated: bool,
     /// uv's own cache, which only a start without mcpbox uses.
     cache: Option<PathBuf>,
     args: Vec<OsString>,
@@ -79,12 +87,16 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
         command.change_folder(&folder).ok_or_else(missing)?;
     }
     for file in options.take(&["--env-file"]) {
-        uv_run::load_variables(&file, command)?;
+        run::load_variables(&file, command)?;
     }
     if !is_tool {
-        uv_run::enter(&options, words, command);
+        run::enter(&options, words, command);
         return Ok(None);
     }
+    let is_latest = |text: &str| text.ends_with("@latest");
+    let is_isolated = options.has(&["--isolated"])
+        || is_latest(&target.to_string_lossy())
+        || options.values(&["--from"]).iter().any(|from| is_latest(from));
     options.take(&IGNORED);
     let cache = options.take(&["--cache-dir"]).pop().map(|folder| command.absolute(folder));
     let offline = options.has(&["--offline"]);
@@ -103,7 +115,8 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
             *value = command.absolute(&value).to_string_lossy().into_owned();
         }
     }
-    Ok(Some(Uvx { main, with, program, options, offline, cache, args: args.to_vec() }.into()))
+    let args = args.to_vec();
+    Ok(Some(Uvx { main, with, program, options, offline, is_isolated, cache, args }.into()))
 }
 
 /// The package that a requirement names, if it comes from an index.
@@ -116,11 +129,20 @@ impl Uvx {
         [&self.main].into_iter().chain(&self.with)
     }
 
-    fn option_args(&self) -> impl Iterator<Item = OsString> {
-        let options =
-            self.options.0.iter().flat_map(|(name, value)| [name].into_iter().chain(value));
+    /// Without `--config-file`, for which a step has a variable.
+    fn option_args(&self) -> impl Iterator<Item = String> {
+        let options = self.options.0.iter().filter(|(name, _)| name != "--config-file");
+        let options = options.flat_map(|(name, value)| [name].into_iter().chain(value));
         let with = self.with.iter().flat_map(|with| ["--with", &with.text]);
-        options.map(String::as_str).chain(with).map(OsString::from)
+        options.map(String::as_str).chain(with).map(str::to_owned)
+    }
+
+    /// The environment that `uv tool install` has made for this package.
+    fn own_tool(&self, command: &Command) -> Option<PathBuf> {
+        let usual = || settings::data_home(command).join("uv/tools");
+        let tools = command.path_variable("UV_TOOL_DIR").unwrap_or_else(usual);
+        let tool = tools.join(self.main.name.as_ref().filter(|_| !self.is_isolated)?);
+        ["uv-receipt.toml", "bin/python"].iter().all(|it| tool.join(it).is_file()).then_some(tool)
     }
 }
 
@@ -166,42 +188,32 @@ impl Launcher for Uvx {
         format!("{} with uv", without_credentials(&self.main.text))
     }
 
-    fn prepare(&self, step: &mut Step) -> Result<(), Error> {
-        let launcher = lookup::find(&step.command.words[0], step.command)?;
-        let uv = files::real(&launcher).map(|launcher| launcher.with_file_name("uv"));
-        let chain = step.allow(&uv.filter(|uv| uv.is_file()).unwrap_or_else(|| "uv".into()))?;
-        let mirrors = uv_settings::pass(&self.options, step);
-        let python = uv_settings::allow_python(&self.options, step);
-        for source in self.requirements().filter_map(|requirement| requirement.source.as_ref()) {
-            step.reach(source);
-        }
-        for (_, value) in self.options.0.iter().filter(|(name, _)| is_source(name)) {
-            uv_settings::reach_index(value.as_deref().unwrap_or_default(), step);
-        }
-        step.set("UV_TOOL_DIR", step.tree.join("tools"));
-        step.set("UV_TOOL_BIN_DIR", step.tree.join("bin"));
-        step.set("UV_CACHE_DIR", step.cache.join("uv"));
-        // A server that may write its package must not write the download cache through a link.
-        step.set("UV_LINK_MODE", "copy");
-        step.set("UV_COMPILE_BYTECODE", "1");
-        if step.install.optional {
-            step.set("UV_HTTP_TIMEOUT", "5");
-            step.set("UV_HTTP_CONNECT_TIMEOUT", "3");
-            step.set("UV_HTTP_RETRIES", "0");
-        }
-        if self.offline {
-            step.set("UV_OFFLINE", "1");
-        }
-        let mut args = ["tool", "install", "--quiet"].map(OsString::from).to_vec();
-        args.extend(self.option_args());
-        args.extend(["--".into(), (&self.main.text).into()]);
-        step.start(chain, args, python.as_deref().and_then(Path::parent));
-        uv_settings::defer_python_download(&self.options, &mirrors, step);
-        Ok(())
+    fn question(&self, command: &Command) -> Option<Vec<OsString>> {
+        let tool = self.own_tool(command)?;
+        let receipt = files::text(&tool.join("uv-receipt.toml"))?;
+        let installed = site_packages(&tool).map(|site| distributions(&site)).unwrap_or_default();
+        let own = [tool.into(), receipt.into(), installed.into()];
+        Some(own.into_iter().chain(settings::texts(&self.options, command)).collect())
     }
 
-    fn scripts(&self, _: Step) -> Vec<Install> {
-        Vec::new()
+    fn read_answer(&self, has_succeeded: bool, output: &str, tmp: &Path) -> Option<String> {
+        Some(steps::has_chosen_tool(has_succeeded, output, tmp)?.to_string())
+    }
+
+    fn own_copy(&self, answer: &str, command: &Command) -> Option<PathBuf> {
+        Some(self.own_tool(command).filter(|_| answer == "true")?.join("bin").join(&self.program))
+    }
+
+    fn prepare(&self, step: &mut Step) -> Result<(), Error> {
+        steps::prepare(self, step)
+    }
+
+    fn after_download(&self, _: &Path, _: &Command) -> Vec<Stage> {
+        vec![Stage::Compile]
+    }
+
+    fn remedy(&self, failure: &Failure, command: &Command) -> Option<Vec<Stage>> {
+        steps::remedy(self, failure, command)
     }
 
     fn lock_file(&self) -> Option<&'static str> {
@@ -248,13 +260,7 @@ impl Launcher for Uvx {
     }
 
     fn contents(&self, tree: &Path) -> Option<String> {
-        let installed = files::entries(&site_packages(&environment(tree)?)?);
-        let installed = installed.into_iter().map(|(path, _)| path);
-        let describe = |info: PathBuf| {
-            let commit = files::text(&info.join("direct_url.json")).unwrap_or_default();
-            format!("{} {commit}\n", files::name(&info))
-        };
-        Some(installed.filter(|path| files::extension(path) == "dist-info").map(describe).collect())
+        Some(distributions(&site_packages(&environment(tree)?)?))
     }
 
     fn layout(&self, tree: &Path) -> Option<Layout> {
@@ -263,14 +269,16 @@ impl Launcher for Uvx {
     }
 
     fn bare_layouts(&self, like: &Layout, command: &Command) -> Vec<Layout> {
-        let cache = self.cache.clone().unwrap_or_else(|| uv_settings::cache(command));
+        let cache = self.cache.clone().unwrap_or_else(|| settings::cache(command));
         data::uv::bare_layouts(&cache, like, &self.program, site_packages)
     }
 
     fn bare_install_args(&self, command: &Command) -> Vec<OsString> {
         let verbs: &[&str] = if command.name() == "uv" { &["tool", "run"] } else { &[] };
         let mut args: Vec<OsString> = verbs.iter().map(Into::into).collect();
-        args.extend(self.option_args());
+        args.extend(self.option_args().map(OsString::from));
+        let file = self.options.values(&["--config-file"]).pop();
+        args.extend(file.map(|file| format!("--config-file={file}").into()));
         args.extend(self.cache.iter().flat_map(|cache| ["--cache-dir".into(), cache.into()]));
         args.extend(self.offline.then(|| "--offline".into()));
         args.extend(["--from", &self.main.text, "python", "-c", ""].map(OsString::from));
@@ -346,6 +354,16 @@ fn split_list(list: &str) -> Vec<&str> {
     }
     items.push(&list[start..]);
     items
+}
+
+/// The names and versions of what is installed, a line each.
+fn distributions(site: &Path) -> String {
+    let installed = files::entries(site).into_iter().map(|(path, _)| path);
+    let describe = |info: PathBuf| {
+        let commit = files::text(&info.join("direct_url.json")).unwrap_or_default();
+        format!("{} {commit}\n", files::name(&info))
+    };
+    installed.filter(|path| files::extension(path) == "dist-info").map(describe).collect()
 }
 
 fn is_source(option: &str) -> bool {

@@ -1,13 +1,16 @@
 //! Gives an installation the user's uv settings, indexes and Python.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use toml_edit::{DocumentMut, Item};
 
-use super::super::command::Command;
-use super::super::{OnFailure, files, lookup};
-use super::Step;
-use super::options::Options;
+use super::super::super::command::Command;
+use super::super::super::{Error, files, lookup};
+use super::super::options::Options;
+use super::super::step::Step;
+use super::super::without_credentials;
+use crate::secrets::is_secret_name;
 
 const DEFAULT_INDEX: [&str; 2] = ["https://pypi.org", "https://files.pythonhosted.org"];
 /// Where uv fetches a Python when none of the installed ones will do.
@@ -16,30 +19,26 @@ const PYTHON_SOURCES: [&str; 3] = [
     "https://github.com",
     "https://release-assets.githubusercontent.com",
 ];
-/// What uv says when it has no Python that fits the request, or the package.
-const LACKS_PYTHON: &[&str] = &["No interpreter found", "current Python version"];
 const MAIN_INDEX_VARIABLES: [&str; 2] = ["UV_DEFAULT_INDEX", "UV_INDEX_URL"];
-const SOURCE_VARIABLES: [&str; 7] = [
+const SOURCE_VARIABLES: [&str; 6] = [
     "UV_INDEX",
     "UV_EXTRA_INDEX_URL",
     "UV_FIND_LINKS",
     "UV_CONSTRAINT",
     "UV_OVERRIDE",
     "UV_BUILD_CONSTRAINT",
-    "SSL_CLIENT_CERT",
 ];
 
-/// Returns the user's mirrors of the Python downloads.
-pub fn pass(options: &Options, step: &mut Step) -> Vec<String> {
-    let command = step.command;
-    let mut mirrors =
-        Vec::from_iter(command.text_variable("UV_PYTHON_INSTALL_MIRROR").map(Into::into));
-    for (name, value) in &command.env {
-        let name = name.to_string_lossy();
-        if (name.starts_with("UV_") && !name.starts_with("UV_PUBLISH_"))
-            || name == "SSL_CLIENT_CERT"
-        {
-            step.set(&*name, value);
+/// Returns whether the settings hold a login, which only a step with credentials gets.
+pub fn pass(options: &Options, step: &mut Step) -> Result<bool, Error> {
+    let (command, has_credentials) = (step.command, step.stage.has_credentials());
+    let has_login = |text: &str| without_credentials(text) != text;
+    let mut has_logins = false;
+    for (name, value) in variables(command) {
+        let is_login = is_secret_name(name) || name.ends_with("_USERNAME");
+        has_logins |= is_login || has_login(value);
+        if has_credentials || !is_login {
+            step.set(name, step.fit(value));
         }
     }
     let mut has_own_index = options.has(&["--default-index", "-i", "--index-url", "--no-index"]);
@@ -48,19 +47,20 @@ pub fn pass(options: &Options, step: &mut Step) -> Vec<String> {
         has_own_index |= MAIN_INDEX_VARIABLES.contains(name);
         list.split([' ', ',']).for_each(|source| reach_index(source, step));
     }
-    for file in settings_files(options, step) {
-        let Some(settings) = files::toml(&file) else { continue };
+    for (variable, file) in settings_files(options, command) {
+        let text = files::text(&file).unwrap_or_default();
+        let settings: DocumentMut = text.parse().unwrap_or_default();
         for (index, is_main) in indexes(&settings) {
             has_own_index |= is_main;
             reach_index(&index, step);
         }
-        let text = |key| settings.get(key).and_then(Item::as_str);
-        mirrors.extend(text("python-install-mirror").map(Into::into));
         // uv reads this file itself, so it cannot be kept from a proxy that is named here.
-        ["http-proxy", "https-proxy"].into_iter().filter_map(text).for_each(|url| {
-            step.reach(&if url.contains("://") { url.into() } else { format!("http://{url}") })
-        });
-        step.install.runtime.read.push(file);
+        for url in ["http-proxy", "https-proxy"].iter().filter_map(|it| settings.get(it)?.as_str())
+        {
+            step.reach(&if url.contains("://") { url.into() } else { format!("http://{url}") });
+        }
+        has_logins |= has_login(&text);
+        pass_file(variable, file, &text, step)?;
     }
     if !has_own_index {
         reach_index(DEFAULT_INDEX[0], step);
@@ -68,11 +68,52 @@ pub fn pass(options: &Options, step: &mut Step) -> Vec<String> {
     let netrc = command.path_variable("NETRC").unwrap_or_else(|| command.home.join(".netrc"));
     let logins = files::text(&netrc).unwrap_or_default();
     let hosts = &step.install.registries;
-    if logins.split_whitespace().any(|word| hosts.iter().any(|(host, _)| host == word)) {
-        step.set("NETRC", &netrc);
-        step.install.runtime.read.push(netrc);
+    let is_for_index = |word| word == "default" || hosts.iter().any(|(host, _)| host == word);
+    let netrc = logins.split_whitespace().any(is_for_index).then_some(netrc);
+    let files = [("NETRC", netrc), ("SSL_CLIENT_CERT", command.path_variable("SSL_CLIENT_CERT"))];
+    for (variable, file) in files.into_iter().filter_map(|(name, file)| Some((name, file?))) {
+        has_logins = true;
+        if has_credentials {
+            step.set(variable, &file);
+            step.install.runtime.read.push(file);
+        }
     }
-    mirrors
+    Ok(has_logins)
+}
+
+fn pass_file(variable: &str, mut file: PathBuf, text: &str, step: &mut Step) -> Result<(), Error> {
+    let fitted = step.fit(text);
+    if fitted != text {
+        file = step.tmp.join(variable).join("uv/uv.toml");
+        step.write(&file, &fitted)?;
+    }
+    match file.ancestors().nth(2).filter(|_| variable != "UV_CONFIG_FILE") {
+        None => step.set(variable, &file),
+        Some(folder) => {
+            step.set(variable, folder);
+            // uv and git look for more of their files there, and do without them.
+            step.install.runtime.quiet.extend((folder != "/etc").then(|| folder.to_owned()));
+            step.set("GIT_CONFIG_GLOBAL", "/dev/null");
+        }
+    }
+    step.install.runtime.read.push(file);
+    Ok(())
+}
+
+fn variables(command: &Command) -> impl Iterator<Item = (&str, &str)> {
+    let all = command.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    all.filter(|(name, _)| name.starts_with("UV_") && !name.starts_with("UV_PUBLISH_"))
+}
+
+/// Changes when the settings do.
+pub fn texts(options: &Options, command: &Command) -> Vec<OsString> {
+    let files = settings_files(options, command).into_iter().filter_map(|(_, it)| files::text(&it));
+    let variables = variables(command).map(|(name, value)| format!("{name}={value}"));
+    files.chain(variables).map(OsString::from).collect()
+}
+
+pub fn data_home(command: &Command) -> PathBuf {
+    command.path_variable("XDG_DATA_HOME").unwrap_or_else(|| command.home.join(".local/share"))
 }
 
 /// Where uv keeps its downloads, and uvx its environments.
@@ -117,55 +158,53 @@ pub fn allow_python(options: &Options, step: &mut Step) -> Option<PathBuf> {
     python.and_then(|python| step.allow(&python).ok()).map(|chain| chain.real)
 }
 
-/// Leaves the download hosts to a second try, made only if uv finds that it lacks a Python.
-pub fn defer_python_download(options: &Options, mirrors: &[String], step: &mut Step) {
-    let may_download = !options.has(&["--no-python-downloads", "--no-managed-python"])
-        && !matches!(step.command.text_variable("UV_PYTHON_DOWNLOADS"), Some("never" | "manual"));
-    if !may_download {
-        return;
-    }
-    let first = step.install.clone();
-    match mirrors {
+pub fn may_download_python(options: &Options, command: &Command) -> bool {
+    !options.has(&["--no-python-downloads", "--no-managed-python"])
+        && !matches!(command.text_variable("UV_PYTHON_DOWNLOADS"), Some("never" | "manual"))
+}
+
+/// Lets the step reach the user's mirrors of the Python downloads, or else the usual hosts.
+pub fn reach_pythons(options: &Options, step: &mut Step) {
+    let command = step.command;
+    let in_file = |(_, file): (&str, PathBuf)| {
+        Some(files::toml(&file)?.get("python-install-mirror")?.as_str()?.to_owned())
+    };
+    let mut mirrors =
+        Vec::from_iter(settings_files(options, command).into_iter().filter_map(in_file));
+    mirrors.extend(command.text_variable("UV_PYTHON_INSTALL_MIRROR").map(Into::into));
+    match &mirrors[..] {
         [] => PYTHON_SOURCES.iter().for_each(|source| step.reach(source)),
         _ => mirrors.iter().for_each(|mirror| step.reach(mirror)),
     }
-    let mut instead = Box::new(std::mem::replace(&mut step.install, first));
-    instead.what = format!("a Python for {}", instead.what);
-    step.install.on_failure = OnFailure::Retry { signs: LACKS_PYTHON, instead };
-    step.set("UV_PYTHON_DOWNLOADS", "never");
 }
 
 /// The newest matching Python that uv has installed for the user.
 fn managed_python(version: &[u64], command: &Command) -> Option<PathBuf> {
-    let data = command.path_variable("XDG_DATA_HOME");
-    let data = data.unwrap_or_else(|| command.home.join(".local/share"));
     let folder = command.path_variable("UV_PYTHON_INSTALL_DIR");
-    (files::entries(&folder.unwrap_or_else(|| data.join("uv/python"))).into_iter())
+    (files::entries(&folder.unwrap_or_else(|| data_home(command).join("uv/python"))).into_iter())
         .map(|(path, _)| (files::version_numbers(files::name(&path)), path.join("bin/python3")))
         .filter(|(numbers, python)| numbers.starts_with(version) && python.is_file())
         .max()
         .map(|(_, python)| python)
 }
 
-/// As with uvx, a project's settings do not count.
-fn settings_files(options: &Options, step: &mut Step) -> Vec<PathBuf> {
-    let command = step.command;
+/// Each with the variable that leads uv to it. As with uvx, a project's settings do not count.
+fn settings_files(options: &Options, command: &Command) -> Vec<(&'static str, PathBuf)> {
     let named = options.values(&["--config-file"]).pop().map(PathBuf::from);
     if let Some(file) = named.or_else(|| command.path_variable("UV_CONFIG_FILE")) {
-        step.set("UV_CONFIG_FILE", &file);
-        return vec![file];
+        return vec![("UV_CONFIG_FILE", file)];
     }
     if options.has(&["--no-config"]) || command.variable("UV_NO_CONFIG").is_some() {
         return Vec::new();
     }
-    let user = command.config_home().join("uv/uv.toml");
-    if user.is_file() {
-        step.set("XDG_CONFIG_HOME", command.config_home());
-        // uv and git look for more of their files there, and do without them.
-        step.install.runtime.quiet.push(command.config_home());
-        step.set("GIT_CONFIG_GLOBAL", "/dev/null");
-    }
-    vec![user, "/etc/xdg/uv/uv.toml".into(), "/etc/uv/uv.toml".into()]
+    let mut system = command.path_list("XDG_CONFIG_DIRS");
+    system.extend(system.is_empty().then(|| "/etc/xdg".into()));
+    system.push("/etc".into());
+    let first = |(variable, folders): (_, Vec<PathBuf>)| {
+        Some((variable, folders.iter().map(|it| it.join("uv/uv.toml")).find(|it| it.is_file())?))
+    };
+    let places = [("XDG_CONFIG_HOME", vec![command.config_home()]), ("XDG_CONFIG_DIRS", system)];
+    places.into_iter().filter_map(first).collect()
 }
 
 /// Each index in a settings file, and whether it replaces the default one.

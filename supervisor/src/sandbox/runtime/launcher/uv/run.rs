@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::super::command::Command;
-use super::super::{Error, files};
-use super::options::Options;
+use super::super::super::command::Command;
+use super::super::super::{Error, files};
+use super::super::options::Options;
 
 /// Makes `command` run `words` in the environment, or notes why it cannot.
 pub fn enter(options: &Options, words: &[OsString], command: &mut Command) {

@@ -1,5 +1,10 @@
 //! `npx` and `npm exec`.
 
+mod project;
+mod settings;
+mod spec;
+mod steps;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -7,10 +12,16 @@ use serde_json::Value;
 
 use super::super::command::Command;
 use super::super::identity::{Source, Subject};
-use super::super::{Error, Install, files, lookup};
+use super::super::{Error, files, lookup};
 use super::data::{self, Layout};
+use super::installation::Failure;
+use super::memory::Memory;
 use super::options::Options;
-use super::{Launcher, Package, Step, installed_program, npm_scripts, npmrc, without_credentials};
+use super::step::{Stage, Step};
+use super::{Choice, Launcher, Package, installed_program, without_credentials};
+use project::Project;
+use settings::Settings;
+use spec::{Spec, exact};
 
 pub const WITH_VALUE: &str = "-p --package -c --call --registry --cache --userconfig --globalconfig
     --prefix -C --loglevel -w --workspace --tag --before --node-options --cafile --proxy
@@ -28,8 +39,6 @@ const IGNORED: [&str; 10] = [
     "--script-shell",
     "--ignore-existing",
 ];
-const GIT_HOSTS: [(&str, &str); 3] =
-    [("github:", "github.com"), ("gitlab:", "gitlab.com"), ("bitbucket:", "bitbucket.org")];
 
 pub struct Npx {
     specs: Vec<Spec>,
@@ -37,24 +46,19 @@ pub struct Npx {
     program: Option<String>,
     options: Options,
     offline: bool,
+    /// Where npx looks for a project.
+    start: PathBuf,
     /// npx's own cache, which only a start without mcpbox uses.
     cache: Option<PathBuf>,
     args: Vec<OsString>,
 }
 
-#[derive(Debug, PartialEq)]
-enum Spec {
-    Registry {
-        name: String,
-        version: Option<String>,
-    },
-    Path(PathBuf),
-    /// A URL or a git repository.
-    Remote(String),
-}
-
 /// Reads the words from `first` on. A package that npx would find installed is run from there.
-pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Error> {
+pub fn parse(
+    command: &mut Command,
+    first: usize,
+    choice: &mut Option<Choice>,
+) -> Result<Option<Package>, Error> {
     let mut options = Options::default();
     let mut words = options.read(&command.words[first..], WITH_VALUE).to_vec();
     if command.name() == "npm" && words.get(1).is_some_and(|word| word == "--") {
@@ -72,7 +76,7 @@ pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Err
     if let Some(node_options) = options.take(&["--node-options"]).pop() {
         command.assign("NODE_OPTIONS", node_options);
     }
-    let project = options.take(&["--prefix", "-C"]).pop().map(|folder| command.absolute(folder));
+    let start = command.absolute(options.take(&["--prefix", "-C"]).pop().unwrap_or_default());
     let cache = options.take(&["--cache"]).pop().map(|folder| command.absolute(folder));
     let never_install = options.has(&["--no", "--no-install"]);
     let offline = options.has(&["--offline"]);
@@ -87,8 +91,15 @@ pub fn parse(command: &mut Command, first: usize) -> Result<Option<Package>, Err
         let folder = folder.parent().map(Path::to_owned);
         command.set_search_path(command.search_path().into_iter().chain(folder));
     }
-    let npx = Npx { specs, program, options, offline, cache, args: args.to_vec() };
-    let Some((program, bin)) = npx.already_installed(project.as_deref(), command) else {
+    let npx = Npx { specs, program, options, offline, start, cache, args: args.to_vec() };
+    let in_project = npx.in_project();
+    if let Some(Spec::Registry { name, .. }) = npx.specs.first() {
+        let copy = in_project.as_ref().map(|(program, _)| program.clone());
+        *choice = Some(Choice { package: name.clone(), copy });
+    }
+    // The identity is needed before any sandbox exists, so this cannot wait for npm's answer.
+    let global = || npx.global_program(&npx.settings(command).prefix).map(with_folder);
+    let Some((program, bin)) = in_project.or_else(global) else {
         if never_install {
             return Err(Error::NotFound(npx.names().into()));
         }
@@ -111,68 +122,49 @@ pub fn registry_name(spec: &str, command: &Command) -> Option<String> {
 
 impl Npx {
     /// The program, and the folder that npx would put on `PATH` for it.
-    fn already_installed(
-        &self,
-        project: Option<&Path>,
-        command: &Command,
-    ) -> Option<(PathBuf, Option<PathBuf>)> {
-        let start = project.unwrap_or(&command.cwd);
+    fn in_project(&self) -> Option<(PathBuf, Option<PathBuf>)> {
         if let ([Spec::Path(folder)], None) = (self.specs.as_slice(), &self.program) {
             return Some((own_program(folder, None)?, None));
         }
-        let bare = match (self.specs.as_slice(), &self.program) {
-            ([Spec::Registry { name, version: None }], None) => Some(name.as_str()),
-            _ => None,
-        };
-        let root = start.ancestors().find(|folder| folder.join("package.json").is_file());
-        if let Some(program) = root.zip(bare).and_then(|(root, name)| own_program(root, Some(name)))
-        {
+        let root = self.start.ancestors().find(|folder| folder.join("package.json").is_file());
+        let own = root.zip(self.bare_name()).and_then(|(root, name)| own_program(root, Some(name)));
+        if let Some(program) = own {
             return Some((program, None));
         }
-        let find = |modules: PathBuf, bin: PathBuf| {
-            let by_name = bare.filter(|name| files::is_plain_name(name)).map(|name| bin.join(name));
-            let program = by_name.filter(|link| is_package_program(link)).or_else(|| {
-                let manifests = self.specs.iter().map(|spec| spec.satisfied_in(&modules));
-                let manifests: Vec<Value> = manifests.collect::<Option<_>>()?;
-                let name = self.program.clone().or_else(|| default_program(manifests.first()?))?;
-                Some(bin.join(name)).filter(|program| program.is_file())
-            })?;
-            Some((program, Some(bin)))
-        };
-        let mut local = start.ancestors().map(|folder| folder.join("node_modules"));
-        local.find_map(|modules| find(modules.clone(), modules.join(".bin"))).or_else(|| {
-            let prefix = npmrc::global_prefix(command)?;
-            find(prefix.join("lib/node_modules"), prefix.join("bin"))
+        let mut local = self.start.ancestors().map(|folder| folder.join("node_modules"));
+        local.find_map(|modules| self.program_in(&modules, &modules.join(".bin"))).map(with_folder)
+    }
+
+    /// The one word that npx also takes for a program's name.
+    fn bare_name(&self) -> Option<&str> {
+        match (self.specs.as_slice(), &self.program) {
+            ([Spec::Registry { name, version: None }], None) => Some(name),
+            _ => None,
+        }
+    }
+
+    fn program_in(&self, modules: &Path, bin: &Path) -> Option<PathBuf> {
+        let by_name = self.bare_name().filter(|it| files::is_plain_name(it)).map(|it| bin.join(it));
+        by_name.filter(|link| is_package_program(link)).or_else(|| {
+            let manifests = self.specs.iter().map(|spec| spec.satisfied_in(modules));
+            let manifests: Vec<Value> = manifests.collect::<Option<_>>()?;
+            let name = self.program.clone().or_else(|| default_program(manifests.first()?))?;
+            Some(bin.join(name)).filter(|program| program.is_file())
         })
     }
 
-    /// npm has to run a source tree's `prepare` script in order to pack it.
-    fn defers_scripts(&self) -> bool {
-        self.specs
-            .iter()
-            .all(|spec| matches!(spec, Spec::Registry { .. }) || is_archive(&spec.text()))
+    /// With `--package`, npx does not look there.
+    fn global_program(&self, prefix: &Path) -> Option<PathBuf> {
+        let found = self.program_in(&prefix.join("lib/node_modules"), &prefix.join("bin"));
+        found.filter(|_| self.program.is_none())
     }
 
-    fn install_args(&self, step: &Step) -> Vec<OsString> {
-        let fixed = "install --no-audit --no-fund --no-update-notifier --no-progress --logs-max=0
-            --loglevel=error --install-links --omit-lockfile-registry-resolved=false --prefix";
-        let mut args: Vec<OsString> = fixed.split_whitespace().map(OsString::from).collect();
-        args.extend([step.tree.into(), "--cache".into(), step.cache.join("npm").into()]);
-        if step.install.optional {
-            args.extend(
-                ["--prefer-offline=false", "--fetch-retries=0", "--fetch-timeout=3000"]
-                    .map(Into::into),
-            );
-        }
-        if self.offline {
-            args.push("--offline".into());
-        }
-        if self.defers_scripts() {
-            args.push("--ignore-scripts".into());
-        }
-        args.push("--".into());
-        args.extend(self.specs.iter().map(|spec| spec.text().into()));
-        args
+    fn settings(&self, command: &Command) -> Settings {
+        Settings::of(command, &self.options, None)
+    }
+
+    fn project(&self, user: &Settings, command: &Command) -> Project {
+        Project::read(&self.start, user, command)
     }
 
     fn names(&self) -> String {
@@ -237,26 +229,41 @@ impl Launcher for Npx {
         format!("{} with npm", self.names())
     }
 
-    fn prepare(&self, step: &mut Step) -> Result<(), Error> {
-        let launcher = lookup::find(&step.command.words[0], step.command)?;
-        let npm = Some(launcher.with_file_name("npm")).filter(|npm| npm.is_file());
-        let chain = step.allow(&npm.unwrap_or_else(|| "npm".into()))?;
-        npmrc::pass_settings(&self.options, &self.args, step);
-        for spec in &self.specs {
-            spec.allow_source(step);
-        }
-        let args = self.install_args(step);
-        let node = chain.program.parent().map(Path::to_owned);
-        step.start(chain, args, node.as_deref());
-        Ok(())
+    fn question(&self, command: &Command) -> Option<Vec<OsString>> {
+        let Settings { prefix, global, .. } = self.settings(command);
+        Some([settings::program(command), prefix, global].map(OsString::from).into())
     }
 
-    fn scripts(&self, step: Step) -> Vec<Install> {
-        if !self.defers_scripts() || npmrc::ignores_scripts(&step.install.runtime) {
-            return Vec::new();
-        }
-        let args = self.install_args(&step).len();
-        npm_scripts::steps(step.install, args, step.tree, step.cache)
+    /// With no answer, what the files say holds.
+    fn read_answer(&self, has_succeeded: bool, output: &str, _: &Path) -> Option<String> {
+        Some(if has_succeeded { output } else { "" }.to_owned())
+    }
+
+    fn own_copy(&self, answer: &str, _: &Command) -> Option<PathBuf> {
+        self.global_program(steps::answered(answer, "prefix")?.as_ref())
+    }
+
+    fn prepare(&self, step: &mut Step) -> Result<(), Error> {
+        steps::prepare(self, step)
+    }
+
+    fn after_download(&self, tree: &Path, command: &Command) -> Vec<Stage> {
+        // The link leads nowhere by now, which does no harm either.
+        let _ = std::fs::remove_file(tree.join(".npmrc"));
+        let user = self.settings(command);
+        let is_set = |value: Option<&String>| value.is_some_and(|value| value == "true");
+        let ignores_scripts = is_set(user.get("ignore-scripts", command).as_ref())
+            || is_set(self.project(&user, command).lines.get("ignore-scripts"));
+        if ignores_scripts { Vec::new() } else { steps::left_to_do(tree) }
+    }
+
+    fn remedy(&self, failure: &Failure, _: &Command) -> Option<Vec<Stage>> {
+        matches!(failure.stage, Stage::Fetch(_) | Stage::Scripts { is_optional: true, .. })
+            .then(Vec::new)
+    }
+
+    fn remember(&self, command: &Command, memory: &Memory) -> Result<(), Error> {
+        self.project(&self.settings(command), command).remember_registries(memory)
     }
 
     fn lock_file(&self) -> Option<&'static str> {
@@ -296,8 +303,12 @@ impl Launcher for Npx {
     }
 
     fn contents(&self, tree: &Path) -> Option<String> {
-        let lock = files::json(&tree.join("node_modules/.package-lock.json"))?;
-        Some(lock.get("packages")?.to_string())
+        let mut lock = files::json(&tree.join("node_modules/.package-lock.json"))?;
+        let packages = lock.get_mut("packages")?;
+        let entries = packages.as_object_mut().into_iter().flat_map(|all| all.values_mut());
+        // A commit is the same before and after its build.
+        entries.filter(|it| steps::is_git(it)).for_each(|it| *it = it["resolved"].clone());
+        Some(packages.to_string())
     }
 
     fn layout(&self, tree: &Path) -> Option<Layout> {
@@ -311,7 +322,8 @@ impl Launcher for Npx {
     }
 
     fn bare_layouts(&self, _: &Layout, command: &Command) -> Vec<Layout> {
-        let cache = self.cache.clone().unwrap_or_else(|| npmrc::cache(command));
+        let usual = || self.settings(command).get("cache", command).unwrap_or("~/.npm".into());
+        let cache = self.cache.clone().unwrap_or_else(|| command.absolute(usual()));
         let tree = data::npm::bare_tree(&cache, self.specs.iter().map(Spec::text).collect());
         Vec::from_iter(tree.and_then(|tree| self.layout(&tree)))
     }
@@ -327,94 +339,9 @@ impl Launcher for Npx {
     }
 }
 
-impl Spec {
-    fn parse(text: &str, command: &Command) -> Self {
-        let path = text.strip_prefix("file://").or(text.strip_prefix("file:"));
-        if path.is_some()
-            || text.starts_with(['.', '/', '~'])
-            || (is_archive(text) && !text.contains(':'))
-        {
-            let path = command.absolute(path.unwrap_or(text));
-            return Self::Path(files::real(&path).unwrap_or(path));
-        }
-        let (name, version) = name_and_version(text);
-        if text.contains(':')
-            || version.contains('/')
-            || name.contains('/') != name.starts_with('@')
-        {
-            return Self::Remote(text.to_owned());
-        }
-        let version = Some(version.to_owned()).filter(|version| !version.is_empty());
-        Self::Registry { name: name.to_owned(), version }
-    }
-
-    fn text(&self) -> String {
-        match self {
-            Self::Registry { name, version: Some(version) } => format!("{name}@{version}"),
-            Self::Registry { name: text, version: None } | Self::Remote(text) => text.clone(),
-            Self::Path(path) => path.to_string_lossy().into_owned(),
-        }
-    }
-
-    fn source(&self) -> Source {
-        match self {
-            Self::Registry { name, .. } => Source::named(format!("npm:{name}")),
-            Self::Path(path) => Source::at(path),
-            Self::Remote(text) => match text.split_once("npm:") {
-                Some((alias, real)) if alias.is_empty() || alias.ends_with('@') => {
-                    Source::named(format!("npm:{}", name_and_version(real).0))
-                }
-                _ => {
-                    let place = text.split(['#', '?']).next().unwrap_or_default();
-                    let host = if place.contains(':') { "" } else { "github:" };
-                    Source::named(format!("{host}{}", without_credentials(place)))
-                }
-            },
-        }
-    }
-
-    /// The manifest of an installed copy that will do. A tag or a range asks the registry.
-    fn satisfied_in(&self, modules: &Path) -> Option<Value> {
-        let Self::Registry { name, version } = self else { return None };
-        let manifest = files::json(&modules.join(name).join("package.json"))?;
-        let fits = |version: &String| exact(version).is_some_and(|v| manifest["version"] == v);
-        version.as_ref().is_none_or(fits).then_some(manifest)
-    }
-
-    fn allow_source(&self, step: &mut Step) {
-        let text = self.text();
-        let hosted =
-            GIT_HOSTS.iter().find(|(short, host)| text.contains(short) || text.contains(host));
-        match (self, hosted) {
-            (Self::Registry { .. }, _) => {}
-            (Self::Path(_), _) => step.reach(&text),
-            (Self::Remote(_), None) if text.contains(':') => step.reach(&text),
-            (Self::Remote(_), hosted) => {
-                let host = hosted.map_or("github.com", |(_, host)| host);
-                step.reach(&format!("https://{host}"));
-                if host == "github.com" {
-                    step.reach("https://codeload.github.com");
-                }
-            }
-        }
-    }
-}
-
-fn name_and_version(spec: &str) -> (&str, &str) {
-    let at = spec.char_indices().skip(1).find(|(_, character)| *character == '@');
-    at.map_or((spec, ""), |(at, _)| (&spec[..at], &spec[at + 1..]))
-}
-
-fn is_archive(spec: &str) -> bool {
-    [".tgz", ".tar.gz", ".tar"].iter().any(|end| spec.ends_with(end))
-}
-
-/// The version, if it names exactly one.
-fn exact(version: &str) -> Option<&str> {
-    let version = version.trim_start_matches(['=', 'v']);
-    let numbers: Vec<_> = version.split(['-', '+']).next()?.split('.').collect();
-    let is_exact = numbers.len() == 3 && numbers.iter().all(|part| part.parse::<u64>().is_ok());
-    (is_exact && !version.contains(' ')).then_some(version)
+fn with_folder(program: PathBuf) -> (PathBuf, Option<PathBuf>) {
+    let folder = program.parent().map(Path::to_owned);
+    (program, folder)
 }
 
 /// npx's choice: the only program, or else the one named after the package.
