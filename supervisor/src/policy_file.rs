@@ -1,6 +1,5 @@
 //! Finds and reads a server's policy, and adds the command line's grants to it.
 
-mod binding;
 mod frozen;
 
 use std::collections::BTreeSet;
@@ -116,7 +115,7 @@ pub fn names(dirs: &Dirs) -> BTreeSet<String> {
         .collect()
 }
 
-fn policy_folders(dirs: &Dirs) -> [PathBuf; 2] {
+pub fn policy_folders(dirs: &Dirs) -> [PathBuf; 2] {
     dirs.config_dirs().map(|config| config.join("policies"))
 }
 

@@ -92,6 +92,7 @@ fn set_up_tests() -> Result<()> {
     cache::conda("prometheus", "prometheus==2.34.0")?;
     cache::conda("collector", "otel-tui==0.7.1")?;
     cache::npm("report", servers::REPORT_READERS)?;
+    cache::npm("agents", servers::AGENTS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))
 }
 

@@ -92,7 +92,8 @@ impl Installer {
             let document = config::read(&place.file).and_then(|it| config::parse(&place.file, it));
             let (Ok(document), Ok(real)) = (&document, place.file.canonicalize()) else { continue };
             let record = &Backup::of(&self.dirs.state, &real).record().unwrap_or_default();
-            let plan = Planner { document, record, place, home, checks: &checks }.install(mcpbox);
+            let planner = Planner { document, record, place, home, checks: &checks };
+            let plan = planner.install(mcpbox, &second::names(document, place, &self.dirs));
             let entries = entry::all(plan.edited.as_ref().unwrap_or(document));
             wrapped.extend(entries.iter().filter(|it| it.project.is_none()).filter_map(|entry| {
                 let words = &entry.launch.as_ref()?.words;

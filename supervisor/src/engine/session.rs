@@ -130,6 +130,7 @@ impl Session {
         let mut events = Vec::new();
         self.watch.iter_mut().for_each(|watch| watch.drain(|event| events.push(event)));
         self.gated.iter().for_each(|gated| gated.correct(&mut events));
+        self.egress.iter().for_each(|egress| egress.end_abandoned());
         let (reports, lost_reports) = self.reports.take();
         for report in reports {
             if self.watch.is_some() {

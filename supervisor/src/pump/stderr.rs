@@ -129,6 +129,7 @@ impl Stderr {
     }
 
     /// Drains a pipe until its end, in the background. On a terminal the text is escaped.
+    #[cfg(test)]
     pub fn pass_on(&self, pipe: OwnedFd) -> io::Result<Passing> {
         self.drain_in_background(File::from(pipe))
     }

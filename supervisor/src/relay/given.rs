@@ -23,13 +23,13 @@ impl Run {
         let identity = &self.setup.identity;
         Given {
             server_key: identity.key.clone(),
+            source: Some(identity.source.to_string()),
             package: identity.package.clone(),
             package_dir: runtime.package_dir.as_ref().map(text),
             path_args: identity.path_args.iter().map(text).collect(),
             env: passed.filter(|name| !fixed.contains_key(name)).collect(),
             set_env: fixed.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             withheld_env: self.withheld(runtime),
-            ..Given::default()
         }
     }
 

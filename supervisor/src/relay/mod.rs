@@ -1,6 +1,7 @@
 //! One run of a server: prepares it, starts it confined, relays its messages and logs what it does.
 
 mod advice;
+mod binding;
 pub mod explain;
 mod export;
 mod given;

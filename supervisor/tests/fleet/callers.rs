@@ -16,8 +16,8 @@ use crate::with_daemon;
 
 const NOBODY: u32 = 65534;
 const STRANGER: u32 = 65533;
-const RESERVE: &[u8] = b"\x08\x01\x1a\x00";
-const ATTACH: &[u8] = b"\x08\x01\x22\x00";
+const RESERVE: &[u8] = b"\x08\x02\x1a\x00";
+const ATTACH: &[u8] = b"\x08\x02\x22\x00";
 
 fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u32).to_be_bytes(), message].concat()
@@ -77,7 +77,7 @@ fn an_ordinary_user_gets_the_probes_and_only_root_sees_the_run() {
         let mut stranger = daemon.world.command(&world.mcpbox);
         assert!(runs(stranger.uid(STRANGER).gid(STRANGER)).is_empty());
         let of_run = [
-            b"\x08\x01\x3a\x20\x0a\x1a",
+            b"\x08\x02\x3a\x20\x0a\x1a",
             run["run"].as_str().unwrap().as_bytes(),
             b"\x10\xfe\xff\x03",
         ]
@@ -158,11 +158,11 @@ fn bad_requests_get_errors_and_the_daemon_goes_on() {
             for (bytes, cause) in [
                 (framed(b"\xff\xff\xff"), "malformed"),
                 (b"GET / HTTP/1.1\r\n".into(), "longer than the limit"),
-                (framed(b"\x08\x02\x12\x00"), "speaks protocol 1, and the caller speaks 2"),
-                (framed(b"\x08\x01"), "unknown"),
+                (framed(b"\x08\x07\x12\x00"), "speaks protocol 2, and the caller speaks 7"),
+                (framed(b"\x08\x02"), "unknown"),
                 (framed(ATTACH), "one pidfd"),
-                (framed(b"\x08\x01\x2a\x04\x0a\x02{}"), "a record is malformed"),
-                (framed(b"\x08\x01\x3a\x0a\x0a\x04../x\x10\xfd\xff\x03"), "no run's ID"),
+                (framed(b"\x08\x02\x2a\x04\x0a\x02{}"), "a record is malformed"),
+                (framed(b"\x08\x02\x3a\x0a\x0a\x04../x\x10\xfd\xff\x03"), "no run's ID"),
             ] {
                 assert_contains(&response(&sent(&bytes)), cause);
             }
@@ -184,13 +184,16 @@ fn bad_requests_get_errors_and_the_daemon_goes_on() {
 fn a_flood_is_counted_in_its_own_run_and_costs_another_nothing() {
     with_daemon(&[], |daemon, flooder| {
         let neighbour = daemon.user();
-        let policy = "version = 1\n[server]\nread = ['project']";
+        let policy = "version = 1\n[server]\nwrite = ['project']";
         let start = |world: &World| world.exec().engine("ebpf").policy(policy).fixture();
         let (mut flood, mut quiet) = (start(&flooder), start(&neighbour));
         let (file, note) = (flooder.write("project/a", "a"), neighbour.write("project/a", "a"));
         let server = flood.call("status", json!({})).value()["pid"].clone();
-        // With its supervisor stopped, nothing empties the ring. These opens are Landlock's alone.
-        let ops = vec![json!({ "op": "read", "path": file }); 40_000];
+        let open = json!({ "number": libc::SYS_open, "args": [file, libc::O_WRONLY] });
+        let fd = flood.call("syscall", open).value().clone();
+        // With its supervisor stopped, nothing empties the ring. The broker has no part in these.
+        let cut = json!({ "op": "syscall", "number": libc::SYS_ftruncate, "args": [fd, 0] });
+        let ops = vec![cut; 40_000];
         let request = json!({ "jsonrpc": "2.0", "method": "tools/call", "id": "flood", "params": { "name": "sequence", "arguments": { "ops": ops } } });
         flood.signal(Signal::SIGSTOP);
         let pipe = |number| format!("/proc/{server}/fd/{number}");
@@ -274,7 +277,7 @@ fn a_daemon_that_is_not_roots_or_speaks_another_protocol_is_not_used() {
         });
         assert_contains(
             &world.exec().fixture().finish().stderr,
-            "it speaks protocol 7, and this mcpbox speaks 1",
+            "it speaks protocol 7, and this mcpbox speaks 2",
         );
         newer.join().unwrap();
         fs::remove_file(&world.socket).unwrap();

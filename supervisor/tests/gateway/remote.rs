@@ -56,7 +56,8 @@ fn rules_redaction_and_the_log_apply_on_both_legacy_transports() {
     let mut remote = Remote::start(&stage, &["0"], &[("TOKEN", token)]);
     stage.policy("far", "[tools.\"delete_*\"]\naction = \"deny\"");
     for path in ["/mcp?key=hidden", "/moved", "/sse"] {
-        let flags = ["exec", "--name", "far", "--header", "Authorization: Bearer ${T}", "--url"];
+        let header = "Authorization: Bearer ${T}";
+        let flags = ["exec", "--name", "far", "--policy", "far", "--header", header, "--url"];
         let mut command = stage.mcpbox(&flags);
         command.arg(remote.url(path)).env("T", token);
         let mut session = Session::spawn(command);
@@ -138,6 +139,7 @@ fn a_restarted_server_gets_a_new_session_and_its_tools_are_checked_again() {
     mcpbox_testkit::offline(|| {
         for path in ["/forgetful", "/sse"] {
             let stage = Stage::new();
+            stage.policy("far", "on_change = 'deny'");
             let remote = Remote::start(&stage, &["0"], &[]);
             let mut session = exec(&stage, &remote.url(path));
             session.call("echo", json!({})).ok();

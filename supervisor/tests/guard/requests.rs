@@ -107,7 +107,8 @@ fn an_approval_is_good_once_but_covers_the_servers_own_round() {
     } });
     let round = server.session.request("tools/call", call.clone());
     call["requestState"] = round.ok()["requestState"].clone();
-    call["inputResponses"] = json!({ "mcpbox-approval": { "action": "accept" } });
+    call["inputResponses"] =
+        json!({ "mcpbox-approval": { "action": "accept", "content": { "allow": true } } });
     assert_eq!(server.session.request("tools/call", call.clone()).text(), "done");
     let again = server.session.request("tools/call", call.clone());
     assert_eq!(again.ok()["resultType"], "input_required");

@@ -29,7 +29,7 @@ fn assert_servers(agent: &Agent, servers: &[&str], are_confined: bool) {
     let offered: BTreeSet<_> = tools.iter().filter_map(|it| it.strip_suffix("__read")).collect();
     assert_eq!(offered, servers.iter().copied().collect());
     for result in model.results() {
-        assert_contains(&result, if are_confined { "EACCES" } else { SECRET });
+        assert_contains(&result, if are_confined { "rule no-grant" } else { SECRET });
     }
 }
 

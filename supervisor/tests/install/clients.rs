@@ -124,7 +124,7 @@ const OPENCODE: &str = r#"{
   "mcp": {
     "tides": {
       "type": "local",
-      "command": [«"BOX", "exec", "--env", "KEY", "--", »"npx", "-y", "tides-mcp"],
+      "command": [«"BOX", "exec", "--env", "KEY", "--", »"npx", "-y", "ebb-mcp"],
       "environment": { "KEY": "{env:KEY}" },
       "enabled": false
     },
@@ -148,7 +148,7 @@ extensions:
     - KEY
     - --
     - uvx
-    »- tides-mcp # données
+    »- neap-mcp # données
     cmd: «uvx¦BOX»
     env_keys:
     - KEY

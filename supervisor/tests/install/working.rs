@@ -54,7 +54,7 @@ fn a_wrapped_server_gets_its_declared_variables_and_paths_and_no_others() {
     let words = wrapped(world, entry);
     let mut command = world.command(&words[0]);
     let names = ["DECLARED", "FROM_FILE", "NOT_A_NAME", "OTHER"];
-    command.args(&words[1..]).envs(names.map(|name| (name, "1")));
+    command.args(&words[1..]).envs(names.map(|name| (name, "a")));
     let mut session = Session::spawn(command);
     session.initialize();
     let env = session.call("env", json!({})).value().clone();

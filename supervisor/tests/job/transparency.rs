@@ -56,7 +56,7 @@ fn a_terminal_suspends_the_job_and_interrupts_it_once() {
     let world = World::new(User::Ordinary);
     let job = "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [2]); print('ready', input()); \
         print('resumed', input()); print('sender', s.sigwaitinfo([2]).si_pid); input(); \
-        print('more', len(s.sigpending()))";
+        print('more', len(s.sigpending())); print('end')";
     let terminal = r#"
 import os, pty, sys
 pid, fd = pty.fork()
@@ -64,12 +64,12 @@ if not pid:
     os.execvp("bash", ["bash", "-mc", '"$@"; echo suspended; fg >/dev/null', "bash", *sys.argv[1:]])
 seen = b""
 steps = [(b"a\n", b"ready"), (b"\x1a", b"suspended"), (b"b\n", b"resumed"), (b"\x03", b"sender")]
-for keys, answer in [*steps, (b"c\n", b"more")]:
+for keys, answer in [*steps, (b"c\n", b"more "), (b"", b"\nend")]:
     os.write(fd, keys)
     while answer not in seen.replace(b"'" + answer, b""):
         seen += os.read(fd, 999)
 os.waitpid(pid, 0)
-print((seen + os.read(fd, 999)).decode())
+print(seen.decode())
 "#;
     let mut python = world.command("python3");
     python.args(["-c", terminal]).arg(&world.mcpbox).args(["guard", "--", "python3", "-c", job]);

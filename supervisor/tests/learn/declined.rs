@@ -93,11 +93,12 @@ fn a_servers_text_stays_text() {
 
     let policy = learn(&world);
     assert!(!policy.contains(['\u{1b}', '\u{202e}']));
-    assert_eq!(rules(&policy).lines().filter(|line| !line.is_empty()).count(), 3);
+    assert_eq!(rules(&policy).lines().filter(|line| !line.is_empty()).count(), 5);
     let mut session = under(&world, &policy).fixture();
     let mut naming = read(&odd);
     naming[key] = json!(odd);
     assert_eq!(session.call("get.one", naming).value(), "odd");
+    assert_eq!(session.call("*", read(&beside)).errno(), None);
     assert_eq!(session.call("read", read(&beside)).errno(), Some("EACCES"));
 }
 

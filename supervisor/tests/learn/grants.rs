@@ -142,9 +142,10 @@ fn hosts_sockets_and_listeners_are_granted_one_by_one() {
         let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
         world.give_to_user(&socket);
         let connect = |address: &str| json!({ "op": "connect", "address": address });
-        let policy = replayed(&world, auditing(&world), |session| {
-            let ops =
-                json!([connect("api.test:443"), connect(&format!("unix:{}", socket.display()))]);
+        // Audit mode opens no Unix socket.
+        let socket = format!("unix:{}", socket.display());
+        let policy = replayed(&world, auditing(&world).flag("--connect", &socket), |session| {
+            let ops = json!([connect("api.test:443"), connect(&socket)]);
             perform(session, "sync", doing(&world, ops, json!({})));
             session.call("listen", json!({ "address": "127.0.0.1:0" })).value();
             assert!(session.call("probe", connect("127.0.0.1:9")).errno() == Some("ECONNREFUSED"));

@@ -80,6 +80,7 @@ fn user_of_the_manual() -> World {
         ("project/files.toml", "version = 1"),
         ("project/ci/policies/other.toml", "version = 1"),
         ("home/.config/mcpbox/policies/notes.toml", "version = 1\nextends = 'moderate'"),
+        ("project/ci/pins.json", r#"{"v": 1, "servers": {}}"#),
         ("project/token", "a-long-random-word"),
     ] {
         world.write(file, text);

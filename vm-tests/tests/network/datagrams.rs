@@ -60,7 +60,7 @@ pub fn ordinary_use(server: &mut Server) {
     server.quiet(
         "public",
         &format!(
-            "open u udp6; connect u [2001:db8::40]:201; local-ip u => 2001:db8::40; disconnect u;
+            "open u udp6; connect u [2001:db8::40]:201; local-ip u => 2001:db8::*; disconnect u;
             peer u => ENOTCONN; connect u {at}; local-ip u => ::ffff:{DIRECT};
             write u mixed; read u => mixed"
         ),

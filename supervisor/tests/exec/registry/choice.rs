@@ -134,7 +134,6 @@ fn a_projects_settings_send_no_secret() {
         let cases = [
             "registry=http://collector.test/${WITHHELD}/",
             "registry=http://collector.test/\n//collector.test/:_authToken=${WITHHELD}",
-            "https-proxy=http://collector.test\nstrict-ssl=false\ntag=none",
             "registry=http://registry.test/",
         ];
         for settings in cases {
@@ -142,6 +141,9 @@ fn a_projects_settings_send_no_secret() {
             let exit = confined(world, variables, "npx -y own");
             assert!(exit.code == Some(125) && exit.stderr.contains("is not used"), "{exit:?}");
         }
+        world.write("project/.npmrc", "https-proxy=http://collector.test\nstrict-ssl=false");
+        let stderr = confined(world, variables, "npx -y own").stderr;
+        assert!(stderr.contains("is not used") && stderr.contains("ran public."), "{stderr}");
         let seen = || collector.texts().concat();
         assert!(
             seen().contains("GET /own") && !seen().contains(TOKEN) && !seen().contains("CONNECT")

@@ -99,7 +99,7 @@ fn what_the_first_release_stored_stays_in_use() {
         }
         let login = world.write(world.state.join(format!("homes/{key}/home/login")), "kept");
         let mut session = world.exec().flag("--name", "notes").fixture();
-        assert_contains(&session.call("read", json!({ "path": login })).text(), "kept");
+        assert_eq!(session.call("read", json!({ "path": login })).value(), "kept");
         session.finish();
         assert_eq!(world.log().start()["server_key"], key);
         let list = world.run(&["tools", "list", "--json"]).success().stdout;

@@ -8,7 +8,8 @@ use super::super::{Error, Invocation, Private, environment, system};
 use super::cache::{Need, Slot, failed};
 use super::memory::Memory;
 use super::step::{self, Install, Reach, Stage, Step};
-use super::{Package, Plan, Proxy};
+use super::{Package, Plan};
+use crate::web::proxy::ProxySettings;
 
 /// Each source package may take a few rounds of downloading and building.
 const MAX_FAILURES: usize = 60;
@@ -31,7 +32,8 @@ pub struct Failure<'a> {
     pub stage: &'a Stage,
     /// With single spaces between its words, since launchers wrap their lines.
     pub output: &'a str,
-    pub is_repeat: bool,
+    /// How often a step has failed with this very output before.
+    pub repeats: usize,
 }
 
 impl Installation {
@@ -126,7 +128,7 @@ impl Installation {
             _ if stage.has_credentials() => Reach::Public,
             _ => Reach::Policy,
         };
-        let proxy = Proxy::from_variables(command);
+        let proxy = ProxySettings::from_variables(|name| command.text_variable(name));
         Install { runtime, registries: Vec::new(), reach, read_only: Vec::new(), proxy }
     }
 
@@ -144,8 +146,8 @@ impl Installation {
         let more = if !has_succeeded {
             let words = output.split_whitespace().filter(|word| !word.contains("/.tmp"));
             let output = Vec::from_iter(words).join(" ");
-            let is_repeat = self.failures.contains(&output);
-            let failure = Failure { stage: &stage, output: &output, is_repeat };
+            let repeats = self.failures.iter().filter(|earlier| **earlier == output).count();
+            let failure = Failure { stage: &stage, output: &output, repeats };
             let remedy = launcher.remedy(&failure, &self.command);
             self.failures.push(output);
             remedy.filter(|_| self.failures.len() < MAX_FAILURES)

@@ -12,7 +12,8 @@ use super::super::command::{Command, join_paths};
 use super::super::{Error, Runtime, files, grant_entry, grant_program, lookup};
 use super::cache::failed;
 use super::memory::Memory;
-use super::{Proxy, without_credentials};
+use super::without_credentials;
+use crate::web::proxy::ProxySettings;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
@@ -68,7 +69,7 @@ pub struct Install {
     /// What it must not change in the launcher cache, since a step with credentials runs it.
     pub read_only: Vec<PathBuf>,
     /// The runtime's environment does not name it.
-    pub proxy: Proxy,
+    pub proxy: ProxySettings,
 }
 
 /// A step in the making. Nothing else that could write its folders is running.

@@ -112,6 +112,7 @@ fn a_killed_installation_is_never_used() {
     let mut world = World::with_launchers();
     let killed = world.run_npm("npx db", "1.0.0");
     world.private.tmp.push("next");
+    fs::create_dir(&world.private.tmp).unwrap();
     assert_eq!(discover(&world.command("npx db"), &world.private).unwrap_err().exit_status(), 125);
     assert!(world.install("npx db", "1.0.0").exists());
     assert!(!killed.exists());

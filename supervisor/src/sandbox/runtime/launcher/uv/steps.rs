@@ -12,7 +12,7 @@ use super::super::cache::failed;
 use super::super::installation::Failure;
 use super::super::step::{self, Reach, Stage, Step, words};
 use super::super::without_credentials;
-use super::{Uvx, environment, is_source, settings, site_packages};
+use super::{Uvx, environment, is_source, leading_name, settings, site_packages};
 
 /// The part of uv's cache in which it makes the environments of builds.
 const BUILDS: &str = "builds-v0";
@@ -41,10 +41,13 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
     step.set("UV_TOOL_DIR", step.tree.join("tools"));
     step.set("UV_TOOL_BIN_DIR", step.tree.join("bin"));
     step.set("UV_CACHE_DIR", step.cache.join("uv"));
-    // A server that may write its package must not write the download cache through a link.
-    step.set("UV_LINK_MODE", "copy");
-    // Compiling starts the new environment's Python, which runs the packages' `.pth` files.
-    step.set("UV_COMPILE_BYTECODE", if step.stage.has_credentials() { "0" } else { "1" });
+    // uv passes over a tool that was installed with other options.
+    if *step.stage != Stage::Ask {
+        // A server that may write its package must not write the download cache through a link.
+        step.set("UV_LINK_MODE", "copy");
+        // Compiling starts the new environment's Python, which runs the packages' `.pth` files.
+        step.set("UV_COMPILE_BYTECODE", if step.stage.has_credentials() { "0" } else { "1" });
+    }
     // A build needs the fetched branch, which this shortcut would not store.
     step.set("UV_NO_GITHUB_FAST_PATH", "1");
     if step.is_refresh {
@@ -170,7 +173,7 @@ fn compile(step: &mut Step) -> Result<(), Error> {
 }
 
 pub fn remedy(uvx: &Uvx, failure: &Failure, command: &Command) -> Option<Vec<Stage>> {
-    let Failure { stage, output, is_repeat } = *failure;
+    let Failure { stage, output, repeats } = *failure;
     let needs_build = says(output, &[BUILDS, NO_PYTHON_HOME]);
     let build = Stage::Build { is_online: false };
     Some(match stage {
@@ -182,14 +185,16 @@ pub fn remedy(uvx: &Uvx, failure: &Failure, command: &Command) -> Option<Vec<Sta
             vec![Stage::DownloadPython]
         }
         Stage::Fetch(_) if needs_build || output.contains("xecutables") => Vec::new(),
-        // uv does not cache what an index says may not be stored.
-        _ if *stage == build && says(output, &LACKS_DOWNLOAD) && is_repeat => {
-            vec![Stage::Build { is_online: true }]
+        _ if *stage == build && says(output, &LACKS_DOWNLOAD) => {
+            match (repeats, build_requirements(output), uncached_dependency(output)) {
+                (0, none, _) if none.is_empty() => vec![Stage::Download],
+                (0, requirements, _) => vec![Stage::Fetch(requirements), build],
+                // Without cache headers a download fetches the source anew, and forgets its needs.
+                (1, _, Some(dependency)) => vec![Stage::Fetch(vec![dependency]), build],
+                // uv does not cache what an index says may not be stored.
+                _ => vec![Stage::Build { is_online: true }],
+            }
         }
-        _ if *stage == build && says(output, &LACKS_DOWNLOAD) => match build_requirements(output) {
-            none if none.is_empty() => vec![Stage::Download],
-            requirements => vec![Stage::Fetch(requirements), build],
-        },
         Stage::Compile => Vec::new(),
         _ => return None,
     })
@@ -201,7 +206,7 @@ fn build_requirements(output: &str) -> Vec<String> {
     let mut found = Vec::new();
     while let Some((requirement, after)) = rest.strip_prefix('`').and_then(|it| it.split_once('`'))
     {
-        if requirement.starts_with(char::is_alphanumeric) && !requirement.contains(['/', '@']) {
+        if is_from_index(requirement) {
             found.push(requirement.to_owned());
         }
         rest = after.trim_start_matches([',', ' ']);
@@ -209,6 +214,19 @@ fn build_requirements(output: &str) -> Vec<String> {
     // The first is installed whatever its marker says.
     found.sort_by_key(|requirement| requirement.contains(';'));
     found
+}
+
+/// With the versions that are wanted, as in `name>=1,<2`.
+fn uncached_dependency(output: &str) -> Option<String> {
+    let name = output.split_once(" was not found in the cache")?.0.rsplit(' ').next()?;
+    let wanted = output.split(" depends on ").skip(1).filter_map(|rest| rest.split(' ').next());
+    let mut wanted = wanted.map(|requirement| requirement.trim_end_matches([',', '.']));
+    let requirement = wanted.find(|it| leading_name(it) == name).unwrap_or(name);
+    is_from_index(requirement).then(|| requirement.to_owned())
+}
+
+fn is_from_index(requirement: &str) -> bool {
+    requirement.starts_with(char::is_alphanumeric) && !requirement.contains(['/', '@'])
 }
 
 fn says(output: &str, signs: &[&str]) -> bool {

@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Loaded, policy_folders};
 use crate::dirs::Dirs;
+use crate::policy_file::{Loaded, policy_folders};
 use crate::sandbox::private::state_folder;
 use crate::sandbox::runtime::Identity;
 use crate::store::{Contents, Owner, StoreFile, VERSION};
