@@ -91,6 +91,8 @@ impl Project {
         ));
         if is_registry(key) {
             self.lines.insert(key.to_owned(), NO_REGISTRY.into());
+            // npm would try that address again for over a minute.
+            self.lines.insert("fetch-retries".into(), "0".into());
         }
     }
 }
