@@ -58,7 +58,7 @@ pub fn examine() -> Report {
         daemon.map(|it| check("daemon", Ok(()), &format!("mcpbox {}", it.welcome.version))),
     );
     checks.extend(found.as_ref().err().map(|error| check("daemon", Err(anyhow!("{error:#}")), "")));
-    let engine = Engine::select(Choice::Auto.into(), daemon).ok().filter(|_| can_confine);
+    let engine = Engine::select(Choice::Auto, daemon).ok().filter(|_| can_confine);
     if let Some(engine) = &engine {
         let gate = engine.kernel_gate_error().map_or(Ok(()), |error| Err(anyhow!("{error:#}")));
         checks.push(check("ebpf-gate", gate, "it refused one file and allowed another"));

@@ -60,11 +60,6 @@ impl Snapshot {
         self.walk(path, false)
     }
 
-    pub fn take_in(&mut self, other: Self) {
-        self.links.extend(other.links);
-        self.targets.extend(other.targets);
-    }
-
     fn walk(&mut self, path: &Path, follow_last: bool) -> Option<PathBuf> {
         walk(Path::new("/"), path, follow_last, |name| match self.links.get(name.as_os_str()) {
             Some(known) => known.clone(),

@@ -20,7 +20,6 @@ use std::ops::Range;
 use mcpbox_policy::Redact;
 use serde_json::Value;
 
-pub use formats::prepare;
 use given::Given;
 pub use stream::{Piece, Stream};
 pub use variables::{secret_arguments, secret_values};

@@ -70,7 +70,7 @@ pub fn run(args: Args) -> ExitCode {
             |()| ExitCode::SUCCESS,
         )
     };
-    let call = Call::begin(&args.name, args.args.as_deref(), args.timeout, super::run_exec);
+    let call = Call::new(&args.name, args.args.as_deref(), args.timeout);
     let finish = async {
         Ok(match call {
             Ok(call) => call.finish(report).await,

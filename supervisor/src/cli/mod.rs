@@ -21,7 +21,6 @@ mod status;
 mod terminal;
 mod tools;
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -133,17 +132,6 @@ pub fn run() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "mcpbox: {error:#}");
         ExitCode::from(2)
     })
-}
-
-/// `mcpbox exec`, for a process that was forked to be it.
-fn run_exec(words: Vec<OsString>) -> i32 {
-    match Cli::try_parse_from(words) {
-        Ok(Cli { command: Command::Exec(args) }) => exec::run(*args),
-        other => {
-            let _ = other.err().map(|error| error.print());
-            crate::relay::OWN_FAILURE
-        }
-    }
 }
 
 /// Prints to stdout. A reader that has gone away is no error.

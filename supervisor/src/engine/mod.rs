@@ -51,25 +51,9 @@ pub struct Engine {
     pub missing: Option<String>,
 }
 
-/// A choice whose first trial runs while the rest of a run is set up.
-pub struct Candidate {
-    choice: Choice,
-    listener: Option<trial::Background>,
-}
-
-impl From<Choice> for Candidate {
-    fn from(choice: Choice) -> Self {
-        let needs_listener = !matches!(choice, Choice::Landlock | Choice::None);
-        Self { choice, listener: needs_listener.then(|| trial::in_background(trial::listener)) }
-    }
-}
-
 impl Engine {
     /// Picks by trying. A choice other than `auto` that does not work is an error.
-    pub fn select(
-        Candidate { choice, listener }: Candidate,
-        daemon: Option<&Daemon>,
-    ) -> Result<Self> {
+    pub fn select(choice: Choice, daemon: Option<&Daemon>) -> Result<Self> {
         let mut engine = Self {
             landlock_abi: None,
             probes: None,
@@ -83,8 +67,10 @@ impl Engine {
         let abi = landlock::kernel_abi()
             .map_err(|cause| anyhow!("cannot confine the server without Landlock: {cause}"))?;
         engine.landlock_abi = Some(abi);
-        let Some(listener) = listener else { return Ok(engine) };
-        let (mut lacks, listener) = (Vec::new(), listener.finish());
+        if choice == Choice::Landlock {
+            return Ok(engine);
+        }
+        let (mut lacks, listener) = (Vec::new(), trial::listener());
         // The daemon's gate cannot be declined, and works only beside the broker.
         let daemon = daemon.filter(|it| listener.is_ok() || it.welcome.no_gate.is_some());
         if choice != Choice::Broker {

@@ -11,7 +11,6 @@ use super::ungated::Network;
 use super::{Engine, kernel_gate};
 use crate::engine::ceiling::Ceiling;
 use crate::grants::{Context, Gap, Grants};
-use crate::paths::Snapshot;
 use crate::sandbox::landlock::SocketLimits;
 use crate::sandbox::seccomp::Sockets;
 
@@ -28,13 +27,8 @@ pub struct Plan {
 
 impl Plan {
     /// Fails if a rule of the user's cannot be enforced, unless `best_effort` is set.
-    pub fn new(
-        engine: &Engine,
-        context: Context<'_>,
-        best_effort: bool,
-        disk: Snapshot,
-    ) -> Result<Self> {
-        let mut grants = Grants::new(context, engine.is_gated(), disk);
+    pub fn new(engine: &Engine, context: Context<'_>, best_effort: bool) -> Result<Self> {
+        let mut grants = Grants::new(context, engine.is_gated());
         let mut gaps = Vec::new();
         let mut warnings = std::mem::take(&mut grants.notes);
         let network = match engine.landlock_abi.filter(|_| !engine.has_broker) {

@@ -67,9 +67,7 @@ impl Session {
             launch.layers = Some((ruleset, filter));
         }
         let account = launch.account.cloned();
-        let starting = launch.start()?;
-        let standby = plan.duties.map(|_| broker::Standby::new(account)).transpose()?;
-        let mut held = starting.confined()?;
+        let mut held = launch.start()?.confined()?;
         let (leader, reaper) = (held.tree.leader(), held.tree.reaper());
 
         let wants_gate = engine.kernel_gate.is_ok();
@@ -83,14 +81,14 @@ impl Session {
         let live = Arc::new(Live::new(plan.grants, gated.as_ref().map(Gated::mirror)));
         let reports = Arc::new(Reports::new(activity.nudge.clone()));
         let mut egress = None;
-        if let (Some(listener), Some(standby), Some((landlock, refusals)), Some(duties)) =
-            (held.listener.take(), standby, enforced, plan.duties)
+        if let (Some(listener), Some((landlock, refusals)), Some(duties)) =
+            (held.listener.take(), enforced, plan.duties)
         {
             let (live, reports, probes_record) = (live.clone(), reports.clone(), watch.is_some());
             let queue = reports.clone();
             let report = move |seen| queue.push(Report { seen, syscall: None });
             let egress = egress.insert(Egress::new(live.clone(), proxies.clone(), report)).clone();
-            standby.start(
+            broker::start(
                 listener,
                 Sandbox {
                     live,
@@ -103,6 +101,7 @@ impl Session {
                     reports,
                     probes_record,
                 },
+                account,
             )?;
         }
 

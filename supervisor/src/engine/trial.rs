@@ -2,7 +2,7 @@
 //! securityfs can both mislead, and a process may do to itself what it may not do to a child.
 
 use std::collections::BTreeMap;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mcpbox_ebpf::{Kind, Probes};
@@ -38,9 +38,9 @@ pub fn listener() -> Result<()> {
     ensure!(proc_is_ours(), "/proc is not mounted, or is another pid namespace's");
     let mut held = confined(vec![call(libc::SYS_openat)], open_null)?;
     let listener = held.listener.take().context("no listener")?;
-    let broker = in_background(|| broker::answer_once(listener));
+    let broker = thread::Builder::new().spawn(|| broker::answer_once(listener))?;
     let failure = outcome(held);
-    broker.finish()?;
+    broker.join().map_err(|_| anyhow!("the trial crashed"))??;
     ensure!(failure?.is_none(), "a trapped syscall did not get its answer");
     Ok(())
 }
@@ -55,18 +55,6 @@ pub fn recorder() -> Result<()> {
     watch.drain(|event| seen |= matches!(event.kind, Kind::Exec { .. }));
     ensure!(seen, "the probes loaded but reported nothing");
     Ok(())
-}
-
-pub struct Background(std::io::Result<JoinHandle<Result<()>>>);
-
-pub fn in_background(trial: impl FnOnce() -> Result<()> + Send + 'static) -> Background {
-    Background(thread::Builder::new().spawn(trial))
-}
-
-impl Background {
-    pub fn finish(self) -> Result<()> {
-        self.0?.join().map_err(|_| anyhow!("the trial crashed"))?
-    }
 }
 
 /// A child that has been granted nothing.

@@ -84,8 +84,8 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Without a gate, every grant is held for life. `disk` may know some paths already.
-    pub fn new(context: Context<'_>, gated: bool, mut disk: Snapshot) -> Self {
+    /// Without a gate, every grant is held for life.
+    pub fn new(context: Context<'_>, gated: bool) -> Self {
         let mode = context.policy.mode.as_ref().map_or(Mode::Enforce, |mode| mode.value);
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
         let (home, served) = (context.dirs.home.clone(), context.identity.path_args.clone());
@@ -98,7 +98,7 @@ impl Grants {
         let projects = projects::Projects::new(&timed.home, &context.runtime.git.relative_hooks);
         let (home, gaps, notes) = Default::default();
         let mut grants = Self { files, network, timed, made, projects, home, mode, gaps, notes };
-        let disk = &mut disk;
+        let disk = &mut Snapshot::default();
         if gated {
             grants.timed.lifelong_targets = shared::targets(disk);
         }

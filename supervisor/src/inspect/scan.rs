@@ -26,7 +26,6 @@ pub use crate::category::Category;
 use crate::settings::ScanSettings;
 use evidence::{Evidence, Signal};
 use job::Job;
-pub use lexicon::prepare;
 use rules::Place;
 use sentence::Sentence;
 

@@ -83,7 +83,7 @@ impl Ground {
             role: Role::Server,
             registries: &[],
         };
-        Ok(Judge::new(Grants::new(context, true, Default::default())))
+        Ok(Judge::new(Grants::new(context, true)))
     }
 
     /// Why an empty policy denies this, if it does.

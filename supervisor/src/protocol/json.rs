@@ -194,18 +194,7 @@ fn unescape(mut rest: &str) -> Option<String> {
 }
 
 pub fn quote(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len() + 2);
-    push_quoted(&mut quoted, text);
-    quoted
-}
-
-pub fn push_quoted(json: &mut String, text: &str) {
-    if plain_length(text.as_bytes()) < text.len() {
-        return json.push_str(&serde_json::Value::from(text).to_string());
-    }
-    json.push('"');
-    json.push_str(text);
-    json.push('"');
+    serde_json::Value::from(text).to_string()
 }
 
 /// The keys and raw values of an object; none for another value.

@@ -1,6 +1,7 @@
 //! Adds a note to a response, leaving its other bytes as they were.
 
 use super::json::{self, member, quote};
+use super::wire;
 
 const META_KEY: &str = "mcpbox/blocked";
 /// Where a note goes in `structuredContent`, which is all that some clients give the model.
@@ -68,11 +69,9 @@ fn object<'a>(holder: &'a str, key: &str) -> Option<&'a str> {
 fn in_result<'a>(result: &'a str, note: &str) -> Edit<'a> {
     let content = member(result, "content").filter(|content| content.starts_with('['));
     let edit = match (content, object(result, "_meta")) {
-        (Some(content), _) => {
-            append(content, format!(r#"{{"type":"text","text":{}}}"#, quote(note)))
-        }
+        (Some(content), _) => append(content, wire::text_block(note)),
         (None, Some(meta)) => add_line(meta, META_KEY, note),
-        (None, None) => set(result, "_meta", format!(r#"{{"{META_KEY}":{}}}"#, quote(note))),
+        (None, None) => set(result, "_meta", wire::object(&[(META_KEY, &quote(note))])),
     };
     // Data of the server's own under that name is not overwritten.
     let has_room = |data: &&str| member(data, NOTE_PROPERTY).is_none_or(|it| it.starts_with('"'));

@@ -95,7 +95,10 @@ impl Roots {
         }
         self.own_requests += 1;
         self.deadline.get_or_insert(now + ROOTS_GRACE);
-        Some(format!(r#"{{"jsonrpc":"2.0","id":"{}","method":"{LIST}"}}"#, self.last_own_id()))
+        Some(
+            serde_json::json!({ "jsonrpc": "2.0", "id": self.last_own_id(), "method": LIST })
+                .to_string(),
+        )
     }
 
     /// The client has answered one of mcpbox's requests. Only the last one's answer is current.

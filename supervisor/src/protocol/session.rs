@@ -19,7 +19,7 @@ use super::queue::{Queue, Waiting};
 use super::roots::{OWN_ID_PREFIX, Roots, is_own_id};
 use super::salvage::Head;
 use super::scan::{Fault, Line, Message, excerpt, scan};
-use super::wire::{INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, says};
+use super::wire::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError, says};
 use super::{MAX_ID_BYTES, MAX_OPEN, Observer, Outcome, Side, json};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -461,8 +461,7 @@ impl Refusal {
 }
 
 fn error(id: &str, code: i32, text: &str) -> String {
-    let text = json::quote(text);
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{text}}}}}"#)
+    wire::response(id, &Err(RpcError::new(code, text)))
 }
 
 fn cancelled_id(method: &str, message: &Message<'_>) -> Option<Id> {

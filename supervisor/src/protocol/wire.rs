@@ -86,7 +86,7 @@ pub struct RpcError(pub String);
 
 impl RpcError {
     pub fn new(code: i32, message: impl AsRef<str>) -> Self {
-        Self(format!(r#"{{"code":{code},"message":{}}}"#, quote(message.as_ref())))
+        Self(object(&[("code", &code.to_string()), ("message", &quote(message.as_ref()))]))
     }
 
     pub fn own(code: i32, why: impl Display) -> Self {
@@ -167,57 +167,40 @@ impl<'a> Incoming<'a> {
     }
 }
 
-const METHOD_START: &str = r#"{"jsonrpc":"2.0","method":"#;
-const RESPONSE_START: &str = r#"{"jsonrpc":"2.0","id":"#;
+const VERSION: (&str, &str) = ("jsonrpc", r#""2.0""#);
 
-/// Leaves room for the line feed.
-#[inline(always)]
-fn line<const N: usize>(parts: [&str; N]) -> String {
-    let mut line = String::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
-    parts.iter().for_each(|part| line.push_str(part));
-    line
+/// An object of these members, whose values are raw JSON.
+pub fn object(members: &[(&str, &str)]) -> String {
+    edit("{}", &Vec::from_iter(members.iter().map(|&(key, value)| (key, Some(value)))))
 }
 
 pub fn request(id: &str, method: &str, params: &str) -> String {
-    let mut line = String::new();
-    push_request(&mut line, id, method, &[params]);
-    line
-}
-
-/// `params` may come in pieces.
-#[inline]
-pub fn push_request(line: &mut String, id: &str, method: &str, params: &[&str]) {
-    let length: usize = [id, method].iter().chain(params).map(|part| part.len()).sum();
-    line.reserve(length + 64);
-    line.push_str(METHOD_START);
-    json::push_quoted(line, method);
-    line.extend([r#","id":"#, id, r#","params":"#]);
-    line.extend(params.iter().copied());
-    line.push('}');
+    object(&[VERSION, ("method", &quote(method)), ("id", id), ("params", params)])
 }
 
 pub fn notice(method: &str, params: &str) -> String {
-    line([METHOD_START, &quote(method), r#","params":"#, params, "}"])
+    object(&[VERSION, ("method", &quote(method)), ("params", params)])
 }
 
 pub fn cancellation(id: &str) -> String {
-    notice("notifications/cancelled", &format!(r#"{{"requestId":{id}}}"#))
+    notice("notifications/cancelled", &object(&[("requestId", id)]))
 }
 
 pub fn response(id: &str, answer: &Answer) -> String {
     match answer {
-        Ok(result) => line(result_parts(id, result)),
-        Err(RpcError(error)) => line([RESPONSE_START, id, r#","error":"#, error, "}"]),
+        Ok(result) => object(&[VERSION, ("id", id), ("result", result)]),
+        Err(RpcError(error)) => object(&[VERSION, ("id", id), ("error", error)]),
     }
-}
-
-pub fn result_parts<'a>(id: &'a str, result: &'a str) -> [&'a str; 5] {
-    [RESPONSE_START, id, r#","result":"#, result, "}"]
 }
 
 /// For a message that was built here, or a batch of responses.
 pub fn is_response(message: &str) -> bool {
-    message.starts_with(RESPONSE_START) || message.starts_with('[')
+    !json::members(message).take(2).any(|(key, _)| key == "method")
+}
+
+/// A block of a result's `content`.
+pub fn text_block(text: &str) -> String {
+    object(&[("type", &quote("text")), ("text", &quote(text))])
 }
 
 pub fn meta<'a>(holder: &'a str, key: &str) -> Option<&'a str> {
@@ -230,7 +213,7 @@ pub fn edit(object: &str, changes: &[(&str, Option<&str>)]) -> String {
     let mut put = |key: &str, value: Option<&str>| {
         if let Some(value) = value {
             edited.push(if edited.is_empty() { '{' } else { ',' });
-            json::push_quoted(&mut edited, key);
+            edited.push_str(&quote(key));
             edited.push(':');
             edited.push_str(value);
         }

@@ -44,11 +44,6 @@ static SEARCH: LazyLock<(AhoCorasick, Vec<Anchor>)> = LazyLock::new(|| {
     (builder.build(patterns).expect("a few short patterns"), anchors)
 });
 
-/// Does now what the first search would otherwise wait for.
-pub fn prepare() {
-    LazyLock::force(&SEARCH);
-}
-
 pub fn might_be_in(text: &[u8]) -> bool {
     let mut any = false;
     search(text, |_| {

@@ -78,10 +78,7 @@ fn prepare(question: &Question) -> Result<(Setup, Live)> {
         Err(error) if !stand_in && error.exit_status() != 125 => return Err(error.into()),
         _ => Runtime { cwd: setup.invocation.cwd.clone(), ..runtime::system::runtime() },
     };
-    let live = Live::new(
-        Grants::new(setup.context(&runtime, &private, Role::Server), true, Default::default()),
-        None,
-    );
+    let live = Live::new(Grants::new(setup.context(&runtime, &private, Role::Server), true), None);
     if !question.startup {
         live.end_startup();
     }

@@ -183,7 +183,7 @@ impl Installer<'_, '_> {
         let read_only = install.read_only.iter().filter(|_| run.engine.is_gated());
         let policy_files = &Vec::from_iter(context.policy_files.iter().chain(read_only).cloned());
         let context = Context { registries: &registries, policy: &policy, policy_files, ..context };
-        let plan = Plan::new(&run.engine, context, true, Default::default())?;
+        let plan = Plan::new(&run.engine, context, true)?;
         let launch = Launch {
             program: &runtime.program,
             argv: &runtime.argv,

@@ -5,7 +5,6 @@ mod binding;
 pub mod explain;
 mod export;
 mod given;
-mod head_start;
 mod install;
 mod journal;
 mod serve;
@@ -29,7 +28,6 @@ use crate::engine::{Choice, Engine, Plan};
 use crate::grants::{Role, environment};
 use crate::inspect::trust::Trust;
 use crate::inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
-use crate::paths::Snapshot;
 use crate::pump::stderr;
 use crate::redact::{Redactor, secret_arguments, secret_values};
 use crate::sandbox::private::{PrivateFolders, state_folder};
@@ -37,7 +35,6 @@ use crate::sandbox::runtime::{self, Runtime};
 use crate::sandbox::tree::Exit;
 use crate::settings::Settings;
 use advice::Advice;
-use head_start::HeadStart;
 use journal::Journal;
 use setup::{Request, Setup};
 use signals::Signals;
@@ -88,17 +85,15 @@ pub fn exec(options: Options) -> i32 {
 }
 
 async fn supervise(options: Options) -> Result<i32> {
-    let candidate = options.engine.into();
     let mut setup = Setup::new(options.request)?;
     let attendance = setup.job.as_ref().map(|job| job.attend(&setup.identity.id)).transpose()?;
     let settings = Settings::load(&setup.dirs)?;
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
     crate::audit::make_room(&state, &setup.identity.id, &settings.log);
-    let engine = Engine::select(candidate, setup.daemon.as_ref());
+    let engine = Engine::select(options.engine, setup.daemon.as_ref());
     setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(|problem| say(problem));
     let engine = engine?;
-    let head_start = HeadStart::begin(setup.homes.clone());
     crate::baseline::admit(&setup.policy.policy, engine.rank(), setup.identity.address.as_deref())?;
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
     let proxies = Proxies::configured(&setup.invocation.env, &settings.network);
@@ -122,7 +117,7 @@ async fn supervise(options: Options) -> Result<i32> {
     // The policy is judged before anything is installed, so that a bad one costs no download.
     let installing = install::needed(&run)?;
     let runtime = if installing { Runtime::default() } else { run.discover()? };
-    let plan = run.plan(&runtime, head_start.snapshot(&runtime))?;
+    let plan = run.plan(&runtime)?;
     let mut warnings = run.warnings(&runtime, &plan);
     warnings.extend(low_trust);
     warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
@@ -169,7 +164,7 @@ async fn supervise(options: Options) -> Result<i32> {
         }
         let runtime = run.discover()?;
         runtime.notes.iter().for_each(|note| say(note));
-        let plan = run.plan(&runtime, Snapshot::default())?;
+        let plan = run.plan(&runtime)?;
         serve::serve(&run, &runtime, plan, &mut journal, &mut inspector, &mut signals).await
     }
     .await;
@@ -220,9 +215,9 @@ impl Run {
         Ok(runtime)
     }
 
-    fn plan(&self, runtime: &Runtime, disk: Snapshot) -> Result<Plan> {
+    fn plan(&self, runtime: &Runtime) -> Result<Plan> {
         let context = self.setup.context(runtime, &self.folders.paths, Role::Server);
-        let mut plan = Plan::new(&self.engine, context, self.best_effort, disk)?;
+        let mut plan = Plan::new(&self.engine, context, self.best_effort)?;
         if self.engine.landlock_abi.is_some() {
             let mut home = self.folders.home(&self.setup.invocation);
             for (name, contents) in runtime::home_files(&self.setup.invocation) {

@@ -176,7 +176,7 @@ impl Bridge {
         self.renewal.renewed.replace(Some(self.list_tools().await?));
         let subscribed = self.renewal.subscribed.borrow().clone();
         for uri in subscribed {
-            let params = format!(r#"{{"uri":{uri}}}"#);
+            let params = wire::object(&[("uri", &uri)]);
             let request = Outgoing { id: OWN_ID, method: "resources/subscribe", params: &params };
             let _ = self.ask(request, None).await?;
         }
@@ -197,7 +197,7 @@ impl Bridge {
             add_tools(&mut tools, &page);
             let cursor = json::text_member(&page, "nextCursor").filter(|it| !it.is_empty());
             let Some(cursor) = cursor else { break };
-            params = format!(r#"{{"cursor":{}}}"#, json::quote(&cursor));
+            params = wire::object(&[("cursor", &json::quote(&cursor))]);
         }
         Ok(tools)
     }

@@ -9,4 +9,3 @@ pub mod runtime;
 pub mod seccomp;
 pub mod trace;
 pub mod tree;
-pub mod twin;

@@ -6,10 +6,12 @@ mod refused;
 pub mod rule;
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, anyhow};
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
 use nix::errno::Errno;
 use nix::sys::socket::AddressFamily;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch, sock_filter};
@@ -21,8 +23,6 @@ const AUDIT_ARCH_X86_64: u32 = 0xC000_003E;
 
 /// `mseal`, the newest syscall that was checked for ways out. Every x32 number is higher too.
 const NEWEST_REVIEWED: u32 = 462;
-
-const RETURN: u16 = (BPF_RET | BPF_K) as u16;
 
 /// With it, a signal that comes before the broker has taken a syscall up restarts that syscall,
 /// whatever its handler's flags.
@@ -54,136 +54,122 @@ impl Refusals {
     }
 }
 
+/// One program for each answer. The kernel runs them all: an errno beats a trap, which beats a pass.
 pub struct Filter {
-    program: BpfProgram,
+    /// It also answers every syscall that is not native, or not reviewed.
+    trapping: BpfProgram,
+    /// Of two errnos, the kernel gives that of the program that was installed later.
+    refusing: Vec<BpfProgram>,
     listens: bool,
     pub refusals: Refusals,
 }
 
 impl Filter {
-    /// `trapped` goes to a listener. A refusal comes before a trap.
-    pub fn new(landlock_abi: u32, sockets: Sockets, trapped: Vec<Rule>) -> Result<Self> {
-        let brokered = !trapped.is_empty();
-        let (mut program, mut refusals) = (native_calls_only(brokered), Vec::new());
-        for (errno, mut rules) in refused::all(landlock_abi, sockets, brokered) {
-            let recorded = rules.extract_if(.., |rule| brokered && rule.name.is_some());
-            refusals.extend(recorded.map(|rule| (errno, rule)));
-            append(&mut program, rules, libc::SECCOMP_RET_ERRNO | errno as u32)?;
+    /// `trapped` goes to a listener. So does each refusal that is to be recorded.
+    pub fn new(landlock_abi: u32, sockets: Sockets, mut trapped: Vec<Rule>) -> Result<Self> {
+        let listens = !trapped.is_empty();
+        let (mut refusing, mut refusals) = (Vec::new(), Vec::new());
+        for (errno, mut rules) in refused::all(landlock_abi, sockets, listens) {
+            for rule in rules.extract_if(.., |rule| listens && rule.name.is_some()) {
+                trapped.push(rule.clone());
+                refusals.push((errno, rule));
+            }
+            if !rules.is_empty() {
+                let answer = SECCOMP_RET_ERRNO | errno as u32;
+                refusing.insert(0, compile(rules, answer, SECCOMP_RET_ALLOW)?);
+            }
         }
-        let recorded = refusals.iter().map(|(_, rule)| rule.clone());
-        let mut filter = Self::trapping(recorded.chain(trapped).collect())?;
-        filter.program.splice(0..0, program);
-        Ok(Self { refusals: Refusals(refusals), ..filter })
-    }
-
-    /// Traps these calls, and refuses nothing.
-    fn trapping(trapped: Vec<Rule>) -> Result<Self> {
-        let (listens, mut program) = (!trapped.is_empty(), Vec::new());
-        append(&mut program, trapped, libc::SECCOMP_RET_USER_NOTIF)?;
-        program.push(instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0));
-        Ok(Self { program, listens, refusals: Refusals::default() })
+        let foreign = match listens {
+            true => SECCOMP_RET_USER_NOTIF,
+            false => SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+        };
+        let trapping = compile(trapped, SECCOMP_RET_USER_NOTIF, foreign)?;
+        Ok(Self { trapping, refusing, listens, refusals: Refusals(refusals) })
     }
 
     /// Installs the filter on the calling thread, and returns the listener if it traps anything.
     pub fn install(&self) -> Result<Option<OwnedFd>> {
-        if !self.listens {
-            let installed = self.install_with(0).map(|_| None);
-            return installed.context("this kernel or container allows no seccomp filter");
+        let cannot = "this kernel or container allows no seccomp filter";
+        let listener = match self.listens {
+            true => Some(listen(&self.trapping)?),
+            false => install(&self.trapping, 0).map(|_| None).context(cannot)?,
+        };
+        for program in &self.refusing {
+            install(program, 0).context(cannot)?;
         }
-        // With the second flag (Linux 5.19), a signal cannot restart what the broker has begun.
-        let flags =
-            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let installed = match self.install_with(flags | RESTART_BEFORE_RECV) {
-            Err(Errno::EINVAL) => self.install_with(flags),
-            installed => installed,
-        };
-        let fd = installed.map_err(|errno| match errno {
-            Errno::EBUSY => {
-                anyhow!("another program holds the one seccomp listener that a process can have")
-            }
-            Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
-            errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
-        })?;
-        // SAFETY: with NEW_LISTENER, seccomp returns a new descriptor that nothing else owns.
-        Ok(Some(unsafe { OwnedFd::from_raw_fd(fd) }))
-    }
-
-    fn install_with(&self, flags: libc::c_ulong) -> nix::Result<RawFd> {
-        let program = libc::sock_fprog {
-            len: self.program.len().try_into().map_err(|_| Errno::E2BIG)?,
-            filter: self.program.as_ptr().cast_mut().cast(),
-        };
-        // SAFETY: seccompiler's `sock_filter` has the kernel's layout, and the kernel only copies
-        // the instructions, which outlive the call.
-        let result = unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-        };
-        Errno::result(result).map(|fd| fd as RawFd)
+        Ok(listener)
     }
 }
 
-/// i386, x32 and unreviewed syscalls get ENOSYS, as on a kernel without them.
-fn native_calls_only(brokered: bool) -> BpfProgram {
-    let action = match brokered {
-        true => libc::SECCOMP_RET_USER_NOTIF,
-        false => libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+fn listen(program: &BpfProgram) -> Result<OwnedFd> {
+    // With the second flag (Linux 5.19), a signal cannot restart what the broker has begun.
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let installed = match install(program, flags | RESTART_BEFORE_RECV) {
+        Err(Errno::EINVAL) => install(program, flags),
+        installed => installed,
     };
-    let refuse = || instruction(BPF_RET, action, 0, 0);
-    vec![
-        load(std::mem::offset_of!(libc::seccomp_data, arch)),
-        instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0),
-        refuse(),
-        load(std::mem::offset_of!(libc::seccomp_data, nr)),
-        instruction(BPF_JMP | BPF_JGT, NEWEST_REVIEWED, 0, 1),
-        refuse(),
-    ]
+    let fd = installed.map_err(|errno| match errno {
+        Errno::EBUSY => {
+            anyhow!("another program holds the one seccomp listener that a process can have")
+        }
+        Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
+        errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
+    })?;
+    // SAFETY: with NEW_LISTENER, seccomp returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Adds a block that returns `action` if a rule matches, and otherwise falls through.
-///
-/// seccompiler gives a filter one action and cannot express a trap, so the block is compiled with
-/// stand-ins for both outcomes, which are then replaced.
-fn append(program: &mut BpfProgram, rules: Vec<Rule>, action: u32) -> Result<()> {
-    let mut by_syscall: BTreeMap<_, Vec<_>> = BTreeMap::new();
+fn install(program: &BpfProgram, flags: libc::c_ulong) -> nix::Result<RawFd> {
+    let program = libc::sock_fprog {
+        len: program.len().try_into().map_err(|_| Errno::E2BIG)?,
+        filter: program.as_ptr().cast_mut().cast(),
+    };
+    // SAFETY: seccompiler's `sock_filter` has the kernel's layout, and the kernel only copies the
+    // instructions, which outlive the call.
+    let result =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };
+    Errno::result(result).map(|fd| fd as RawFd)
+}
+
+/// A program that gives `answer` if a rule matches, and `foreign` to a syscall that the rules'
+/// numbers say nothing of: an i386 or x32 one, or one that is newer than the review.
+fn compile(rules: Vec<Rule>, answer: u32, foreign: u32) -> Result<BpfProgram> {
     let always: Vec<_> = rules.iter().filter_map(Rule::unconditional).collect();
-    append_numbers(program, &always, action);
+    // For seccompiler, a syscall with no rules always matches.
+    let mut by_syscall: BTreeMap<_, _> = always.iter().map(|&it| (it, Vec::new())).collect();
     for rule in rules.into_iter().filter(|rule| !always.contains(&rule.syscall)) {
         by_syscall.entry(rule.syscall).or_default().push(rule.compile()?);
     }
-    if by_syscall.is_empty() {
-        return Ok(());
-    }
+    // seccompiler has no name for a listener's action, so a stand-in is replaced.
     let (miss, hit) = (SeccompAction::Allow, SeccompAction::Trap);
     let filter = SeccompFilter::new(by_syscall, miss, hit, TargetArch::x86_64)?;
-    let block = BpfProgram::try_from(filter)?;
-    let remaining = (0..block.len() as u32).rev();
-    program.extend(block.into_iter().zip(remaining).map(|(step, remaining)| {
-        match (step.code, step.k) {
-            (RETURN, libc::SECCOMP_RET_ALLOW) => instruction(BPF_JMP | BPF_JA, remaining, 0, 0),
-            (RETURN, libc::SECCOMP_RET_TRAP) => instruction(BPF_RET, action, 0, 0),
-            _ => step,
-        }
-    }));
-    Ok(())
-}
-
-/// One instruction for each syscall, where seccompiler takes five. Every start pays for the length.
-fn append_numbers(program: &mut BpfProgram, syscalls: &[i64], action: u32) {
-    for reachable in syscalls.chunks(u8::MAX.into()) {
-        program.push(load(std::mem::offset_of!(libc::seccomp_data, nr)));
-        let to_action = (1..=reachable.len() as u8).rev();
-        for (&syscall, jump) in reachable.iter().zip(to_action) {
-            program.push(instruction(BPF_JMP | BPF_JEQ, syscall as u32, jump, 0));
-        }
-        program
-            .extend([instruction(BPF_JMP | BPF_JA, 1, 0, 0), instruction(BPF_RET, action, 0, 0)]);
+    let mut program = vec![
+        load(offset_of!(libc::seccomp_data, arch)),
+        skip_next_if(BPF_JEQ, AUDIT_ARCH_X86_64),
+        give(foreign),
+        load(offset_of!(libc::seccomp_data, nr)),
+        skip_next_unless(BPF_JGT, NEWEST_REVIEWED),
+        give(foreign),
+    ];
+    for step in BpfProgram::try_from(filter)? {
+        program.push(if step == give(libc::SECCOMP_RET_TRAP) { give(answer) } else { step });
     }
+    Ok(program)
 }
 
 fn load(offset: usize) -> sock_filter {
-    instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0)
+    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset as u32 }
 }
 
-fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { code: code as u16, jt, jf, k }
+fn skip_next_if(test: u32, value: u32) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt: 1, jf: 0, k: value }
+}
+
+fn skip_next_unless(test: u32, value: u32) -> sock_filter {
+    sock_filter { jt: 0, jf: 1, ..skip_next_if(test, value) }
+}
+
+fn give(answer: u32) -> sock_filter {
+    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: answer }
 }

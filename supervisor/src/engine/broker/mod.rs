@@ -83,32 +83,19 @@ struct Trap<'a> {
     caller: Caller<'a>,
 }
 
-/// A broker's threads, started while its sandbox is still being made.
-pub struct Standby {
-    descriptors: OwnDescriptors,
-    threads: pool::Threads,
-}
-
-impl Standby {
-    pub fn new(account: Option<Account>) -> Result<Self> {
-        Ok(Self { descriptors: OwnDescriptors::open()?, threads: pool::Threads::start(account)? })
-    }
-
-    /// Answers the sandbox's trapped syscalls until its last process is gone.
-    pub fn start(self, listener: OwnedFd, sandbox: Sandbox) -> Result<()> {
-        let (listener, descriptors) = (Listener::new(listener), self.descriptors);
-        let (folders, sockets, fifos, groups, terminals) = Default::default();
-        self.threads.serve(Broker {
-            sandbox,
-            listener,
-            descriptors,
-            folders,
-            sockets,
-            fifos,
-            groups,
-            terminals,
-        })
-    }
+/// Answers the sandbox's trapped syscalls until its last process is gone.
+pub fn start(listener: OwnedFd, sandbox: Sandbox, account: Option<Account>) -> Result<()> {
+    let broker = Broker {
+        sandbox,
+        listener: Listener::new(listener),
+        descriptors: OwnDescriptors::open()?,
+        folders: Default::default(),
+        sockets: Default::default(),
+        fifos: Default::default(),
+        groups: Default::default(),
+        terminals: Default::default(),
+    };
+    pool::Pool::start(broker, account).context("cannot start the broker")
 }
 
 /// Answers one `openat` with a descriptor, using each call of the kernel's that the broker depends on.

@@ -2,11 +2,11 @@
 //!
 //! A signal can fail a syscall with EINTR until the broker has received it, so none should queue.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::SigSet;
 use parking_lot::{Condvar, Mutex};
 
@@ -25,9 +25,8 @@ const CROWDED_FOR: u64 = 1024;
 const MAX_WORKERS: usize = 512;
 const STACK_SIZE: usize = 256 << 10;
 
-#[derive(Default)]
 pub struct Pool {
-    broker: OnceLock<Option<Broker>>,
+    broker: Broker,
     state: Mutex<State>,
     all_busy: Condvar,
 }
@@ -42,16 +41,17 @@ struct State {
     closed: bool,
 }
 
-/// They wait for a broker, and end if this is dropped without one.
-pub struct Threads {
-    pool: Arc<Pool>,
-    started: mpsc::Receiver<Result<()>>,
+/// Credentials are per thread, and every worker inherits this one's.
+pub fn become_like_server(account: Option<&Account>) -> Result<()> {
+    SigSet::all().thread_block()?;
+    drop_privileges(account)
 }
 
-impl Threads {
-    pub fn start(account: Option<Account>) -> Result<Self> {
-        let (pool, (report, started)) = (Arc::<Pool>::default(), mpsc::channel());
-        let this = Self { pool: pool.clone(), started };
+impl Pool {
+    /// Returns once a worker waits, with the server's credentials.
+    pub fn start(broker: Broker, account: Option<Account>) -> Result<()> {
+        let pool = Arc::new(Self { broker, state: Mutex::default(), all_busy: Condvar::new() });
+        let (report, started) = mpsc::channel();
         thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
             let ready = become_like_server(account.as_ref())
                 .and_then(|()| Ok(pool.hire(&mut pool.state.lock())?));
@@ -60,29 +60,9 @@ impl Threads {
                 pool.oversee();
             }
         })?;
-        Ok(this)
+        started.recv()?
     }
 
-    pub fn serve(self, broker: Broker) -> Result<()> {
-        self.started.recv()?.context("cannot start the broker")?;
-        let _ = self.pool.broker.set(Some(broker));
-        Ok(())
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        let _ = self.pool.broker.set(None);
-    }
-}
-
-/// Credentials are per thread, and every worker inherits this one's.
-pub fn become_like_server(account: Option<&Account>) -> Result<()> {
-    SigSet::all().thread_block()?;
-    drop_privileges(account)
-}
-
-impl Pool {
     /// Looks in only while syscalls arrive, so that an idle sandbox causes no wake-ups.
     fn oversee(self: Arc<Self>) {
         loop {
@@ -120,9 +100,8 @@ impl Pool {
 
     fn work(self: Arc<Self>) {
         umask::separate();
-        while let Some(broker) = self.broker.wait()
-            && let Some(notification) = broker.listener.receive()
-        {
+        let broker = &self.broker;
+        while let Some(notification) = broker.listener.receive() {
             self.change(|state| {
                 state.busy += 1;
                 state.received += 1;

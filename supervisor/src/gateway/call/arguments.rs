@@ -104,6 +104,6 @@ fn parse(bytes: &[u8]) -> Result<String> {
     serde_json::from_str::<IgnoredAny>(text).context("it is not valid JSON")?;
     let text = String::from_utf8(wire::on_one_line(text.trim().as_bytes())?.into())?;
     ensure!(text.starts_with('{'), r#"it must be a JSON object, such as {{"name": "value"}}"#);
-    scan(format!(r#"{{"params":{{"arguments":{text}}}}}"#).as_bytes())?;
+    scan(wire::object(&[("params", &wire::object(&[("arguments", &text)]))]).as_bytes())?;
     Ok(text)
 }

@@ -12,14 +12,13 @@ use super::client::{Client, Request};
 use super::config::{Config, Entry};
 use super::hub::Hub;
 use super::route::forward;
-use super::upstream::{Child, Launched, List, Server};
+use super::upstream::{List, Server};
 use crate::dirs::Dirs;
 use crate::inspect::is_tool_name;
 use crate::protocol::wire::{self, Answer, Era, REFUSED, key};
 use crate::protocol::{excerpt, json};
 use crate::pump::outlet;
 use crate::relay::Behind;
-use crate::sandbox::twin;
 use arguments::Arguments;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,31 +45,25 @@ pub struct Call<'n> {
     tool: &'n str,
     arguments: Arguments,
     limit: Duration,
-    launched: Option<Launched>,
 }
 
 impl<'n> Call<'n> {
-    /// Starts the server's run through `main`, and so comes before any runtime.
-    pub fn begin(
+    pub fn new(
         name: &'n str,
         args: Option<&str>,
         limit: Option<Duration>,
-        main: twin::Main,
     ) -> Result<Self, Failure> {
         let (id, mut entry, tool) = choose(name)?;
         let limit = limit.or(entry.timeout.take()).unwrap_or(DEFAULT_TIMEOUT);
         let arguments = Arguments::read(args, limit).map_err(usage)?;
-        // A failure is met again, and reported, when the server is asked for.
-        let launched = Child::launch(&id, &entry, Behind::Call, Some(main)).ok();
-        Ok(Self { id, entry, tool, arguments, limit, launched })
+        Ok(Self { id, entry, tool, arguments, limit })
     }
 
     /// Gives `done` the raw result as soon as it is known, and returns once the server is reaped.
     pub async fn finish<T>(self, done: impl FnOnce(Result<String, Failure>) -> T) -> T {
-        let Self { id, entry, tool, arguments, limit, launched } = self;
+        let Self { id, entry, tool, arguments, limit } = self;
         let hub = Hub::new(Behind::Call, &[]);
         let server = Server::new(id, entry, hub.clone());
-        server.launched.set(launched);
         let outcome = timeout(limit, ask(&server, tool, arguments)).await.unwrap_or_else(|_| {
             let (id, seconds) = (&server.id, limit.as_secs_f64());
             let why =
@@ -109,7 +102,7 @@ async fn ask(server: &Rc<Server>, tool: &str, arguments: Arguments) -> Result<St
     }
     // A hidden tool has no definition to check against: `exec` refuses it, and says why.
     let arguments = arguments.for_tool(tools.find(tool).map(|tool| &*tool.json)).map_err(usage)?;
-    let params = format!(r#"{{"name":{},"arguments":{arguments}}}"#, json::quote(tool));
+    let params = wire::object(&[("name", &json::quote(tool)), ("arguments", &arguments)]);
     let (out, method) = (outlet().0, "tools/call".into());
     let client = Client::new(out.clone());
     let (id, unsent, undelivered) = ("0".into(), None.into(), None.into());

@@ -176,8 +176,8 @@ impl Router {
 }
 
 fn result(text: &str, structured: &str) -> String {
-    let text = quote(text);
-    format!(r#"{{"content":[{{"type":"text","text":{text}}}],"structuredContent":{structured}}}"#)
+    let content = wire::array([wire::text_block(text)]);
+    wire::object(&[("content", &content), ("structuredContent", structured)])
 }
 
 /// Valid JSON inside single quotes, with a placeholder for each argument.

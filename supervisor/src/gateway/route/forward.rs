@@ -130,7 +130,7 @@ fn for_legacy_client(result: &str) -> String {
     {
         changes.push(("structuredContent", None));
         if json::items(json::member(result, "content").unwrap_or_default()).next().is_none() {
-            text = format!(r#"[{{"type":"text","text":{}}}]"#, quote(value));
+            text = wire::array([wire::text_block(value)]);
             changes.push(("content", Some(text.as_str())));
         }
     }

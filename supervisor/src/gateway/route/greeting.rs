@@ -67,9 +67,12 @@ impl Router {
 
     pub(super) async fn discover(&self) -> Answer {
         let Offer { capabilities, info, instructions } = self.offer(Era::Modern).await;
-        let result = format!(
-            r#"{{"supportedVersions":["{MODERN_VERSION}"],"capabilities":{capabilities},"ttlMs":0,"cacheScope":"private"}}"#
-        );
+        let result = wire::object(&[
+            ("supportedVersions", &wire::array([json::quote(MODERN_VERSION)])),
+            ("capabilities", &capabilities),
+            ("ttlMs", "0"),
+            ("cacheScope", &json::quote("private")),
+        ]);
         let result = wire::edit(&result, &[("instructions", instructions.as_deref())]);
         Ok(wire::edit_meta(&result, &[(key::SERVER_INFO, Some(&info))]))
     }

@@ -2,8 +2,8 @@
 
 use super::{Router, invalid, required};
 use crate::gateway::client::{Listener, Request};
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era, RpcError};
+use crate::protocol::json;
+use crate::protocol::wire::{Answer, Era, RpcError};
 
 impl Router {
     pub(super) async fn subscribe(&self, request: &Request) -> Answer {
@@ -32,21 +32,20 @@ impl Router {
         let mut lists = self.changing_lists(&self.offer(Era::Modern).await.capabilities);
         let flag = |of: &crate::protocol::guard::Listed| format!("{}ListChanged", of.key());
         lists.retain(|of| json::member(filter, &flag(of)) == Some("true"));
-        let mut granted: Vec<_> =
-            lists.iter().map(|of| format!(r#""{}":true"#, flag(of))).collect();
+        let mut granted = serde_json::Value::from_iter(lists.iter().map(|of| (flag(of), true)));
 
         let listener = Listener::new(request.out.clone(), lists, Some(request.id.clone()));
         let wanted = json::items(json::member(filter, "resourceSubscriptions").unwrap_or_default());
         let mut uris = Vec::new();
         for uri in wanted.filter_map(json::text).take(Listener::MAX_RESOURCES) {
             if self.add_resource(&listener, Era::Modern, &uri).await.is_ok() {
-                uris.push(quote(&uri));
+                uris.push(uri);
             }
         }
         if !uris.is_empty() {
-            granted.push(format!(r#""resourceSubscriptions":{}"#, wire::array(uris)));
+            granted["resourceSubscriptions"] = uris.into();
         }
-        let granted = format!(r#"{{"notifications":{{{}}}}}"#, granted.join(","));
+        let granted = serde_json::json!({ "notifications": granted }).to_string();
         listener.tell("notifications/subscriptions/acknowledged", &granted);
         self.hub.add_listener(&listener);
         std::future::pending().await

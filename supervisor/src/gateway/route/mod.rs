@@ -219,7 +219,10 @@ pub fn check_envelope(params: &str) -> Result<(), RpcError> {
         None => Err(invalid(format!("_meta needs {} and {}", key::VERSION, key::CAPABILITIES))),
         Some((version, _)) if json::text(version).is_some_and(|it| it == MODERN_VERSION) => Ok(()),
         Some((version, _)) => {
-            let data = format!(r#"{{"supported":["{MODERN_VERSION}"],"requested":{version}}}"#);
+            let data = wire::object(&[
+                ("supported", &wire::array([json::quote(MODERN_VERSION)])),
+                ("requested", version),
+            ]);
             Err(RpcError::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
                 .with("data", &data))
         }

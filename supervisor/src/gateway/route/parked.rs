@@ -41,11 +41,13 @@ impl Parked {
             return Err(RpcError::failed("too many calls are waiting for input"));
         }
         let token = random_token().map_err(RpcError::failed)?;
-        let (method, asked) = (quote(&question.method), &question.params);
-        let requests = format!(r#"{{"{INPUT_KEY}":{{"method":{method},"params":{asked}}}}}"#);
-        let result = format!(
-            r#"{{"resultType":"input_required","inputRequests":{requests},"requestState":"{token}"}}"#
-        );
+        let asked =
+            wire::object(&[("method", &quote(&question.method)), ("params", &question.params)]);
+        let result = wire::object(&[
+            ("resultType", &quote("input_required")),
+            ("inputRequests", &wire::object(&[(INPUT_KEY, &asked)])),
+            ("requestState", &quote(&token)),
+        ]);
         let (this, connection, own) = (self.clone(), connection.clone(), token.clone());
         let expiry = spawn_owned(async move {
             let _ = tokio::time::timeout(LIFE, connection.ended()).await;

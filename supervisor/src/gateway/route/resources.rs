@@ -109,7 +109,7 @@ impl Router {
     ) -> Result<(Rc<Server>, &'u str), RpcError> {
         let not_found = || {
             let code = if era == Era::Modern { INVALID_PARAMS } else { RESOURCE_NOT_FOUND };
-            let data = format!(r#"{{"uri":{}}}"#, quote(uri));
+            let data = wire::object(&[("uri", &quote(uri))]);
             RpcError::own(code, "no server has this resource").with("data", &data)
         };
         let named = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/'));

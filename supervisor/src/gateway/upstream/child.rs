@@ -15,7 +15,6 @@ use tokio::net::unix::pipe::Receiver;
 use crate::gateway::TOKEN_VARIABLE;
 use crate::gateway::config::{Entry, Start};
 use crate::relay::Behind;
-use crate::sandbox::twin;
 
 /// Where a container refuses `pidfd_open`.
 const POLLING: Duration = Duration::from_millis(50);
@@ -26,31 +25,15 @@ pub struct Child {
     end: Option<String>,
 }
 
-/// With our ends of its stdin, stdout and stderr.
-pub type Launched = (Child, [OwnedFd; 3]);
-
 impl Child {
-    /// `main` may be given only before there is a runtime.
-    pub fn launch(
-        id: &str,
-        entry: &Entry,
-        behind: Behind,
-        main: Option<twin::Main>,
-    ) -> Result<Launched> {
+    /// Also gives our ends of its stdin, stdout and stderr.
+    pub fn launch(id: &str, entry: &Entry, behind: Behind) -> Result<(Self, [OwnedFd; 3])> {
         let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
         let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
         let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
-        let (stdio, own) = ([stdin, stdout, stderr], [to_child, from_child, errors]);
-        let mut command = command(id, entry, behind)?;
-        let pid = match main.and_then(|main| twin::start(&command, main, &stdio, &own)) {
-            Some(pid) => pid,
-            None => {
-                let [stdin, stdout, stderr] = stdio;
-                let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
-                Pid::from_raw(child.context("cannot start it")?.id().cast_signed())
-            }
-        };
-        Ok((Self { pid, end: None }, own))
+        let child = command(id, entry, behind)?.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
+        let pid = Pid::from_raw(child.context("cannot start it")?.id().cast_signed());
+        Ok((Self { pid, end: None }, [to_child, from_child, errors]))
     }
 
     /// Says how it ended. Cancel-safe.

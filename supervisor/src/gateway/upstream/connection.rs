@@ -83,7 +83,7 @@ impl Connection {
     pub fn log_from(&self, level: LogLevel) {
         if self.logs_less_than(Some(level)) {
             self.log_level.set(Some(level));
-            let params = format!(r#"{{"level":"{}"}}"#, level.name());
+            let params = serde_json::json!({ "level": level.name() }).to_string();
             self.link.ask_and_forget("logging/setLevel", &params);
         }
     }

@@ -104,9 +104,11 @@ async fn discover(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError> 
 
 async fn initialize(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError> {
     let Hello { version, capabilities, info } = hello;
-    let params = format!(
-        r#"{{"protocolVersion":"{version}","capabilities":{capabilities},"clientInfo":{info}}}"#
-    );
+    let params = wire::object(&[
+        ("protocolVersion", &json::quote(version)),
+        ("capabilities", capabilities),
+        ("clientInfo", info),
+    ]);
     let result = link.ask("initialize", &params).await?;
     if json::text_member(&result, "protocolVersion").is_none() {
         return Err(RpcError::failed("its answer to initialize has no protocolVersion"));

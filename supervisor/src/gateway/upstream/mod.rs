@@ -17,7 +17,6 @@ mod subscription;
 
 use std::rc::Rc;
 
-pub use child::{Child, Launched};
 pub use connection::Connection;
 pub use greeting::Hello;
 pub use link::{Event, Exchange};

@@ -9,8 +9,9 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::child::{Child, Launched};
+use super::child::Child;
 use super::output::LastWords;
+use crate::gateway::config::Entry;
 use crate::gateway::hub::Hub;
 use crate::pump::{Drain, Outlet, Reader, Writer, outlet};
 use crate::relay::Behind;
@@ -28,8 +29,8 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn follow(id: &str, launched: Launched, hub: &Hub) -> Result<(Self, Reader)> {
-        let (child, [to_child, from_child, errors]) = launched;
+    pub fn start(id: &str, entry: &Entry, hub: &Hub) -> Result<(Self, Reader)> {
+        let (child, [to_child, from_child, errors]) = Child::launch(id, entry, hub.behind)?;
         let writer = Writer::to_child(to_child)?;
         let reader = Reader::of_child(from_child)?;
         let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;

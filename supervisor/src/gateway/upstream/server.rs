@@ -12,7 +12,7 @@ use super::greeting::greet;
 use super::link::{Link, News};
 use super::process::Process;
 use super::slot::{Attempt, Slot, Started};
-use super::{Child, Connection, Failure, Launched, List, Subscription};
+use super::{Connection, Failure, List, Subscription};
 use crate::gateway::config::Entry;
 use crate::gateway::hub::Hub;
 use crate::protocol::guard::Listed;
@@ -34,26 +34,14 @@ pub struct Server {
     /// Moves when the entry changes or goes, which voids every start that is under way.
     epoch: Cell<u64>,
     is_removed: Cell<bool>,
-    /// Its first process, if that was started beforehand.
-    pub launched: Cell<Option<Launched>>,
     /// The latest URIs that its results linked to.
     pub linked: RefCell<VecDeque<String>>,
 }
 
 impl Server {
     pub fn new(id: String, entry: Entry, hub: Rc<Hub>) -> Rc<Self> {
-        let (slots, only, epoch, is_removed, launched, linked) = Default::default();
-        Rc::new(Self {
-            id,
-            entry: entry.into(),
-            hub,
-            slots,
-            only,
-            epoch,
-            is_removed,
-            launched,
-            linked,
-        })
+        let (slots, only, epoch, is_removed, linked) = Default::default();
+        Rc::new(Self { id, entry: entry.into(), hub, slots, only, epoch, is_removed, linked })
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -240,9 +228,7 @@ impl Server {
         if epoch != self.epoch.get() {
             return Err("it was changed or removed".into());
         }
-        let launch = || Child::launch(&self.id, &self.entry.borrow(), self.hub.behind, None);
-        let launched = self.launched.take().map_or_else(launch, Ok);
-        let process = launched.and_then(|it| Process::follow(&self.id, it, &self.hub));
+        let process = Process::start(&self.id, &self.entry.borrow(), &self.hub);
         let process = process.map_err(|error| printable(&format!("{error:#}")).into_owned())?;
         let this = Rc::downgrade(self);
         let link = Link::start(process, &self.hub, move |news| {

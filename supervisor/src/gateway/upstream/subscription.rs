@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use super::connection::Connection;
-use crate::protocol::json::quote;
 use crate::protocol::wire::{Answer, Era};
 use crate::tasks::{Joint, Owned, spawn_joint, spawn_owned};
+use serde_json::json;
 
 /// Dropping it unsubscribes.
 pub struct Subscription {
@@ -38,7 +38,7 @@ impl Subscription {
                 (spawn_joint(async move { exchange.answer().await }), None)
             }
             Era::Modern => {
-                let filter = format!(r#"{{"resourceSubscriptions":[{}]}}"#, quote(&self.uri));
+                let filter = json!({ "resourceSubscriptions": [self.uri] }).to_string();
                 let listening = spawn_owned(connection.listen(&filter, || ()));
                 (spawn_joint(async { Ok("{}".into()) }), Some(listening))
             }
@@ -49,7 +49,7 @@ impl Subscription {
     }
 
     fn params(&self) -> String {
-        format!(r#"{{"uri":{}}}"#, quote(&self.uri))
+        json!({ "uri": self.uri }).to_string()
     }
 }
 

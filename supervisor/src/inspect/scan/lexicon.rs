@@ -97,12 +97,6 @@ static VOCABULARY: LazyLock<HashSet<String>> = LazyLock::new(|| {
     all.flat_map(|phrase| phrase.split(' ').map(String::from).collect::<Vec<_>>()).collect()
 });
 
-/// Does now what the first scan would otherwise wait for.
-pub fn prepare() {
-    LazyLock::force(&ENGLISH);
-    LazyLock::force(&MARKED);
-}
-
 /// Adds the concepts of a folded sentence, which starts and ends with a space.
 pub fn find_words(folded: &str, hits: &mut Vec<Hit>) {
     let other_scripts = (!folded.is_ascii()).then(|| &*OTHER_SCRIPTS);
