@@ -34,7 +34,7 @@ struct Attached {
 
 /// Records one tree at a time. Whoever has had its [`descriptors`](Self::descriptors) can read the
 /// events of every tree that it ever follows.
-pub struct Station {
+pub struct RecorderMaps {
     claim: Claim,
     maps: [MapHandle; 2],
 }
@@ -70,20 +70,20 @@ impl Probes {
     }
 
     /// Each after the first takes 2 MiB, and milliseconds while the kernel waits for running probes.
-    pub fn reserve(&self) -> Result<Station, Error> {
+    pub fn reserve(&self) -> Result<RecorderMaps, Error> {
         let slot = self.0.slots.claim().ok_or(Cause::Full)?;
         let claim = Claim { probes: Arc::clone(&self.0), slot };
         if slot == slots::FIRST {
             let [ring, control] =
                 self.0.first.each_ref().map(|it| MapHandle::try_from(it).map_err(Cause::Map));
-            return Ok(Station { claim, maps: [ring?, control?] });
+            return Ok(RecorderMaps { claim, maps: [ring?, control?] });
         }
         let maps = [
             maps::create(MapType::RingBuf, [0, 0, RING_BYTES], 0)?,
             maps::create(MapType::Array, [4, CONTROL_BYTES, 1], BPF_F_MMAPABLE)?,
         ];
         maps::install(slot, self.0.tables.iter().zip(&maps))?;
-        Ok(Station { claim, maps })
+        Ok(RecorderMaps { claim, maps })
     }
 
     /// Follows a child or grandchild, and the threads and descendants that it starts from now on.
@@ -92,15 +92,15 @@ impl Probes {
     /// wait until this returns.
     pub fn watch(&self, pid: u32) -> Result<Watch, Error> {
         let child = open_child(pid).map_err(|error| Cause::Process(pid, error))?;
-        let station = self.reserve()?;
-        let mut watch = Watch::from_descriptors(maps::copies(station.descriptors())?)?;
-        station.follow(child.as_fd())?;
-        watch.station = Some(station);
+        let recorder_maps = self.reserve()?;
+        let mut watch = Watch::from_descriptors(maps::copies(recorder_maps.descriptors())?)?;
+        recorder_maps.follow(child.as_fd())?;
+        watch.recorder_maps = Some(recorder_maps);
         Ok(watch)
     }
 }
 
-impl Station {
+impl RecorderMaps {
     /// For [`Watch::from_descriptors`].
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
         self.maps.each_ref().map(AsFd::as_fd)

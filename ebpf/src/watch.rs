@@ -7,7 +7,7 @@ use crate::decode::decode;
 use crate::error::{Cause, Error};
 use crate::event::Event;
 use crate::mapping::Mapping;
-use crate::probes::Station;
+use crate::probes::RecorderMaps;
 use crate::ring::Ring;
 
 pub const RING_BYTES: usize = 2 << 20;
@@ -24,20 +24,20 @@ const WAKE: usize = 1;
 /// holds anything.
 pub struct Watch {
     /// Absent when another process owns the probes.
-    pub(crate) station: Option<Station>,
+    pub(crate) recorder_maps: Option<RecorderMaps>,
     ring: Ring,
     control: Mapping,
     malformed: u64,
 }
 
 impl Watch {
-    /// Reads what a [`Station`] records from now on.
+    /// Reads what a [`RecorderMaps`] records from now on.
     pub fn from_descriptors([ring, control]: [OwnedFd; 2]) -> Result<Self, Error> {
         let control =
             Mapping::writable(control.as_fd(), 0, CONTROL_BYTES).map_err(Cause::Memory)?;
         control.words().iter().for_each(|word| word.store(0, SeqCst));
         let ring = Ring::new(ring, RING_BYTES).map_err(Cause::Memory)?;
-        Ok(Self { station: None, ring, control, malformed: 0 })
+        Ok(Self { recorder_maps: None, ring, control, malformed: 0 })
     }
 
     /// Passes on the event of every syscall that has returned. Makes no syscall if there is none.

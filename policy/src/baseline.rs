@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use crate::net::HostPattern;
+use mcpbox_decide::net::HostPattern;
+
 use crate::{Diagnostic, Origin, Source, Sourced, ToolPattern};
 
 /// The default rules out nothing.
@@ -53,6 +54,6 @@ impl Baseline {
     }
 
     pub fn host_denial(&self, name: Option<&str>, address: Option<IpAddr>) -> Option<&Origin> {
-        crate::net::denial(&self.hosts, name, address)
+        self.hosts.iter().find(|host| host.value.denies(name, address)).map(|host| &host.origin)
     }
 }

@@ -1,41 +1,38 @@
-//! Endpoints to and from text.
+//! Reads endpoints from text.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
+use mcpbox_decide::net::{ALL_PORTS, Endpoint, HostPattern, IpNet};
+
 use crate::diagnostic::quoted;
-use crate::net::{Endpoint, HostPattern, IpNet};
 use crate::values::literal;
 use crate::{Anchors, Problem};
 
-const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
-impl Endpoint {
-    /// An entry of `connect`.
-    pub fn parse(text: &str, anchors: Anchors<'_>) -> Result<Self, Problem> {
-        match parse_endpoint(text, anchors)? {
-            Self::Inet { ports, .. } if *ports.start() == 0 && ports != ALL_PORTS => {
-                Err(Problem::new("nothing connects to port 0", "write `*` for any port"))
-            }
-            endpoint => Ok(endpoint),
+/// An entry of `connect`.
+pub fn parse_connect(text: &str, anchors: Anchors<'_>) -> Result<Endpoint, Problem> {
+    match parse_endpoint(text, anchors)? {
+        Endpoint::Inet { ports, .. } if *ports.start() == 0 && ports != ALL_PORTS => {
+            Err(Problem::new("nothing connects to port 0", "write `*` for any port"))
         }
+        endpoint => Ok(endpoint),
     }
+}
 
-    /// An entry of `listen`, where a bare port stands for both loopback addresses.
-    pub fn parse_listen(text: &str, anchors: Anchors<'_>) -> Result<Vec<Self>, Problem> {
-        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
-            return Ok(vec![parse_endpoint(text, anchors)?]);
-        }
-        let ports = parse_ports(text)?;
-        let on = |address: IpAddr| Self::Inet {
-            host: HostPattern::Addresses(address.into()),
-            ports: ports.clone(),
-        };
-        Ok(vec![on(Ipv4Addr::LOCALHOST.into()), on(Ipv6Addr::LOCALHOST.into())])
+/// An entry of `listen`, where a bare port stands for both loopback addresses.
+pub fn parse_listen(text: &str, anchors: Anchors<'_>) -> Result<Vec<Endpoint>, Problem> {
+    if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
+        return Ok(vec![parse_endpoint(text, anchors)?]);
     }
+    let ports = parse_ports(text)?;
+    let on = |address: IpAddr| Endpoint::Inet {
+        host: HostPattern::Addresses(address.into()),
+        ports: ports.clone(),
+    };
+    Ok(vec![on(Ipv4Addr::LOCALHOST.into()), on(Ipv6Addr::LOCALHOST.into())])
 }
 
 fn parse_endpoint(text: &str, anchors: Anchors<'_>) -> Result<Endpoint, Problem> {
@@ -190,38 +187,4 @@ fn parse_name(text: &str) -> Result<String, Problem> {
         return Err(invalid("write an address as four decimal numbers, as in `192.0.2.1`"));
     }
     Ok(name.to_owned())
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
-            Self::Abstract(name) => write!(f, "unix:@{name}"),
-            Self::Inet { host, ports } if *ports == ALL_PORTS => match host {
-                HostPattern::Any | HostPattern::Public => write!(f, "{host}"),
-                _ => write!(f, "{host}:*"),
-            },
-            Self::Inet { host, ports } => match (ports.start(), ports.end()) {
-                (low, high) if low == high => write!(f, "{host}:{low}"),
-                (low, high) => write!(f, "{host}:{low}-{high}"),
-            },
-        }
-    }
-}
-
-impl fmt::Display for HostPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Any => f.write_str("*"),
-            Self::Public => f.write_str("public"),
-            Self::Name(name) => f.write_str(name),
-            Self::Subdomains(parent) => write!(f, "*.{parent}"),
-            Self::Addresses(range) => match (range, range.prefix_len()) {
-                (IpNet::V4(one), 32) => write!(f, "{}", one.addr()),
-                (IpNet::V4(range), _) => write!(f, "{range}"),
-                (IpNet::V6(one), 128) => write!(f, "[{}]", one.addr()),
-                (IpNet::V6(range), _) => write!(f, "[{range}]"),
-            },
-        }
-    }
 }

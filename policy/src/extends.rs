@@ -1,6 +1,6 @@
 //! Follows `extends` and merges the chain into one policy.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::diagnostic::quoted;
 use crate::parse::parse;
@@ -11,8 +11,8 @@ const MAX_CHAIN: usize = 8;
 
 /// Does the I/O for `extends`.
 pub trait Loader {
-    /// The file's content, or the reason why it cannot be used.
-    fn read(&mut self, path: &Path) -> Result<Vec<u8>, String>;
+    /// The file's text, or the reason why it cannot be used.
+    fn read(&mut self, path: &Path) -> Result<String, String>;
 
     /// Whether both paths lead to one file.
     fn is_same_file(&self, first: &Path, second: &Path) -> bool;
@@ -35,26 +35,16 @@ pub fn read_policy(
         let mut parsed = parse(&source, anchors);
         policy = if chain.is_empty() { parsed.policy } else { merge(parsed.policy, policy) };
         chain.push(source.clone());
-        let mut base_error = None;
         if let Some((name, offset)) = parsed.extends {
             match find_base(&name, anchors, &chain, loader) {
-                Ok(Base::BuiltIn(base)) => next = Some(base),
-                Ok(Base::File(path, bytes)) => match Source::decode(&path, &bytes) {
-                    Ok(base) => next = Some(base),
-                    Err(error) => base_error = Some(*error),
-                },
+                Ok(base) => next = Some(base),
                 Err(problem) => parsed.errors.push(source.diagnostic(offset, problem)),
             }
         }
         parsed.errors.sort_by_key(|error| (error.line, error.column));
-        errors.extend(parsed.errors.into_iter().chain(base_error));
+        errors.extend(parsed.errors);
     }
     if errors.is_empty() { Ok((policy, chain)) } else { Err(errors) }
-}
-
-enum Base {
-    BuiltIn(Source),
-    File(PathBuf, Vec<u8>),
 }
 
 fn find_base(
@@ -62,13 +52,13 @@ fn find_base(
     anchors: Anchors<'_>,
     chain: &[Source],
     loader: &mut dyn Loader,
-) -> Result<Base, Problem> {
+) -> Result<Source, Problem> {
     if chain.len() == MAX_CHAIN {
         let message = format!("more than {MAX_CHAIN} policies extend one another");
         return Err(Problem::new(message, "merge some of them"));
     }
     if !names_a_file(name) {
-        return builtin::get(name).map(Base::BuiltIn).ok_or_else(|| {
+        return builtin::get(name).ok_or_else(|| {
             let known: Vec<_> = builtin::names().collect();
             let mut problem = Problem::unknown("built-in policy", name, &known);
             problem.help.push_str(" (a file's name needs `.toml` or a `/`)");
@@ -84,13 +74,13 @@ fn find_base(
             "remove one of these `extends` lines",
         ));
     }
-    let bytes = loader.read(&path).map_err(|reason| {
+    let text = loader.read(&path).map_err(|reason| {
         Problem::new(
             format!("cannot extend {}: {reason}", quoted(name)),
             format!("check {}", path.display()),
         )
     })?;
-    Ok(Base::File(path, bytes))
+    Ok(Source::new(&path, text))
 }
 
 fn merge(mut base: Policy, top: Policy) -> Policy {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::slice;
 
-use crate::net::{Endpoint, HostPattern};
+use mcpbox_decide::net::{Endpoint, HostPattern};
+
 use crate::{Grant, Origin, PathSpec, Policy, Sourced};
 
 impl Policy {

@@ -4,9 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use mcpbox_decide::Mode;
+use mcpbox_decide::net::{Endpoint, IpNet};
+
 use crate::Condition;
 use crate::baseline::Baseline;
-use crate::net::{Endpoint, IpNet};
 
 /// The kinds of finding that the poisoning scan reports, and that `accept` may name.
 pub const FINDING_CATEGORIES: [&str; 11] = [
@@ -72,13 +74,6 @@ pub struct Policy {
     pub rules: Vec<Sourced<Rule>>,
     /// The host's, which no policy file can set.
     pub baseline: Baseline,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    #[default]
-    Enforce,
-    Audit,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

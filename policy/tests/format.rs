@@ -5,9 +5,10 @@ mod common;
 use std::path::Path;
 use std::time::Duration;
 
-use common::{FILE, HOME, read};
-use mcpbox_policy::net::Endpoint;
+use mcpbox_decide::Mode;
 use mcpbox_policy::*;
+
+use common::{FILE, HOME, read};
 
 fn anchors() -> Anchors<'static> {
     Anchors { home: Path::new(HOME), folder: Path::new("/conf") }
@@ -117,9 +118,9 @@ fn endpoints_are_normalised() {
         ("unix:s", "unix:/conf/s"),
         ("unix:@bus", "unix:@bus"),
     ] {
-        let endpoint = Endpoint::parse(text, anchors()).unwrap();
+        let endpoint = mcpbox_policy::parse_connect(text, anchors()).unwrap();
         assert_eq!(endpoint.to_string(), shown);
-        assert_eq!(Endpoint::parse(shown, anchors()), Ok(endpoint));
+        assert_eq!(mcpbox_policy::parse_connect(shown, anchors()), Ok(endpoint));
     }
 }
 
@@ -147,7 +148,7 @@ fn bad_endpoints_get_a_remedy() {
         ("unix:/run/*", "globs"),
         ("unix:@", "no name"),
     ] {
-        assert_says(&Endpoint::parse(text, anchors()).unwrap_err(), expected);
+        assert_says(&mcpbox_policy::parse_connect(text, anchors()).unwrap_err(), expected);
     }
 }
 
@@ -213,19 +214,7 @@ fn the_version_is_required_and_a_newer_one_is_the_only_error() {
 }
 
 #[test]
-fn other_encodings_are_named() {
-    let latin1 = only_error(read(b"version = 1\n# caf\xe9\n", &[]));
-    assert_says(&latin1.problem, "not valid UTF-8");
-    assert_eq!((latin1.line, latin1.column), (2, 6));
-    assert_says(&only_error(read(b"v\0e\0r\0", &[])).problem, "UTF-16 without");
-    assert_says(&only_error(read(b"\xff\xfev\0e", &[])).problem, "not valid UTF-16");
-}
-
-#[test]
 fn limits_hold() {
-    let padded = |length| format!("version = 1\n#{}", " ".repeat(length - 13));
-    assert!(read(padded(MAX_FILE_BYTES), &[]).is_ok());
-    assert_says(&only_error(read(padded(MAX_FILE_BYTES + 1), &[])).problem, "1 MiB");
     let nested = format!("version = 1\nx = {}", "[".repeat(100_000));
     assert_says(&only_error(read(nested, &[])).problem, "invalid TOML");
     let tools: String = (0..1001).map(|n| format!("[tools.t{n}]\n")).collect();

@@ -5,10 +5,12 @@ mod common;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use common::{FILE, read};
 use fastrand::Rng;
-use mcpbox_policy::net::{Endpoint, HostPattern, IpNet};
+use mcpbox_decide::Mode;
+use mcpbox_decide::net::{Endpoint, HostPattern, IpNet};
 use mcpbox_policy::*;
+
+use common::{FILE, read};
 
 /// Writes a random policy, and builds what it should parse to.
 struct Generator {
@@ -162,14 +164,7 @@ fn tool_scope(pattern: &str) -> Option<Scope> {
 fn a_generated_policy_parses_to_what_was_generated() {
     for seed in 0..150 {
         let (text, expected) = Generator::policy(seed);
-        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let forms: [Vec<u8>; 4] = [
-            text.clone().into(),
-            windows.clone().into(),
-            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        ];
-        for form in forms {
+        for form in [text.clone(), text.replace('\n', "\r\n")] {
             assert_eq!(read(form, &[]).as_ref(), Ok(&expected), "seed {seed}:\n{text}");
         }
     }
@@ -190,9 +185,9 @@ fn every_error_in_a_damaged_policy_lies_inside_it() {
                 _ => bytes.insert(at, *rng.choice(b"[]{}'\"=.,#$*~:\\\r\n\0 a0").unwrap()),
             }
         }
-        let Err(errors) = read(&bytes, &[]) else { continue };
-        refused += 1;
         let text = String::from_utf8_lossy(&bytes);
+        let Err(errors) = read(&text, &[]) else { continue };
+        refused += 1;
         for error in errors {
             let line = text.split('\n').nth(error.line - 1).expect("the line exists");
             assert!((1..=line.chars().count() + 1).contains(&error.column), "seed {seed}: {error}");

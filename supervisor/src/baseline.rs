@@ -1,17 +1,18 @@
 //! Finds the host's baseline policy, and holds a launch to it.
 
-use std::fs::{self, OpenOptions};
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use mcpbox_base::file;
+use mcpbox_daemon::messages::BaselineFile;
+use mcpbox_decide::Mode;
 use mcpbox_policy::baseline::{Baseline, Engine};
-use mcpbox_policy::net::{Target, TargetHost};
-use mcpbox_policy::{MAX_FILE_BYTES, Mode, Policy, Source};
+use mcpbox_policy::{MAX_FILE_BYTES, Policy, Source, Target, TargetHost};
 use sha2::{Digest, Sha256};
 
-use crate::control::messages::BaselineFile;
 use crate::policy_file::Invalid;
 
 const NAME: &str = "baseline.toml";
@@ -23,9 +24,7 @@ pub fn read(folder: &Path) -> Result<Option<BaselineFile>> {
         return Ok(None);
     }
     let read = || {
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = OpenOptions::new().read(true).custom_flags(flags).open(&path)?;
-        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        let file = file::open(&path)?;
         let real = path.canonicalize()?;
         let folders = [fs::metadata(folder)?, fs::metadata(real.parent().unwrap_or(folder))?];
         for (what, metadata) in
@@ -41,8 +40,7 @@ pub fn read(folder: &Path) -> Result<Option<BaselineFile>> {
                 "others than root can change {what} (`chmod go-w` stops that)"
             );
         }
-        let mut text = Vec::new();
-        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut text)?;
+        let text = file::read_from(NAME, file, MAX_FILE_BYTES)?;
         Ok(BaselineFile { path: path.to_string_lossy().into_owned(), text })
     };
     read().map(Some).with_context(|| format!("cannot use the baseline {}", path.display()))
@@ -50,8 +48,7 @@ pub fn read(folder: &Path) -> Result<Option<BaselineFile>> {
 
 /// `~` stands for each of `homes`.
 pub fn parse(file: &BaselineFile, homes: &[impl AsRef<Path>]) -> Result<Baseline> {
-    let source =
-        Source::decode(Path::new(&file.path), &file.text).map_err(|error| Invalid(vec![*error]))?;
+    let source = Source::new(Path::new(&file.path), file.text.clone());
     let homes: Vec<_> = homes.iter().map(AsRef::as_ref).collect();
     let mut baseline = Baseline::parse(&source, &homes).map_err(Invalid)?;
     baseline.hash = Some(hex::encode(Sha256::digest(&file.text)));

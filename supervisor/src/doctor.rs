@@ -1,14 +1,13 @@
 //! Finds out what this host can enforce and record, by using each feature.
 
 use anyhow::anyhow;
+use mcpbox_base::dirs::{Dirs, state_folder};
+use mcpbox_daemon::Daemon;
+use mcpbox_sandbox::{landlock, trial};
 use serde::Serialize;
 
 use crate::clients::unconfined::{self, Unconfined};
-use crate::control::Daemon;
-use crate::dirs::Dirs;
-use crate::engine::{Choice, Engine, trial};
-use crate::sandbox::landlock;
-use crate::sandbox::private::state_folder;
+use crate::engine::{Choice, Engine, try_recorder};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -52,15 +51,15 @@ pub fn examine() -> Report {
             Daemon::reserve(&it.socket).map(drop),
             "the daemon lent its probes",
         ),
-        None => check("ebpf-recorder", trial::recorder(), "the probes saw a program start"),
+        None => check("ebpf-recorder", try_recorder(), "the probes saw a program start"),
     });
     checks.extend(
         daemon.map(|it| check("daemon", Ok(()), &format!("mcpbox {}", it.welcome.version))),
     );
     checks.extend(found.as_ref().err().map(|error| check("daemon", Err(anyhow!("{error:#}")), "")));
-    let engine = Engine::select(Choice::Auto, daemon).ok().filter(|_| can_confine);
+    let engine = Engine::select(Choice::Auto, daemon).ok().filter(|_| can_confine).map(|it| it.0);
     if let Some(engine) = &engine {
-        let gate = engine.kernel_gate_error().map_or(Ok(()), |error| Err(anyhow!("{error:#}")));
+        let gate = engine.ebpf_gate().map_err(|why| anyhow!("{why}"));
         checks.push(check("ebpf-gate", gate, "it refused one file and allowed another"));
     }
     let state = Dirs::from_env().and_then(|dirs| state_folder(&dirs.state));
@@ -68,16 +67,15 @@ pub fn examine() -> Report {
     checks.push(check("state", state.map(drop), &place));
 
     let gated = engine.as_ref().is_some_and(|engine| engine.is_gated());
-    let brokered = engine.as_ref().is_some_and(|engine| engine.has_broker);
     let abilities = [
         (true, "reading, writing and running files"),
         (true, "the environment, privileges, and the life of the process tree"),
         (gated, "grants that follow the tool call, the client's roots, and audit mode"),
         (gated, "changes to a file's mode, owner, times and attributes"),
         (gated, "writes to .git/config, .git/hooks and client configs inside a grant"),
-        (brokered, "host names and addresses"),
-        (brokered || abi >= 4, "TCP ports"),
-        (brokered || abi >= 6, "signals to other processes"),
+        (gated, "host names and addresses"),
+        (gated || abi >= 4, "TCP ports"),
+        (gated || abi >= 6, "signals to other processes"),
     ];
     let those = |wanted: bool| {
         let matching = abilities.iter().filter(|(held, _)| (can_confine && *held) == wanted);

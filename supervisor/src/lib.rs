@@ -3,43 +3,28 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("mcpbox runs on Linux on x86-64");
 
-mod audit;
 mod baseline;
-mod category;
 mod cli;
 mod client_files;
 mod clients;
 mod control;
-mod daemon;
-mod dirs;
 mod doctor;
-mod egress;
 mod engine;
+mod exporter;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
 mod gateway;
 mod grants;
-mod inspect;
 mod job;
 mod learn;
-mod observation;
-mod paths;
 mod policy_file;
-mod protocol;
 mod pump;
-mod redact;
-mod relay;
 mod remote;
 mod report;
-mod sandbox;
-mod secrets;
-mod settings;
-mod store;
+mod run;
 mod tasks;
 mod telemetry;
-mod text;
-mod variables;
 mod web;
 
 /// The whole program. Nothing else of this crate is an interface.

@@ -3,22 +3,21 @@
 mod frozen;
 
 use std::collections::BTreeSet;
-use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
-use std::{env, fmt};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
-use mcpbox_policy::net::Endpoint;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::file::{is_absent, read_trusted};
+use mcpbox_base::text::printable;
+use mcpbox_decide::Mode;
 use mcpbox_policy::{
-    Anchors, Diagnostic, Grant, Loader, MAX_FILE_BYTES, Mode, Origin, PathSpec, Policy, Problem,
-    Section, Source, Sourced, builtin, names_a_file, nearest, parse_env_name, read_policy,
+    Anchors, Diagnostic, Grant, Loader, MAX_FILE_BYTES, Origin, PathSpec, Policy, Problem, Section,
+    Source, Sourced, builtin, names_a_file, nearest, parse_env_name, read_policy,
 };
 use sha2::{Digest, Sha256};
 
-use crate::dirs::Dirs;
-use crate::text::printable;
 pub use frozen::Frozen;
 
 /// What the command line adds to a policy.
@@ -101,22 +100,13 @@ pub fn find(dirs: &Dirs, choice: &str) -> Result<Source> {
     Disk::default().chosen(dirs, choice)
 }
 
-/// Whether the user or the host has a file for this ID.
-pub fn exists(dirs: &Dirs, id: &str) -> bool {
-    policy_folders(dirs).iter().any(|folder| !is_absent(&folder.join(format!("{id}.toml"))))
-}
-
 /// Every name that `--policy` accepts.
 pub fn names(dirs: &Dirs) -> BTreeSet<String> {
-    let entries = policy_folders(dirs).into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let entries = dirs.policy_folders().into_iter().flat_map(fs::read_dir).flatten().flatten();
     entries
         .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".toml")?.to_owned()))
         .chain(builtin::names().map(str::to_owned))
         .collect()
-}
-
-pub fn policy_folders(dirs: &Dirs) -> [PathBuf; 2] {
-    dirs.config_dirs().map(|config| config.join("policies"))
 }
 
 /// Reads policy files, and remembers which.
@@ -163,28 +153,25 @@ impl Disk<'_> {
         if let Some(frozen) = self.frozen {
             return frozen.named.get(name).map(|path| self.source(path)).transpose();
         }
-        let paths = policy_folders(dirs).map(|folder| folder.join(format!("{name}.toml")));
+        let paths = dirs.policy_folders().map(|folder| folder.join(format!("{name}.toml")));
         paths.iter().find(|path| !is_absent(path)).map(|path| self.source(path)).transpose()
     }
 
     fn source(&mut self, path: &Path) -> Result<Source> {
-        let bytes = self.read(path).map_err(|reason| {
-            anyhow!("cannot use the policy {}: {reason}", printable(&path.to_string_lossy()))
-        })?;
-        Ok(Source::decode(path, &bytes).map_err(|error| Invalid(vec![*error]))?)
+        self.text(path).map(|text| Source::new(path, text))
+    }
+
+    fn text(&mut self, path: &Path) -> Result<String> {
+        let held = self.frozen.and_then(|frozen| frozen.texts.get(path));
+        let text = held.cloned().map_or_else(|| read_trusted(path, MAX_FILE_BYTES), Ok)?;
+        self.files.push(path.to_owned());
+        Ok(text)
     }
 }
 
 impl Loader for Disk<'_> {
-    fn read(&mut self, path: &Path) -> Result<Vec<u8>, String> {
-        let held = self.frozen.and_then(|frozen| frozen.texts.get(path));
-        let bytes = held.map_or_else(|| read_trusted(path), |text| Ok(text.clone().into()));
-        let bytes = bytes.map_err(|error| match error.kind() {
-            ErrorKind::NotFound if !is_absent(path) => "a symbolic link leads nowhere".to_owned(),
-            _ => error.to_string(),
-        })?;
-        self.files.push(path.to_owned());
-        Ok(bytes)
+    fn read(&mut self, path: &Path) -> Result<String, String> {
+        self.text(path).map_err(|error| error.root_cause().to_string())
     }
 
     fn is_same_file(&self, first: &Path, second: &Path) -> bool {
@@ -194,43 +181,6 @@ impl Loader for Disk<'_> {
         let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
         matches!((identity(first), identity(second)), (Ok(first), Ok(second)) if first == second)
     }
-}
-
-/// Whether there is certainly no file here. A broken link or a closed folder may hide a policy,
-/// and the one that would be used in its place may be wider.
-fn is_absent(path: &Path) -> bool {
-    match fs::symlink_metadata(path).map_err(|error| error.kind()) {
-        Err(ErrorKind::NotFound) => {
-            path.parent().is_none_or(|parent| parent.exists() || is_absent(parent))
-        }
-        Err(ErrorKind::NotADirectory) => true,
-        _ => false,
-    }
-}
-
-/// Reads at most one byte past the limit, from a file that strangers cannot have written.
-fn read_trusted(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a FIFO would otherwise wait for a writer.
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
-    let metadata = file.metadata()?;
-    let refuse = |reason: &str| Err(io::Error::other(reason));
-    if metadata.is_dir() {
-        return refuse("it is a folder");
-    }
-    if !metadata.is_file() {
-        return refuse("it is not a regular file");
-    }
-    if metadata.mode() & libc::S_IWOTH != 0 {
-        return refuse("every user can change it (`chmod o-w` stops that)");
-    }
-    if ![0, nix::unistd::geteuid().as_raw()].contains(&metadata.uid()) {
-        let owner = metadata.uid();
-        return refuse(&format!("it belongs to user {owner}, and must belong to you or to root"));
-    }
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 impl Flags {
@@ -255,7 +205,7 @@ impl Flags {
         let anchors = Anchors { home, folder: &folder };
         let path = |text: &str| PathSpec::parse(text, anchors).map(Grant::Plain);
         let program = |text: &str| PathSpec::parse_program(text, anchors).map(Grant::Plain);
-        let endpoint = |text: &str| Endpoint::parse(text, anchors).map(Grant::Plain);
+        let endpoint = |text: &str| mcpbox_policy::parse_connect(text, anchors).map(Grant::Plain);
         let [read, write, exec, connect, env] = self.lists();
         let mut errors = Vec::new();
         policy.sections.push(Section {

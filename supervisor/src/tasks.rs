@@ -6,8 +6,6 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::pump::{flush_stderr, stderr};
-
 /// Runs `work`, and the tasks that it spawns for as long as it lasts.
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -15,7 +13,7 @@ pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         .build_local(Default::default())?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
-    flush_stderr();
+    mcpbox_base::stderr::flush();
     outcome
 }
 
@@ -50,9 +48,4 @@ pub fn spawn_joint<T: Clone + 'static>(work: impl Future<Output = T> + 'static) 
 /// Polls `rare` only when it has been woken, where `select!` would at each message of a neighbour.
 pub async fn when_woken<T>(rare: impl Future<Output = T>) -> T {
     FuturesUnordered::from_iter([rare]).select_next_some().await
-}
-
-/// Tells the user, on stderr, without ever blocking.
-pub fn say(message: impl std::fmt::Display) {
-    stderr().say(&format!("mcpbox: {message}"));
 }

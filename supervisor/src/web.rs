@@ -1,16 +1,14 @@
 //! What mcpbox's own HTTP clients and listeners share.
 
 pub mod peer;
-pub mod proxy;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use mcpbox_mcp::excerpt;
 use reqwest::ClientBuilder;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::{Host, Url};
-
-use crate::protocol::excerpt;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 

@@ -1,6 +1,7 @@
 //! `cargo xtask`. It depends on nothing that needs a C toolchain, so that it can name what is missing.
 
 mod bench;
+mod budget;
 mod cache;
 mod cargo;
 mod demo;
@@ -13,7 +14,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use mcpbox_testkit::servers;
+use mcpbox_testkit::{SKIPPED_VARIABLE, servers};
 
 use cargo::Profile;
 
@@ -39,6 +40,8 @@ enum Task {
         /// Only these parts
         parts: Vec<bench::Part>,
     },
+    /// Count the trusted core's lines and dependencies, and fail if they are over budget
+    Budget,
     /// Build a .deb and a tarball in target/dist
     Dist,
     /// Install the .deb in a virtual machine that boots systemd, and use its units
@@ -64,6 +67,7 @@ pub fn main() -> Result<()> {
         Task::Test { args } => test(&args),
         Task::Vm(options) => vm::run(&options),
         Task::Bench { quick, parts } => bench::run(quick, &parts),
+        Task::Budget => budget::check(),
         Task::Dist => dist::build(Profile::Release).map(drop),
         Task::Systemd { debug } => {
             vm::run_guest(if debug { Profile::Debug } else { Profile::Release })
@@ -75,6 +79,7 @@ pub fn main() -> Result<()> {
                 system::require(&[system::LINTERS])?;
                 cache::virtualenv("linters", &["ruff==0.17.8", "mypy==2.5.0"])?;
                 cache::conda("actionlint", "actionlint==1.7.12")?;
+                cache::conda("cargo-deny", "cargo-deny 0.*")?;
             }
             println!("{}", servers::cache().display());
             Ok(())
@@ -106,7 +111,10 @@ fn test(args: &[String]) -> Result<()> {
         let threads = 2 * std::thread::available_parallelism()?.get();
         tests.env("RUST_TEST_THREADS", threads.to_string());
     }
-    let on_host = run(&mut tests);
+    let skipped = tempfile::NamedTempFile::new()?;
+    let on_host = run(tests.env(SKIPPED_VARIABLE, skipped.path()));
+    let skipped = std::fs::read_to_string(skipped)?;
+    eprintln!("{skipped}Skipped on this host: {}", skipped.lines().count());
     let in_guests = if args.is_empty() { vm::run(&vm::Options::default()) } else { Ok(()) };
     on_host.and(in_guests)
 }

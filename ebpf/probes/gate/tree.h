@@ -78,7 +78,7 @@ struct tree {
 struct tree (*whole_tree)[1];
 
 // Each tree has maps of its own, so that its supervisor can be given them and no others. Nothing in
-// them is trusted to be well formed. src/gate/cell.rs makes them.
+// them is trusted to be well formed. src/gate/index.rs makes them.
 #define FOR_EACH_TREE(name, ...)                                                                   \
     struct {                                                                                       \
         __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                                  \

@@ -12,7 +12,7 @@ use super::layout::{
 };
 use super::refusals::Refusals;
 use super::space::Space;
-use super::{Cell, Lease, Rules};
+use super::{GateMaps, Lease, Rules};
 use crate::error::{Cause, Error};
 use crate::event::Event;
 use crate::mapping::Mapping;
@@ -27,7 +27,7 @@ pub struct Confined {
     stamps: AtomicU64,
     space: Mutex<Space>,
     /// Absent when another process owns the gate.
-    pub(super) cell: Option<Cell>,
+    pub(super) gate_maps: Option<GateMaps>,
 }
 
 /// Leases that are in force until this is passed to [`Confined::release`].
@@ -39,7 +39,7 @@ pub struct Hold {
 }
 
 impl Confined {
-    /// Puts `rules` in force for the tree that a [`Cell`] has admitted under this generation.
+    /// Puts `rules` in force for the tree that a [`GateMaps`] has admitted under this generation.
     pub fn from_descriptors(
         maps: [OwnedFd; 3],
         generation: u64,
@@ -54,7 +54,7 @@ impl Confined {
             generation,
             stamps: AtomicU64::new(generation << 32),
             space: Mutex::new(Space::new(words.len())),
-            cell: None,
+            gate_maps: None,
         };
         // The maps may have served an earlier tree of the same user's.
         this.write(HOLDERS_USED, &[0; WORDS - HOLDERS_USED]);

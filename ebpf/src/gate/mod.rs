@@ -1,13 +1,16 @@
 //! The gate: programs on the kernel's security hooks that hold a tree of processes to [`Rules`],
 //! and to [`Lease`]s that come and go. A refusal is EACCES.
 
-mod cell;
 mod confined;
 mod hooks;
 mod layout;
+mod maps;
+mod mirror;
 mod refusals;
 mod rules;
 mod space;
+pub mod translate;
+mod trial;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -17,15 +20,16 @@ use libbpf_rs::{Link, MapHandle};
 use parking_lot::Mutex;
 
 use crate::error::{Cause, Error};
-use crate::maps::{self, named};
+use crate::maps::{copies, named};
 use crate::probes::open_child;
-pub use cell::Cell;
 pub use confined::{Confined, Hold};
+pub use maps::GateMaps;
+pub use mirror::Mirrored;
 pub use rules::{
     EXEC, Effect, LIST, Lease, LeaseKind, Lift, Mark, READ, Reach, Rules, Step, WRITE,
 };
 
-/// The attached gate. It detaches, and so lets everything through, once this, every [`Cell`] and
+/// The attached gate. It detaches, and so lets everything through, once this, every [`GateMaps`] and
 /// every copy of its [`links`](Self::links) are gone.
 pub struct Gate(Arc<Attached>);
 
@@ -34,7 +38,7 @@ struct Attached {
     members: MapHandle,
     /// The maps of each tree's memory, the objects that it made, and its refusals.
     tables: [MapHandle; 3],
-    free_cells: Mutex<Vec<u32>>,
+    free_indexes: Mutex<Vec<u32>>,
     /// None is given out twice, and none is 0.
     generations: AtomicU64,
 }
@@ -48,9 +52,15 @@ impl Gate {
             links,
             members: table("members")?,
             tables: [table("trees")?, table("made")?, table("refusals")?],
-            free_cells: Mutex::new((0..trees.into()).collect()),
+            free_indexes: Mutex::new((0..trees.into()).collect()),
             generations: AtomicU64::new(1),
         })))
+    }
+
+    /// The same, but only once the gate has refused one thing and allowed another.
+    pub fn load_and_try(trees: u16) -> anyhow::Result<Self> {
+        let gate = Self::load(trees)?;
+        trial::run(&gate).map(|()| gate)
     }
 
     /// The descriptors that keep the gate attached.
@@ -59,19 +69,19 @@ impl Gate {
     }
 
     /// Takes 3.8 MiB, and milliseconds while the kernel waits for running programs.
-    pub fn reserve(&self) -> Result<Cell, Error> {
-        Cell::new(Arc::clone(&self.0))
+    pub fn reserve(&self) -> Result<GateMaps, Error> {
+        GateMaps::new(Arc::clone(&self.0))
     }
 
     /// Confines a child of this process at once, with the threads and descendants that it starts
     /// from now on. It should have one thread, and wait until this returns.
     pub fn confine(&self, pid: u32, rules: &Rules) -> Result<Confined, Error> {
         let child = open_child(pid).map_err(|error| Cause::Process(pid, error))?;
-        let cell = self.reserve()?;
-        let generation = cell.admit(child.as_fd())?;
+        let gate_maps = self.reserve()?;
+        let generation = gate_maps.admit(child.as_fd())?;
         let mut confined =
-            Confined::from_descriptors(maps::copies(cell.descriptors())?, generation, rules)?;
-        confined.cell = Some(cell);
+            Confined::from_descriptors(copies(gate_maps.descriptors())?, generation, rules)?;
+        confined.gate_maps = Some(gate_maps);
         Ok(confined)
     }
 }

@@ -1,88 +1,82 @@
 //! Reads a call's arguments.
 
-use std::cell::Cell;
-use std::fmt;
-
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use mcpbox_json::{Cursor, text};
 
 use super::value::{Fault, Value};
 
-/// A value takes far more memory than its shortest text. `serde_json` bounds the depth.
+/// A value takes far more memory than its shortest text.
 const MAX_VALUES: usize = 1_000_000;
+const MAX_DEPTH: usize = 128;
+const INVALID: &str = "they are not valid JSON";
 
-pub(super) fn arguments(text: &str) -> Result<Value, Fault> {
-    let text = if matches!(text.trim_ascii(), "" | "null") { "{}" } else { text };
-    let mut json = serde_json::Deserializer::from_str(text);
-    let value = Reader { count: &Cell::new(0) }.deserialize(&mut json);
-    match value.and_then(|value| json.end().map(|()| value)) {
-        Ok(map @ Value::Map(_)) => Ok(map),
-        Ok(_) => Err(Fault::Unreadable("they are not an object".into())),
-        Err(error) => Err(Fault::Unreadable(error.to_string().into())),
-    }
+pub(super) fn arguments(json: &str) -> Result<Value, Fault> {
+    let json = if matches!(json.trim_ascii(), "" | "null") { "{}" } else { json };
+    let mut values = Values { cursor: Cursor::new(json), count: 0 };
+    let why = match values.next(0) {
+        Ok(_) if values.cursor.peek().is_some() => INVALID.into(),
+        Ok(map @ Value::Map(_)) => return Ok(map),
+        Ok(_) => "they are not an object".into(),
+        Err(why) => why,
+    };
+    Err(Fault::Unreadable(why.into()))
 }
 
-#[derive(Clone, Copy)]
-struct Reader<'a> {
-    count: &'a Cell<usize>,
+struct Values<'a> {
+    cursor: Cursor<'a>,
+    count: usize,
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Value, D::Error> {
-        if self.count.replace(self.count.get() + 1) >= MAX_VALUES {
-            return Err(Error::custom(format_args!("more than {MAX_VALUES} keys and values")));
+impl Values<'_> {
+    fn next(&mut self, depth: usize) -> Result<Value, String> {
+        self.count += 1;
+        if self.count > MAX_VALUES {
+            return Err(format!("more than {MAX_VALUES} keys and values"));
+        } else if depth > MAX_DEPTH {
+            return Err(format!("more than {MAX_DEPTH} levels"));
         }
-        json.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Reader<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, truth: bool) -> Result<Value, E> {
-        Ok(Value::Bool(truth))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(Value::Int(number))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(number.try_into().map_or(Value::Double(number as f64), Value::Int))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
-        Ok(Value::Double(number))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(text.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let mut elements = Vec::new();
-        while let Some(element) = list.next_element_seed(self)? {
-            elements.push(element);
+        if self.cursor.eat(b'[') {
+            return Ok(Value::List(self.until(b']', |this| this.next(depth + 1))?.into()));
         }
-        Ok(Value::List(elements.into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((key, value)) = map.next_entry_seed(self, self)? {
-            let Value::String(key) = key else { return Err(Error::custom("a key is not text")) };
-            entries.push((key, value));
+        if !self.cursor.eat(b'{') {
+            return self.scalar();
         }
+        let entries = self.until(b'}', |this| match this.next(depth + 1)? {
+            Value::String(key) if this.cursor.eat(b':') => Ok((key, this.next(depth + 1)?)),
+            _ => Err(INVALID.into()),
+        })?;
         // The server might take the other of the two.
-        Value::map(entries).ok_or_else(|| Error::custom("a key is repeated"))
+        Ok(Value::map(entries).ok_or("a key is repeated")?)
+    }
+
+    fn until<T>(
+        &mut self,
+        close: u8,
+        item: impl Fn(&mut Self) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
+        let mut items = Vec::new();
+        while !self.cursor.eat(close) {
+            if !items.is_empty() && !self.cursor.eat(b',') {
+                return Err(INVALID.into());
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn scalar(&mut self) -> Result<Value, String> {
+        let start = self.cursor.at;
+        self.cursor.scalar().ok_or(INVALID)?;
+        let raw = self.cursor.since(start);
+        Ok(match (raw, text(raw)) {
+            (_, Some(text)) => (*text).into(),
+            ("null", _) => Value::Null,
+            ("true" | "false", _) => Value::Bool(raw == "true"),
+            _ => {
+                let double = || raw.parse().ok().filter(|it: &f64| it.is_finite());
+                let number =
+                    raw.parse().ok().map(Value::Int).or_else(|| double().map(Value::Double));
+                number.ok_or("a number is out of range")?
+            }
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use mcpbox_decide::net::HostPattern;
 use toml_edit::Table;
 
 use super::reader::{Entry, Reader, entries};
@@ -9,7 +10,6 @@ use super::section::strings;
 use super::{VERSION, newer_version, syntax};
 use crate::baseline::{Baseline, Engine};
 use crate::endpoint::{parse_addresses, parse_host};
-use crate::net::HostPattern;
 use crate::{Anchors, Diagnostic, Problem, Source, ToolPattern};
 
 const KEYS: &[&str] = &["version", "min_engine", "allow_audit", "allow_remote", "deny"];

@@ -7,6 +7,7 @@ mod rules;
 mod section;
 mod syntax;
 
+use mcpbox_decide::Mode;
 use toml_edit::{Item, Table};
 
 pub(crate) use self::baseline::baseline;
@@ -14,8 +15,8 @@ use self::reader::{Entry, Reader, entries};
 use self::section::{section, strings};
 use crate::diagnostic::quoted;
 use crate::{
-    Action, Anchors, Concurrency, Diagnostic, Mode, OnChange, OnFinding, OnLowTrust, Permission,
-    Policy, Problem, Redact, Refusal, Scope, Section, Source, ToolPattern,
+    Action, Anchors, Concurrency, Diagnostic, OnChange, OnFinding, OnLowTrust, Permission, Policy,
+    Problem, Redact, Refusal, Scope, Section, Source, ToolPattern,
 };
 
 const VERSION: i64 = 1;

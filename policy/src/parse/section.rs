@@ -1,12 +1,12 @@
 //! `[server]`, `[startup]`, `[tools.NAME]` and `[other_tools]`.
 
+use mcpbox_decide::net::Endpoint;
 use toml_edit::{InlineTable, TableLike, Value};
 
 use super::reader::{Entry, Reader, entries, offset_of};
 use super::{ACTIONS, keys};
 use crate::diagnostic::quoted;
 use crate::endpoint::parse_addresses;
-use crate::net::Endpoint;
 use crate::values::variable_name;
 use crate::{
     Anchors, FINDING_CATEGORIES, Grant, PathSpec, Problem, Rate, Scope, Section, Sourced,
@@ -28,7 +28,9 @@ pub(super) fn section(reader: &mut Reader<'_>, table: &dyn TableLike, scope: Sco
             Some("read") => section.read = grants(reader, entry, per_call, PathSpec::parse),
             Some("write") => section.write = grants(reader, entry, per_call, PathSpec::parse),
             Some("exec") => section.exec = grants(reader, entry, per_call, PathSpec::parse_program),
-            Some("connect") => section.connect = grants(reader, entry, per_call, Endpoint::parse),
+            Some("connect") => {
+                section.connect = grants(reader, entry, per_call, crate::parse_connect)
+            }
             Some("listen") => section.listen = listen(reader, entry),
             Some("private_ranges") => {
                 section.private_ranges = strings(reader, entry, parse_addresses);
@@ -134,7 +136,7 @@ fn argument_path(text: &str) -> Result<Vec<String>, Problem> {
 
 fn listen(reader: &mut Reader<'_>, entry: Entry<'_>) -> Vec<Sourced<Endpoint>> {
     let anchors = reader.anchors;
-    let parse = |text: &str| Endpoint::parse_listen(text, anchors);
+    let parse = |text: &str| crate::parse_listen(text, anchors);
     let groups = reader.list(entry, |reader, value| match value {
         Value::Integer(port) => reader.check(offset_of(value), parse(&port.value().to_string())),
         _ => reader.element(value, parse),

@@ -5,12 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use mcpbox_base::stderr::{say, show};
+use mcpbox_base::text::{printable, printable_json};
 use serde_json::Value;
 
-use super::terminal::note;
 use crate::gateway::call::{Call, Failure, Kind, plain_text};
-use crate::pump::stderr;
-use crate::text::{printable, printable_json};
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +53,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: Args) -> ExitCode {
     // With a flag in front, the command would not match a client's deny rule for the tool.
     if std::env::args_os().nth(2).is_none_or(|first| first != *args.name) {
-        note("the tool's name comes right after `call`, before any flag");
+        say("the tool's name comes right after `call`, before any flag");
         return ExitCode::from(Kind::Usage as u8);
     }
     let report = |outcome: Result<String, Failure>| {
@@ -64,7 +63,7 @@ pub fn run(args: Args) -> ExitCode {
         });
         printed.map_or_else(
             |Failure(kind, text)| {
-                text.lines().for_each(|line| stderr().say(line));
+                text.lines().for_each(show);
                 ExitCode::from(kind as u8)
             },
             |()| ExitCode::SUCCESS,
@@ -78,7 +77,7 @@ pub fn run(args: Args) -> ExitCode {
         })
     };
     crate::tasks::run(finish).unwrap_or_else(|error| {
-        note(&format!("{error:#}"));
+        say(format!("{error:#}"));
         ExitCode::from(Kind::Server as u8)
     })
 }

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
 use serde_json::json;
 
-use super::terminal::note;
 use crate::clients::detect::{Detector, invocation};
-use crate::dirs::Dirs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Prints the server's ID. Exits with 1 if the command is no server.\n\n\
@@ -29,10 +29,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match id {
         _ if args.json => super::print(&format!("{}\n", json!({ "server": id })))?,
         Some(id) => super::print(&format!("{id}\n"))?,
-        None => note("not a known MCP server; [detect] in config.toml adds more"),
+        None => say("not a known MCP server; [detect] in config.toml adds more"),
     }
     if !args.json && server.as_ref().is_some_and(|server| !server.is_confinable) {
-        note("it runs in a container, so mcpbox can relay and log its calls but not confine it");
+        say("it runs in a container, so mcpbox can relay and log its calls but not confine it");
     }
     Ok(if id.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

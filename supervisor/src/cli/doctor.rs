@@ -3,9 +3,10 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use mcpbox_base::text::printable;
+
 use crate::clients::unconfined::Unconfined;
 use crate::doctor::{self, Report};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 1 if servers cannot be confined here.\n\n\

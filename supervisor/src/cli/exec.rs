@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use mcpbox_policy::Mode;
+use mcpbox_base::stderr::say;
+use mcpbox_decide::Mode;
 
-use super::terminal::note;
 use crate::engine::Choice;
 use crate::policy_file::Flags;
-use crate::relay::setup::Request;
-use crate::relay::{self, Behind, Options};
 use crate::remote::{Remote, Transport, adopt_proxy_settings};
+use crate::run::setup::Request;
+use crate::run::{self, Behind, Options};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -97,8 +97,8 @@ pub fn run(args: Args) -> i32 {
     let remote = match remote.transpose() {
         Ok(remote) => remote,
         Err(error) => {
-            note(&format!("{error:#}"));
-            return relay::OWN_FAILURE;
+            say(format!("{error:#}"));
+            return run::OWN_FAILURE;
         }
     };
     let engine = if remote.is_some() { Choice::None } else { args.engine };
@@ -108,7 +108,7 @@ pub fn run(args: Args) -> i32 {
         ModeName::Audit => Mode::Audit,
     });
     let flags = Flags { read, write, exec, connect, env, mode };
-    relay::exec(Options {
+    run::exec(Options {
         request: Request { command, remote, name, policy, flags, user },
         engine,
         best_effort: args.best_effort,

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_base::text::printable;
+use mcpbox_records::record::Op;
 use serde_json::Value;
 
-use crate::audit::record::Op;
-use crate::relay::explain::{Question, explain};
-use crate::text::printable;
+use crate::run::explain::{Question, explain};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpbox policy explain files.toml --tool read_text_file \
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         call: args.tool.map(|tool| (tool, args.args)),
         startup: args.startup,
         roots: args.root,
-        op: args.op,
+        op: args.op.into(),
         target: args.target,
         to: args.to,
     })?;

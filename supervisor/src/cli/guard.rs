@@ -1,16 +1,16 @@
 //! `mcpbox guard`.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write, stderr};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
+use mcpbox_base::stderr::{say_lines, show};
 
 use crate::job::{Guard, NewPins, Options, Outcome, stand_in};
 use crate::report::Concern;
-use crate::text::printable;
 
 const FAILED_ON: u8 = 3;
 const OWN_FAILURE: u8 = 125;
@@ -51,7 +51,7 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let status = if args.stand_in { launch(args.command) } else { guard(args) };
     ExitCode::from(status.unwrap_or_else(|error| {
-        say(&format!("{error:#}"));
+        say_lines(format!("{error:#}"));
         OWN_FAILURE
     }))
 }
@@ -66,16 +66,17 @@ fn guard(args: Args) -> Result<u8> {
     };
     let expected = expect.iter().map(|name| name.trim().into()).collect();
     let options = Options { command, policy_dir, servers, expected, pins, new_pins, report };
-    let Outcome { status, summary, missing, errors } = Guard::prepare(options)?.run(&say)?;
-    errors.iter().for_each(|error| say(&format!("{error:#}")));
+    let Outcome { status, summary, missing, errors } =
+        Guard::prepare(options)?.run(&|message| say_lines(message))?;
+    errors.iter().for_each(|error| say_lines(format!("{error:#}")));
     let mut found = Vec::new();
     if let Some(summary) = summary {
-        let _ = writeln!(stderr(), "{}", summary.to_string().trim_end());
+        summary.to_string().trim_end().lines().for_each(show);
         found.extend(fail_on.iter().filter(|&&it| summary.count(it) > 0).map(Concern::to_string));
     }
     found.extend(missing.iter().map(|server| format!("no run of {server}")));
     if status == 0 && !found.is_empty() {
-        say(&format!("the job passed, and fails on: {}", found.join(", ")));
+        say_lines(format!("the job passed, and fails on: {}", found.join(", ")));
         return Ok(FAILED_ON);
     }
     Ok(if status == 0 && !errors.is_empty() { OWN_FAILURE } else { status as u8 })
@@ -84,11 +85,6 @@ fn guard(args: Args) -> Result<u8> {
 fn launch(command: Vec<OsString>) -> Result<u8> {
     let name = command[0].to_string_lossy().into_owned();
     let error = stand_in::run(command)?;
-    say(&format!("cannot run {name}: {error}"));
+    say_lines(format!("cannot run {name}: {error}"));
     Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-}
-
-fn say(message: &str) {
-    let lines: Vec<_> = message.lines().map(printable).collect();
-    let _ = writeln!(stderr(), "mcpbox: {}", lines.join("\n"));
 }

@@ -6,16 +6,17 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
 
-use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, note, plural};
+use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, plural};
 use crate::client_files;
 use crate::clients::config::entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::places::Place;
-use crate::clients::install::plan::{Fate, Outcome};
+use crate::clients::install::plan::{Disposition, Outcome};
 use crate::clients::install::verify::{Blocked, Trial, verify};
 use crate::clients::install::{Direction, Done, Installer, diff, own_path};
-use crate::dirs::Dirs;
 
 pub const INSTALL_EXAMPLES: &str = "Examples:
   mcpbox install --dry-run
@@ -53,19 +54,23 @@ pub fn uninstall(args: Args) -> Result<ExitCode> {
 fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
     let cwd = std::env::current_dir().context("cannot find the working directory")?;
     let installer = Installer::new(Dirs::from_env()?, cwd, direction, args.dry_run);
-    let mut report =
-        Report { terminal: Terminal::new(), fates: Vec::new(), failures: 0, has_plugins: false };
+    let mut report = Report {
+        terminal: Terminal::new(),
+        dispositions: Vec::new(),
+        failures: 0,
+        has_plugins: false,
+    };
     let mut untouched = 0;
     for place in installer.places(&args.client, &args.config) {
         match installer.apply(&place) {
             Ok(done) => report.file(&installer, &place, &done, args.verify),
             Err(error) => {
-                note(&format!("{error:#}. The file is left as it is"));
+                say(format!("{error:#}. The file is left as it is"));
                 untouched += 1;
             }
         }
     }
-    if untouched == 0 || !report.fates.is_empty() {
+    if untouched == 0 || !report.dispositions.is_empty() {
         report.summary(&installer, args.verify);
     }
     Ok(ExitCode::from(if untouched > 0 { 2 } else { u8::from(report.failures > 0) }))
@@ -73,7 +78,7 @@ fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
 
 struct Report {
     terminal: Terminal,
-    fates: Vec<Fate>,
+    dispositions: Vec<Disposition>,
     failures: u64,
     /// Whether a plugin's server was wrapped.
     has_plugins: bool,
@@ -97,8 +102,11 @@ impl Report {
         for outcome in &plan.outcomes {
             self.outcome(outcome);
             self.has_plugins |= !place.plugins.is_empty()
-                && matches!(outcome.fate, Fate::Confined | Fate::OnlyInspected);
-            if verifies && outcome.fate != Fate::LeftAlone {
+                && matches!(
+                    outcome.disposition,
+                    Disposition::Confined | Disposition::OnlyInspected
+                );
+            if verifies && outcome.disposition != Disposition::LeftAlone {
                 let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
                 let trial = verify(entry, &Placeholders::of(entry, place, &dirs.home), dirs);
                 self.trial(
@@ -116,18 +124,18 @@ impl Report {
                     Some('-') => BAD,
                     _ => PLAIN,
                 };
-                self.line("", &[(style, line.replace('\u{feff}', "").replace('\t', "    "))]);
+                self.line("", &[(style, line.replace('\t', "    "))]);
             }
         }
         self.line("", &[]);
     }
 
-    fn outcome(&mut self, Outcome { name, fate, reason, notes, .. }: &Outcome) {
-        self.fates.push(*fate);
+    fn outcome(&mut self, Outcome { name, disposition, reason, notes, .. }: &Outcome) {
+        self.dispositions.push(*disposition);
         let style = if reason.is_some() { WARNING } else { GOOD };
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let fate = format!("{:<16}", label(*fate));
-        self.line("  ", &[(style, fate), (BOLD, name.clone()), (PLAIN, reason)]);
+        let disposition = format!("{:<16}", label(*disposition));
+        self.line("  ", &[(style, disposition), (BOLD, name.clone()), (PLAIN, reason)]);
         notes.iter().for_each(|note| self.detail((WARNING, note.clone())));
     }
 
@@ -165,32 +173,33 @@ impl Report {
 
     fn summary(&mut self, installer: &Installer, has_verified: bool) {
         let text = match &installer.direction {
-            Direction::Install(mcpbox) if self.fates.is_empty() => example(mcpbox),
-            Direction::Uninstall if self.fates.is_empty() => "No server is wrapped.".into(),
+            Direction::Install(mcpbox) if self.dispositions.is_empty() => example(mcpbox),
+            Direction::Uninstall if self.dispositions.is_empty() => "No server is wrapped.".into(),
             _ => self.counts() + &self.next_steps(installer.dry_run, has_verified),
         };
         text.lines().for_each(|line| self.line("", &[(PLAIN, line.into())]));
     }
 
     fn counts(&self) -> String {
-        use Fate::*;
-        let count = |fate| self.fates.iter().filter(|it| **it == fate).count();
+        use Disposition::*;
+        let count = |disposition| self.dispositions.iter().filter(|it| **it == disposition).count();
         let all = [Confined, OnlyInspected, AlreadyWrapped, Updated, Unwrapped, LeftAlone];
-        let present = all.into_iter().filter(|fate| count(*fate) > 0);
+        let present = all.into_iter().filter(|disposition| count(*disposition) > 0);
         let mut parts: Vec<_> = present.map(|it| format!("{} {}", count(it), label(it))).collect();
         parts.extend((self.failures > 0).then(|| format!("{} failed to start", self.failures)));
         parts.join(", ") + ".\n"
     }
 
     fn next_steps(&self, dry_run: bool, has_verified: bool) -> String {
-        let has = |fate| self.fates.contains(&fate);
-        let is_changed =
-            self.fates.iter().any(|fate| !matches!(fate, Fate::AlreadyWrapped | Fate::LeftAlone));
+        let has = |disposition| self.dispositions.contains(&disposition);
+        let is_changed = self.dispositions.iter().any(|disposition| {
+            !matches!(disposition, Disposition::AlreadyWrapped | Disposition::LeftAlone)
+        });
         #[rustfmt::skip]
         let steps = [
-            (has(Fate::OnlyInspected),
+            (has(Disposition::OnlyInspected),
                 "An inspected server is not confined: mcpbox only checks and logs its messages.\n"),
-            (has(Fate::Confined),
+            (has(Disposition::Confined),
                 "A confined server gets the variables that its entry declares, and not your \
                  shell's.\n"),
             (self.has_plugins,
@@ -199,21 +208,21 @@ impl Report {
             (dry_run, "This was a dry run: no config was written.\n"),
             (!dry_run && !is_changed, "Nothing was changed.\n"),
             (!dry_run && is_changed, "Restart your clients.\n"),
-            (!dry_run && !has_verified && has(Fate::Confined),
+            (!dry_run && !has_verified && has(Disposition::Confined),
                 "`mcpbox install --verify` tries each server, and `mcpbox uninstall` undoes this.\n"),
         ];
         steps.into_iter().filter_map(|(applies, step)| applies.then_some(step)).collect()
     }
 }
 
-fn label(fate: Fate) -> &'static str {
-    match fate {
-        Fate::Confined => "confined",
-        Fate::OnlyInspected => "only inspected",
-        Fate::AlreadyWrapped => "already wrapped",
-        Fate::Updated => "updated",
-        Fate::Unwrapped => "unwrapped",
-        Fate::LeftAlone => "left alone",
+fn label(disposition: Disposition) -> &'static str {
+    match disposition {
+        Disposition::Confined => "confined",
+        Disposition::OnlyInspected => "only inspected",
+        Disposition::AlreadyWrapped => "already wrapped",
+        Disposition::Updated => "updated",
+        Disposition::Unwrapped => "unwrapped",
+        Disposition::LeftAlone => "left alone",
     }
 }
 

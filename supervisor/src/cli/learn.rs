@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-
-use crate::audit::filter::{Filter, parse_since};
-use crate::dirs::Dirs;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_records::filter::{Filter, parse_since};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  \

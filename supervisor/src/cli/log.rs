@@ -11,11 +11,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_records::filter::{self, Filter};
+use mcpbox_records::store::Store;
 
 use super::terminal::forgive_closed_pipe;
-use crate::audit::filter::{self, Filter};
-use crate::audit::store::Store;
-use crate::dirs::Dirs;
 
 const EXAMPLES: &str = "Examples:
   mcpbox log --since 10m

@@ -3,10 +3,10 @@
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, bail};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
 
 use super::print;
-use super::terminal::note;
-use crate::dirs::Dirs;
 use crate::gateway::config::{Config, Start};
 use crate::remote::login::{self, Options};
 use crate::remote::{Remote, Transport, adopt_proxy_settings};
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         allow_private: args.allow_private,
     };
     let show = |url: &str| {
-        note(&format!("to sign in, open {url}"));
+        say(format!("to sign in, open {url}"));
         if !args.no_browser {
             open_browser(url);
         }
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(()) => print(&format!("Signed in to {address}.\n")).map(|()| ExitCode::SUCCESS),
         Err(error) => {
             let cause = remote.mask_path(&format!("{error:#}"));
-            note(&format!("cannot sign in to {address}: {cause}"));
+            say(format!("cannot sign in to {address}: {cause}"));
             Ok(ExitCode::FAILURE)
         }
     }

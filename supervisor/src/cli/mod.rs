@@ -25,6 +25,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use mcpbox_base::stderr;
 
 /// A Linux sandbox for MCP servers whose rights follow the tool call.
 #[derive(Parser)]
@@ -92,6 +93,12 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    let status = dispatch();
+    stderr::flush();
+    status
+}
+
+fn dispatch() -> ExitCode {
     if let Some(shell) = crate::clients::shim::stands_in_for() {
         return shim::stand_in(shell);
     }
@@ -129,7 +136,7 @@ pub fn run() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "mcpbox: {error:#}");
+        stderr::say_lines(error);
         ExitCode::from(2)
     })
 }

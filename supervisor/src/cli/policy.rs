@@ -1,15 +1,14 @@
 //! `mcpbox policy`.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::text::printable;
 use mcpbox_policy::names_a_file;
 
-use crate::dirs::Dirs;
 use crate::policy_file::{self, Flags, Invalid};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -58,7 +57,7 @@ fn check(dirs: &Dirs, file: String) -> Result<ExitCode> {
         }
         Err(error) if error.is::<Invalid>() => {
             // The status still tells the verdict if stderr is closed.
-            let _ = writeln!(io::stderr(), "mcpbox: {error}");
+            mcpbox_base::stderr::say_lines(&error);
             Ok(ExitCode::FAILURE)
         }
         Err(error) => Err(error),

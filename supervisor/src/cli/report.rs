@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
+use mcpbox_base::dirs::Dirs;
 
 use super::terminal::forgive_closed_pipe;
-use crate::dirs::Dirs;
 use crate::report::{self, Format};
 
 const EXAMPLES: &str = "A job is one `mcpbox guard`, or the runs that share a value of MCPBOX_JOB.

@@ -8,20 +8,20 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::settings::{Settings, parse_duration};
+use mcpbox_base::text::printable;
+use mcpbox_inspect::acceptance;
+use mcpbox_inspect::scan::catalog::{Catalog, Scanned, brief};
+use mcpbox_inspect::scan::{Scanner, is_poisoned};
 use mcpbox_policy::ToolRules;
+use mcpbox_records::record::{Finding, Severity};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::audit::record::{Finding, Severity};
-use crate::dirs::Dirs;
-use crate::inspect::acceptance;
-use crate::inspect::scan::catalog::{Catalog, Scanned, brief};
-use crate::inspect::scan::survey::Survey;
-use crate::inspect::scan::{Scanner, is_poisoned};
+use crate::gateway::survey::Survey;
 use crate::policy_file::{self, Flags};
-use crate::relay::setup::{Request, Setup};
-use crate::settings::{Settings, parse_duration};
-use crate::text::printable;
+use crate::run::setup::{Request, Setup};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mcpbox scan --file tools.json\n  \
@@ -78,7 +78,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let (command, policy) = (args.command.clone(), args.policy.clone());
             let setup = Setup::new(Request { command, policy, ..Request::default() })?;
             let (timeout, max_pages) = (args.timeout, settings.limits.pages);
-            (Some(setup.policy), Survey { command: confined(&args)?, timeout, max_pages }.run()?)
+            let (command, advice) = (&|| confined(&args), ": --timeout gives it longer");
+            (Some(setup.policy), Survey { command, timeout, advice, max_pages }.run().0?)
         }
     };
     let rules = policy.map(|loaded| ToolRules::new(&loaded.policy));
@@ -88,7 +89,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     super::print(&if args.json {
         let report =
             json!({ "v": 1, "scanned": all.len(), "poisoned": poisoned, "definitions": all });
-        crate::text::printable_json(&report.to_string()) + "\n"
+        mcpbox_base::text::printable_json(&report.to_string()) + "\n"
     } else {
         let details: String = all.iter().map(describe).collect();
         let plural = if all.len() == 1 { "" } else { "s" };
@@ -147,9 +148,9 @@ fn describe(one: &Judged) -> String {
         let categories: BTreeSet<_> = severe.map(|finding| finding.category.clone()).collect();
         let [header, key] =
             acceptance(&brief(section(one.kind, one.name)), &Vec::from_iter(categories));
-        let fate = if one.hidden { "hides it" } else { "records this, and lets it through" };
+        let disposition = if one.hidden { "hides it" } else { "records this, and lets it through" };
         text += &format!(
-            "\n  A run {fate}. If you have read it and trust it, add this to the server's policy:\
+            "\n  A run {disposition}. If you have read it and trust it, add this to the server's policy:\
              \n    {header}\n    {key}"
         );
     }

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use mcpbox_mcp::MAX_MESSAGE_BYTES;
 
 use super::call::seconds;
 use crate::clients::config::read;
 use crate::gateway::serve::{Options, serve};
 use crate::gateway::{TOKEN_VARIABLE, http};
-use crate::protocol::MAX_MESSAGE_BYTES;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -61,6 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         })
     });
     let options = Options { server: args.server, compact: args.compact, http: http.transpose()? };
+    mcpbox_base::stderr::queue();
     crate::tasks::run(serve(options)).map(|()| ExitCode::SUCCESS)
 }
 
@@ -69,7 +70,7 @@ fn token(file: Option<PathBuf>) -> Result<Option<String>> {
         Some(file) => Some(read(&file)?),
         None => std::env::var_os(TOKEN_VARIABLE).map(|token| token.to_string_lossy().into_owned()),
     };
-    let token = given.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
+    let token = given.map(|token| token.trim().to_owned());
     let is_sound =
         |token: &String| !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
     ensure!(token.iter().all(is_sound), "the bearer token must be one word of visible ASCII");

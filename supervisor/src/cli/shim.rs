@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
+use mcpbox_base::text::printable;
+use mcpbox_runtimes::Command;
+use mcpbox_tracer::inherited;
 
-use super::terminal::note;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::shim::{self, Launch, Router};
-use crate::dirs::Dirs;
-use crate::sandbox::inherited;
-use crate::sandbox::runtime::Command;
-use crate::text::printable;
 
 const EXAMPLE: &str = "Example:\n  mcpbox shim install ~/.mcpbox-shims\n  \
     PATH=~/.mcpbox-shims:$PATH my-agent";
@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Becomes the real shell.
 pub fn stand_in(name: &str) -> ExitCode {
     let Some(shell) = shim::real_shell(name) else {
-        note(&format!("there is no real {name} on PATH"));
+        say(format!("there is no real {name} on PATH"));
         return ExitCode::from(127);
     };
     let mut argv: Vec<OsString> = std::env::args_os().collect();
@@ -89,7 +89,7 @@ pub fn stand_in(name: &str) -> ExitCode {
             launch(routed)
         }
         Err(error) => {
-            note(&format!("servers are not being detected: {error:#}"));
+            say(format!("servers are not being detected: {error:#}"));
             launch(Launch { program: shell.into(), argv })
         }
     }
@@ -99,7 +99,7 @@ fn prepare(dirs: Dirs, passed: Vec<String>, words: Vec<OsString>) -> Result<(Rou
     let invocation = invocation(&dirs, words);
     // A mistake in the settings must not take the shell away. `exec` refuses to start with one.
     let detector = Detector::load(&dirs, &invocation.cwd).unwrap_or_else(|error| {
-        note(&format!("only the built-in server names are known: {error:#}"));
+        say(format!("only the built-in server names are known: {error:#}"));
         Detector::default()
     });
     Ok((Router::new(detector, dirs.home, passed)?, Command::as_given(&invocation)))
@@ -107,6 +107,6 @@ fn prepare(dirs: Dirs, passed: Vec<String>, words: Vec<OsString>) -> Result<(Rou
 
 fn launch(Launch { program, argv }: Launch) -> ExitCode {
     let error = inherited::exec(&program, &argv);
-    note(&format!("cannot run {}: {error}", program.display()));
+    say(format!("cannot run {}: {error}", program.display()));
     ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

@@ -3,19 +3,19 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
+use mcpbox_base::text::printable;
+use mcpbox_daemon::Daemon;
+use mcpbox_daemon::messages::LiveRun;
+use mcpbox_records::masked_command;
 use serde_json::json;
 
 use super::print;
-use super::terminal::note;
-use crate::audit::masked_command;
 use crate::clients::config::Configured;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::running::{self, Unwrapped};
 use crate::clients::unconfined::{self, Unconfined};
-use crate::control::Daemon;
-use crate::control::messages::LiveRun;
-use crate::dirs::Dirs;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpbox status --unwrapped")]
@@ -41,10 +41,19 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
             others.retain(|it| runs.iter().all(|own| (&own.run, own.uid) != (&it.run, it.uid)));
             runs.extend(others);
         }
-        Err(error) => note(&format!("{error:#}")),
+        Err(error) => say(format!("{error:#}")),
     }
     if as_json {
-        return Ok(format!("{}\n", json!({ "runs": runs })));
+        let object = |LiveRun { server, run, pid, uid, started, engine, mode, calls, blocked }| {
+            json!({
+                "server": server, "run": run, "pid": pid, "uid": uid, "started": started,
+                "engine": engine, "mode": mode, "calls": calls, "blocked": blocked,
+            })
+        };
+        return Ok(format!(
+            "{}\n",
+            json!({ "runs": Vec::from_iter(runs.into_iter().map(object)) })
+        ));
     }
     if runs.is_empty() {
         return Ok(
@@ -70,7 +79,7 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
 fn outside(dirs: &Dirs, as_json: bool) -> Result<String> {
     let cwd = invocation(dirs, Vec::new()).cwd;
     let (found, errors) = unconfined::find(dirs, &cwd);
-    errors.iter().for_each(|error| note(&format!("{error:#}")));
+    errors.iter().for_each(|error| say(format!("{error:#}")));
     let running = running::unwrapped(&Detector::load(dirs, &cwd)?, &dirs.home)?;
     if as_json {
         let (inspected, configured) = found.iter().partition(|it| it.server.is_wrapped);

@@ -5,9 +5,8 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-
-pub use crate::text::plural;
-use crate::text::printable;
+pub use mcpbox_base::text::plural;
+use mcpbox_base::text::printable;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -53,8 +52,4 @@ pub fn forgive_closed_pipe(outcome: Result<ExitCode>) -> Result<ExitCode> {
 
 pub fn is_closed_pipe(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
-}
-
-pub fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "mcpbox: {}", printable(message));
 }

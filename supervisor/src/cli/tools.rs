@@ -8,15 +8,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
+use mcpbox_base::text::printable;
+use mcpbox_inspect::pins::catalogue::{Catalogue, Choice, Server, ensure_one};
+use mcpbox_inspect::{pins, tool_argument, trust};
 
-use super::terminal::{
-    BOLD, GOOD, PLAIN, Terminal, forgive_closed_pipe, is_closed_pipe, note, plural,
-};
-use crate::dirs::Dirs;
+use super::terminal::{BOLD, GOOD, PLAIN, Terminal, forgive_closed_pipe, is_closed_pipe, plural};
 use crate::gateway::permissions::{self, Rules};
-use crate::inspect::pins::catalogue::{Catalogue, Choice, Server, ensure_one};
-use crate::inspect::{pins, tool_argument, trust};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -143,7 +142,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn permissions(server: Option<&str>, terminal: &mut Terminal) -> Result<ExitCode> {
     let Rules { allow, deny, problems } = crate::tasks::run(permissions::rules(server))?;
     let settings = serde_json::json!({ "permissions": { "allow": allow, "deny": deny } });
-    problems.iter().for_each(|problem| note(&format!("no rules for {problem}")));
+    problems.iter().for_each(|problem| say(format!("no rules for {problem}")));
     writeln!(terminal.out, "{settings:#}")?;
     Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -234,7 +233,7 @@ fn conclude(choices: &[Choice], terminal: &mut Terminal) -> Result<ExitCode> {
 
 /// Returns how many there were.
 fn report<'a>(errors: impl Iterator<Item = &'a anyhow::Error>) -> usize {
-    errors.inspect(|error| note(&format!("{error:#}"))).count()
+    errors.inspect(|error| say(format!("{error:#}"))).count()
 }
 
 fn reset_trust(server: &Server, state: &Path, terminal: &mut Terminal) -> Result<ExitCode> {

@@ -10,21 +10,19 @@ pub mod tree;
 pub mod wrapper;
 mod yaml;
 
-use std::fs::OpenOptions;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
+pub use mcpbox_base::text::shown_path as shown;
+use mcpbox_base::text::{position_after, printable};
 
-use crate::text::printable;
 use entry::Entry;
 use placeholders::Placeholders;
 use places::Place;
 use tree::Document;
 use wrapper::Wrapper;
 
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Configured {
@@ -77,23 +75,8 @@ pub fn describe(entry: &Entry, place: &Place, home: &Path) -> Configured {
     }
 }
 
-/// A regular file's text, with its byte-order mark.
 pub fn read(file: &Path) -> Result<String> {
-    let read = || {
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        let opened = OpenOptions::new().read(true).custom_flags(flags).open(file)?;
-        let metadata = opened.metadata()?;
-        ensure!(metadata.is_file(), "it is not a regular file");
-        ensure!(metadata.len() <= MAX_BYTES, "it is larger than the limit of 64 MiB");
-        let mut bytes = Vec::new();
-        opened.take(2 * MAX_BYTES).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    let bytes = read().with_context(|| format!("cannot read {}", shown(file)))?;
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        fault(file, &valid, valid.len(), "this is not UTF-8: save the file as UTF-8")
-    })
+    mcpbox_base::file::read(file, MAX_BYTES)
 }
 
 pub fn parse(file: &Path, text: String) -> Result<Document> {
@@ -105,12 +88,6 @@ pub fn parse(file: &Path, text: String) -> Result<Document> {
 }
 
 fn fault(file: &Path, text: &str, offset: usize, message: &str) -> anyhow::Error {
-    let before = text[..text.floor_char_boundary(offset)].trim_start_matches('\u{feff}');
-    let line = before.matches('\n').count() + 1;
-    let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+    let (line, column) = position_after(&text[..text.floor_char_boundary(offset)]);
     anyhow!("{}:{line}:{column}: {}", shown(file), printable(message))
-}
-
-pub fn shown(file: &Path) -> String {
-    printable(&file.to_string_lossy()).into_owned()
 }

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use globset::{Glob, GlobSet};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::settings::{DetectSettings, Settings};
+use mcpbox_runtimes::target::{self, Target};
+use mcpbox_runtimes::{Command, Invocation};
 
 use super::config;
-use crate::dirs::Dirs;
-use crate::sandbox::runtime::target::{self, Target};
-use crate::sandbox::runtime::{self, Command, Invocation};
-use crate::settings::{DetectSettings, Settings};
 
 /// The built-in names, the user's patterns, and the commands in client configs.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Detector {
         }
         let server = self.server(&Command::as_given(invocation))?;
         Some(Detected {
-            id: runtime::id(invocation),
+            id: mcpbox_runtimes::id(invocation),
             is_confinable: !server.in_container,
             through_shell: server.is_indirect,
         })

@@ -17,16 +17,16 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use mcpbox_base::dirs::Dirs;
 
 use super::config::placeholders::Placeholders;
 use super::config::places::{self, Place};
 use super::config::tree::Document;
 use super::config::wrapper::Wrapper;
 use super::config::{self, entry, shown};
-use crate::dirs::Dirs;
 use backup::{Backup, Record};
 use checks::Checks;
-use plan::{Fate, Plan, Planner};
+use plan::{Disposition, Plan, Planner};
 
 /// How often to start again when the client writes the file meanwhile.
 const ATTEMPTS: usize = 5;
@@ -144,7 +144,7 @@ impl Installer {
             }
             let mut copy = None;
             if let Some(edited) = &plan.edited {
-                copy = Some(backup.copy(&before.text)?);
+                copy = Some(backup.copy(&real, &before.text)?);
                 // Whenever this is interrupted, the record knows every entry that is wrapped.
                 if let Direction::Install(_) = self.direction {
                     backup.save(&plan.record)?;
@@ -158,7 +158,9 @@ impl Installer {
             }
             backup.save(&plan.record)?;
             let entries = entry::all(&before);
-            for outcome in plan.outcomes.iter_mut().filter(|it| it.fate == Fate::Unwrapped) {
+            for outcome in
+                plan.outcomes.iter_mut().filter(|it| it.disposition == Disposition::Unwrapped)
+            {
                 let entry = &entries[outcome.index];
                 let placeholders = Placeholders::of(entry, place, &self.dirs.home);
                 outcome.notes.extend(data::hand_back(entry, &placeholders, &self.dirs));

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use mcpbox_daemon::messages::LiveRun;
+use mcpbox_records::reader::{Line, Position, Reader};
+use mcpbox_records::record::RunStart;
+use mcpbox_records::store::Store;
+use mcpbox_runtimes::{Invocation, target};
+use mcpbox_sandbox::procfs;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::detect::Detector;
-use crate::audit::reader::{Line, Position, Reader};
-use crate::audit::record::RunStart;
-use crate::audit::store::Store;
-use crate::control::messages::LiveRun;
-use crate::sandbox::runtime::{Invocation, target};
 
 #[derive(Serialize)]
 pub struct Unwrapped {
@@ -76,8 +77,8 @@ struct Process {
 
 /// The servers with no `mcpbox exec` above them. A launcher stands for all that it has started.
 pub fn unwrapped(detector: &Detector, home: &Path) -> Result<Vec<Unwrapped>> {
-    let entries = fs::read_dir("/proc").context("cannot list /proc")?.flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    ensure!(procfs::is_ours(), "cannot list /proc");
+    let pids = procfs::processes().map(|pid| pid.as_raw().cast_unsigned());
     let processes: BTreeMap<u32, Process> =
         pids.filter_map(|pid| Some((pid, Process::read(pid)?))).collect();
     let detect = |(pid, process): (&u32, &Process)| {
@@ -98,7 +99,7 @@ pub fn unwrapped(detector: &Detector, home: &Path) -> Result<Vec<Unwrapped>> {
     };
     let describe = |(&pid, server): (&u32, &String)| {
         let words = processes[&pid].words.iter().map(|word| word.to_string_lossy().into_owned());
-        let command = crate::audit::masked_command(&words.collect::<Vec<_>>());
+        let command = mcpbox_records::masked_command(&words.collect::<Vec<_>>());
         Unwrapped { server: server.clone(), pid, command }
     };
     Ok(servers.iter().filter(|(pid, _)| !is_covered(**pid)).map(describe).collect())
@@ -106,42 +107,36 @@ pub fn unwrapped(detector: &Detector, home: &Path) -> Result<Vec<Unwrapped>> {
 
 impl Process {
     fn read(pid: u32) -> Option<Self> {
-        let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = status.rsplit(|&byte| byte == b')').next()?;
-        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?;
-        let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-        let mut words: Vec<&[u8]> = line.split(|&byte| byte == 0).collect();
-        while words.pop_if(|word| word.is_empty()).is_some() {}
+        let pid = Pid::from_raw(pid.cast_signed());
+        let parent = procfs::parent_of(pid)?.as_raw().cast_unsigned();
+        let mut words = procfs::words(pid, "cmdline")?;
         // npm puts a title such as `npm exec PACKAGE` in place of its words.
-        if let [title] = words[..]
-            && !title.starts_with(b"/")
+        if let [title] = &words[..]
+            && !title.as_bytes().starts_with(b"/")
         {
-            words = title.split(|&byte| byte == b' ').collect();
+            let parts = title.as_bytes().split(|&byte| byte == b' ');
+            words = parts.map(|word| OsStr::from_bytes(word).into()).collect();
         }
-        Some(Self {
-            parent,
-            words: words.iter().map(|word| OsStr::from_bytes(word).into()).collect(),
-        })
+        Some(Self { parent, words })
     }
 
     /// Another user's folder and variables cannot be read, and are done without.
     fn as_started(&self, pid: u32, home: &Path) -> Invocation {
-        let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let variable = |text: &[u8]| {
-            let mut halves = text.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let variables = procfs::words(Pid::from_raw(pid.cast_signed()), "environ");
+        let variable = |text: &OsString| {
+            let mut halves = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
             Some((halves.next()?.into(), halves.next()?.into()))
         };
         Invocation {
             command: self.words.clone(),
             cwd: fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_else(|_| "/".into()),
-            env: variables.split(|&byte| byte == 0).filter_map(variable).collect(),
+            env: variables.iter().flatten().filter_map(variable).collect(),
             home: home.to_owned(),
         }
     }
 
     fn is_supervisor(&self) -> bool {
         let [program, verb, ..] = &self.words[..] else { return false };
-        // The `exec` of a `call` is a fork of it, with the same words.
-        target::is_mcpbox(program) && (verb == "exec" || verb == "call")
+        target::is_mcpbox(program) && verb == "exec"
     }
 }

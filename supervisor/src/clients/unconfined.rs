@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use mcpbox_base::dirs::Dirs;
+use mcpbox_records::masked_command;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::config::{self, Configured, entry};
 use super::install::{Direction, Installer, own_path};
-use crate::audit::masked_command;
-use crate::dirs::Dirs;
 
 /// Goose's kinds of extension that are parts of itself.
 const NO_SERVERS: [&str; 3] = ["builtin", "platform", "frontend"];

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use mcpbox_ebpf::Event;
 
-use super::broker::Report;
+use mcpbox_sandbox::Report;
 
 /// A report whose event was lost is forgotten once this many threads have one waiting.
 const MAX_THREADS: usize = 4096;

@@ -1,28 +1,21 @@
 //! The recorder and the gate: which ones this host has, and their part in one sandbox.
 
-mod broker;
-mod ceiling;
-mod holder;
-mod kernel_gate;
 mod merge;
+mod monitor;
 mod plan;
 mod probes;
 mod recorder;
-mod session;
-pub mod trial;
 mod ungated;
 
 use anyhow::{Result, anyhow, bail};
+use mcpbox_daemon::Daemon;
 use mcpbox_policy::baseline;
+use mcpbox_sandbox::{landlock, trial};
 
-use crate::control::Daemon;
-use crate::sandbox::landlock;
-pub use holder::Holder;
-use kernel_gate::KernelGate;
-pub use kernel_gate::tried_gate;
+pub use monitor::Monitor;
 pub use plan::Plan;
 use probes::Probes;
-pub use session::Session;
+pub use probes::try_recorder;
 
 /// `--engine`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -40,115 +33,125 @@ pub enum Choice {
     None,
 }
 
-pub struct Engine {
-    /// Absent when nothing is confined.
-    pub landlock_abi: Option<u32>,
-    probes: Option<Probes>,
-    pub has_broker: bool,
-    /// Why the files are not the eBPF gate's job, if they are not.
-    kernel_gate: Result<()>,
-    /// What this host lacks, and how to get it.
-    pub missing: Option<String>,
+/// Every variant but the first has Landlock, at this ABI, and seccomp.
+pub enum Engine {
+    None,
+    Landlock {
+        abi: u32,
+    },
+    /// The probes record, and there is no gate, since the kernel gives no seccomp listener.
+    Recorder {
+        abi: u32,
+        probes: Probes,
+    },
+    Broker {
+        abi: u32,
+    },
+    /// The probes record, and may have a gate for files. The broker has the rest.
+    Ebpf {
+        abi: u32,
+        probes: Probes,
+    },
 }
 
 impl Engine {
-    /// Picks by trying. A choice other than `auto` that does not work is an error.
-    pub fn select(choice: Choice, daemon: Option<&Daemon>) -> Result<Self> {
-        let mut engine = Self {
-            landlock_abi: None,
-            probes: None,
-            has_broker: false,
-            kernel_gate: Err(anyhow!("it works only beside the eBPF recorder and the broker")),
-            missing: None,
-        };
+    /// Picks by trying. A choice other than `auto` that does not work is an error. The text says what
+    /// this host lacks, and how to get it.
+    pub fn select(choice: Choice, daemon: Option<&Daemon>) -> Result<(Self, Option<String>)> {
         if choice == Choice::None {
-            return Ok(engine);
+            return Ok((Self::None, None));
         }
         let abi = landlock::kernel_abi()
             .map_err(|cause| anyhow!("cannot confine the server without Landlock: {cause}"))?;
-        engine.landlock_abi = Some(abi);
         if choice == Choice::Landlock {
-            return Ok(engine);
+            return Ok((Self::Landlock { abi }, None));
         }
-        let (mut lacks, listener) = (Vec::new(), trial::listener());
-        // The daemon's gate cannot be declined, and works only beside the broker.
-        let daemon = daemon.filter(|it| listener.is_ok() || it.welcome.no_gate.is_some());
-        if choice != Choice::Broker {
-            let probes = match daemon.map(Probes::lent_by) {
-                Some(Err(error)) => Probes::own().or(Err(error)),
-                lent => lent.unwrap_or_else(Probes::own),
-            };
-            match probes {
-                Ok(probes) => engine.probes = Some(probes),
-                Err(error) if choice == Choice::Ebpf => bail!("--engine ebpf: {error:#}"),
-                Err(error) => lacks.push(format!("{error:#}")),
-            }
+        let listener = trial::listener();
+        if choice == Choice::Broker {
+            listener.map_err(|error| anyhow!("--engine broker: {error:#}"))?;
+            return Ok((Self::Broker { abi }, None));
         }
-        match listener {
-            Ok(()) => {
-                engine.has_broker = true;
-                engine.missing = lacks.pop().map(|lack| format!("the broker records: {lack}"));
-                match &mut engine.probes {
-                    Some(Probes::Own { gate, .. }) => {
-                        engine.kernel_gate = KernelGate::load().map(|loaded| *gate = Some(loaded));
-                    }
-                    Some(Probes::Lent { .. }) => {
-                        let lack = daemon.and_then(|daemon| daemon.welcome.no_gate.clone());
-                        engine.kernel_gate = lack.map_or(Ok(()), |why| Err(anyhow!(why)));
-                    }
-                    None => {}
-                }
+        Ok(match (Probes::find(daemon, listener.is_ok()), listener) {
+            (Err(error), _) if choice == Choice::Ebpf => bail!("--engine ebpf: {error:#}"),
+            (Ok(probes), Ok(())) => (Self::Ebpf { abi, probes }, None),
+            (Err(why), Ok(())) => {
+                (Self::Broker { abi }, Some(format!("the broker records: {why:#}")))
             }
-            Err(error) if choice == Choice::Broker => bail!("--engine broker: {error:#}"),
-            Err(error) => {
-                let lost = if lacks.is_empty() { "" } else { " and operations are not recorded" };
-                lacks.insert(0, format!("{error:#}"));
-                engine.missing = Some(format!("there is no gate{lost}: {}", lacks.join("; ")));
+            (Ok(probes), Err(why)) => {
+                (Self::Recorder { abi, probes }, Some(format!("there is no gate: {why:#}")))
             }
+            (Err(second), Err(first)) => {
+                let lack = format!(
+                    "there is no gate and operations are not recorded: {first:#}; {second:#}"
+                );
+                (Self::Landlock { abi }, Some(lack))
+            }
+        })
+    }
+
+    /// `None` when nothing is confined.
+    pub fn landlock_abi(&self) -> Option<u32> {
+        match *self {
+            Self::None => None,
+            Self::Landlock { abi }
+            | Self::Recorder { abi, .. }
+            | Self::Broker { abi }
+            | Self::Ebpf { abi, .. } => Some(abi),
         }
-        Ok(engine)
+    }
+
+    fn probes(&self) -> Option<&Probes> {
+        match self {
+            Self::Recorder { probes, .. } | Self::Ebpf { probes, .. } => Some(probes),
+            _ => None,
+        }
+    }
+
+    pub fn has_own_probes(&self) -> bool {
+        matches!(self.probes(), Some(Probes::Own { .. }))
+    }
+
+    pub fn is_gated(&self) -> bool {
+        matches!(self, Self::Broker { .. } | Self::Ebpf { .. })
+    }
+
+    /// An error says why files cannot be the eBPF gate's job.
+    pub fn ebpf_gate(&self) -> Result<(), &str> {
+        match self {
+            Self::Ebpf { probes, .. } => probes.gate(),
+            _ => Err(probes::NEEDS_BROKER),
+        }
     }
 
     pub fn name(&self) -> &'static str {
-        match (self.landlock_abi, self.recorder()) {
-            (None, _) => "none",
-            (_, "none") => "landlock",
-            (_, recorder) => recorder,
+        match self {
+            Self::None => "none",
+            Self::Landlock { .. } => "landlock",
+            Self::Broker { .. } => "broker",
+            Self::Recorder { .. } | Self::Ebpf { .. } => "ebpf",
         }
     }
 
     pub fn recorder(&self) -> &'static str {
-        match (&self.probes, self.has_broker) {
-            (Some(_), _) => "ebpf",
-            (None, true) => "broker",
-            (None, false) => "none",
-        }
+        if matches!(self, Self::Landlock { .. }) { "none" } else { self.name() }
     }
 
+    /// The best that it has. A plan may take the broker's all the same.
     pub fn gate(&self) -> &'static str {
-        match (&self.kernel_gate, self.has_broker) {
-            (Ok(_), _) => "ebpf",
+        match (self.ebpf_gate(), self.is_gated()) {
+            (Ok(()), _) => "ebpf",
             (Err(_), true) => "broker",
             (Err(_), false) => "none",
         }
     }
 
-    /// Why the gate is not the eBPF one.
-    pub fn kernel_gate_error(&self) -> Option<&anyhow::Error> {
-        self.kernel_gate.as_ref().err()
-    }
-
     /// As a baseline ranks it. A recorder alone enforces nothing.
     pub fn rank(&self) -> baseline::Engine {
-        match (self.landlock_abi, self.is_gated(), &self.probes) {
-            (None, ..) => baseline::Engine::None,
-            (_, false, _) => baseline::Engine::Landlock,
-            (_, true, None) => baseline::Engine::Broker,
-            (_, true, Some(_)) => baseline::Engine::Ebpf,
+        match self {
+            Self::None => baseline::Engine::None,
+            Self::Landlock { .. } | Self::Recorder { .. } => baseline::Engine::Landlock,
+            Self::Broker { .. } => baseline::Engine::Broker,
+            Self::Ebpf { .. } => baseline::Engine::Ebpf,
         }
-    }
-
-    pub fn is_gated(&self) -> bool {
-        self.gate() != "none"
     }
 }

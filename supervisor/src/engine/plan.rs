@@ -3,24 +3,20 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use mcpbox_policy::files::{Effect, Rights};
-use mcpbox_policy::{Mode, Origin, Section};
+use mcpbox_decide::Mode;
+use mcpbox_decide::files::{Effect, Rights};
+use mcpbox_policy::{Origin, Section};
+use mcpbox_sandbox::ceiling::{self, Ceiling, is_too_wide_for_ebpf};
+use mcpbox_sandbox::{Gate, Layers};
 
-use super::broker::{Duties, FileDuty};
+use super::Engine;
 use super::ungated::Network;
-use super::{Engine, kernel_gate};
-use crate::engine::ceiling::Ceiling;
 use crate::grants::{Context, Gap, Grants};
-use crate::sandbox::landlock::SocketLimits;
-use crate::sandbox::seccomp::Sockets;
 
 pub struct Plan {
     pub grants: Grants,
-    pub(super) ceiling: Ceiling,
-    pub(super) sockets: Sockets,
-    pub(super) limits: SocketLimits,
-    /// Absent when there is no broker.
-    pub(super) duties: Option<Duties>,
+    /// `None` confines nothing.
+    pub(super) layers: Option<Layers>,
     /// What the user should know of this launch, a line each.
     pub warnings: Vec<String>,
 }
@@ -31,24 +27,20 @@ impl Plan {
         let mut grants = Grants::new(context, engine.is_gated());
         let mut gaps = Vec::new();
         let mut warnings = std::mem::take(&mut grants.notes);
-        let network = match engine.landlock_abi.filter(|_| !engine.has_broker) {
-            Some(abi) => Network::new(context.policy, context.registries, abi),
-            None => Network::brokered(),
-        };
-        let mut ceiling = Ceiling::default();
-        let mut duties = None;
-        if let Some(abi) = engine.landlock_abi.filter(|_| engine.has_broker) {
-            let files;
-            (ceiling, files) = share_files(engine, &grants);
-            duties = Some(Duties { files, signals: abi < 6 });
+        let mut layers = None;
+        if let Some(abi) = engine.landlock_abi().filter(|_| engine.is_gated()) {
+            let fits_ebpf = engine.ebpf_gate().is_ok() && !is_too_wide_for_ebpf(&grants.rules);
+            layers = Some(Layers { abi, gate: if fits_ebpf { Gate::Ebpf } else { Gate::Broker } });
             gaps.append(&mut grants.gaps);
-        } else if let Some(abi) = engine.landlock_abi {
-            if grants.mode == Mode::Audit {
+        } else if let Some(abi) = engine.landlock_abi() {
+            if grants.rules.mode == Mode::Audit {
                 bail!("audit mode needs a gate, and the {} engine has none here", engine.name());
             }
-            ceiling = Ceiling::alone(&grants);
+            let network = Network::new(context.policy, context.registries, abi);
+            let gate = Gate::None { sockets: network.sockets, limits: network.limits };
             gaps.extend(grants.gaps.drain(..).chain(network.gaps));
-            warnings.extend(landlock_warnings(&grants, &ceiling, abi));
+            warnings.extend(landlock_warnings(&grants, &ceiling::of(&grants.rules, &gate), abi));
+            layers = Some(Layers { abi, gate });
         } else {
             let (problem, effect) = match context.identity.address {
                 Some(_) => (
@@ -64,23 +56,16 @@ impl Plan {
             warnings = vec![format!("{problem}: {effect}")];
         }
         warnings.extend(settle(gaps, best_effort)?);
-        Ok(Self {
-            grants,
-            ceiling,
-            sockets: network.sockets,
-            limits: network.limits,
-            duties,
-            warnings,
-        })
+        Ok(Self { grants, layers, warnings })
     }
-}
 
-/// What Landlock holds under a gate, and what that leaves to the broker.
-fn share_files(engine: &Engine, grants: &Grants) -> (Ceiling, FileDuty) {
-    if engine.kernel_gate.is_ok() {
-        return (kernel_gate::ceiling(grants), FileDuty::None);
+    pub fn gate(&self) -> &'static str {
+        match self.layers.as_ref().map(|layers| &layers.gate) {
+            Some(Gate::Ebpf) => "ebpf",
+            Some(Gate::Broker) => "broker",
+            Some(Gate::None { .. }) | None => "none",
+        }
     }
-    (Ceiling::under_broker(grants), FileDuty::All)
 }
 
 /// Returns the gaps as warnings, or an error that names each of the user's own.
@@ -121,7 +106,7 @@ fn landlock_warnings(grants: &Grants, ceiling: &Ceiling, abi: u32) -> Vec<String
         "changes to a file's mode, owner, times or attributes",
         "replacing the private home's links",
     ];
-    let writes_folder = grants.files.marks().iter().any(|(path, mark)| {
+    let writes_folder = grants.rules.files.marks().iter().any(|(path, mark)| {
         matches!(mark.effect, Effect::Grant { .. })
             && mark.rights.includes(Rights::WRITE)
             && path.is_dir()

@@ -4,17 +4,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use mcpbox_decide::files::Access;
+use mcpbox_decide::{Decision, Denial, Ending, Observation, Op};
 use mcpbox_ebpf::{Address, Event, Kind, Presence};
-use mcpbox_policy::files::Access;
-use mcpbox_policy::{Decision, Denial};
+use mcpbox_sandbox::ceiling::Ceiling;
+use mcpbox_sandbox::made::Object;
+use mcpbox_sandbox::{Judge, Need, classify_open, moves_folder_or_link, paths};
 use nix::errno::Errno;
-
-use crate::audit::record::Op;
-use crate::engine::ceiling::Ceiling;
-use crate::grants::live::{Live, Need};
-use crate::grants::made::Object;
-use crate::observation::{Ending, Observation, classify_open, moves_folder_or_link};
-use crate::paths;
 
 /// A name from an event. One that is not `resolved` matches no grant.
 struct Name {
@@ -23,7 +19,7 @@ struct Name {
 }
 
 pub struct Recorder<'a> {
-    pub live: &'a Live,
+    pub judge: &'a Judge,
     pub ceiling: Option<&'a Ceiling>,
 }
 
@@ -89,9 +85,9 @@ impl Recorder<'_> {
         let needs: Vec<_> = needs.collect();
         let truncated = names.iter().any(|(name, _)| !name.resolved);
         let judgement = if truncated {
-            self.live.place(Decision::Denied(Denial::NoGrant), Some(event.time_ns))
+            self.judge.clock.place(Decision::Denied(Denial::NoGrant), Some(event.time_ns))
         } else {
-            let (judgement, claims) = self.live.judge(&needs, Some(event.time_ns));
+            let (judgement, claims) = self.judge.objects(&needs, Some(event.time_ns));
             if let (0, true, [earlier @ .., last]) = (event.errno, is_new, &needs[..]) {
                 claims.put(last.path, None);
                 // An exchange leaves something at both names.
@@ -105,12 +101,12 @@ impl Recorder<'_> {
             self.ceiling.is_none_or(|ceiling| ceiling.covers(path, access.right()))
         };
         let ours =
-            judgement.decision.blocks(self.live.grants.mode) || !needs.iter().all(in_ceiling);
+            judgement.decision.blocks(self.judge.clock.rules.mode) || !needs.iter().all(in_ceiling);
         let ending = match Errno::from_raw(event.errno) {
             _ if event.errno == 0 => Ending::Done,
             Errno::EACCES if ours || truncated => Ending::Blocked,
             Errno::EXDEV if matches!(judgement.decision, Decision::Denied(_)) => Ending::Blocked,
-            errno => Ending::Failed(errno),
+            errno => Ending::Failed(errno as i32),
         };
         let mut names = names.into_iter().map(|(name, _)| name.path.into_os_string());
         let seen =
@@ -126,7 +122,7 @@ impl Recorder<'_> {
             Address::Abstract(name) => OsString::from_vec([b"unix:@", &name[..]].concat()),
             Address::Unix(path) => {
                 let path = object(path, true, event.pid).path;
-                if self.live.grants.files.is_private(&path) || event.errno == libc::ENOENT {
+                if self.judge.clock.rules.files.is_private(&path) || event.errno == libc::ENOENT {
                     decision = Decision::Runtime;
                 }
                 OsString::from_iter(["unix:".as_ref(), path.as_os_str()])
@@ -140,14 +136,14 @@ impl Recorder<'_> {
                 decision = Decision::Denied(Denial::NoGrant);
                 Ending::Blocked
             }
-            errno => Ending::Failed(errno),
+            errno => Ending::Failed(errno as i32),
         };
         Some(Observation::new(
             event.pid,
             op,
             target,
             ending,
-            self.live.place(decision, Some(event.time_ns)),
+            self.judge.clock.place(decision, Some(event.time_ns)),
         ))
     }
 }

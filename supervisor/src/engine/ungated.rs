@@ -1,11 +1,11 @@
 //! What Landlock and seccomp can make of a policy's network rules.
 
-use mcpbox_policy::net::{Endpoint, HostPattern};
+use mcpbox_decide::net::{Endpoint, HostPattern};
 use mcpbox_policy::{Grant, Origin, Policy, Scope};
+use mcpbox_sandbox::Sockets;
+use mcpbox_sandbox::landlock::SocketLimits;
 
 use crate::grants::Gap;
-use crate::sandbox::landlock::SocketLimits;
-use crate::sandbox::seccomp::Sockets;
 
 /// A wider range than this is left open rather than listed port by port.
 const MAX_PORTS: usize = 1024;
@@ -18,13 +18,6 @@ pub struct Network {
 }
 
 impl Network {
-    /// The broker connects and binds for the server, whose own attempts Landlock then refuses.
-    pub fn brokered() -> Self {
-        let limits =
-            SocketLimits { connect: Some(Vec::new()), bind: Some(Vec::new()), unix: false };
-        Self { sockets: Sockets::ALL, limits, gaps: Vec::new(), abi: 0 }
-    }
-
     pub fn new(policy: &Policy, registries: &[(String, u16)], abi: u32) -> Self {
         // Where Landlock can refuse the connection, it is left to, so that the address is recorded.
         let sockets = Sockets { tcp: abi >= 4, udp: false, unix: abi >= 9, listen: false };

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use mcpbox_base::text::printable;
+use mcpbox_runtimes::{Invocation, Private, discover, identify};
+
 use super::{Target, inputs};
-use crate::sandbox::runtime::{Invocation, Private, discover, identify};
-use crate::text::printable;
 
 pub const COMMAND: Target = Target { name: "command", seeds, run };
 

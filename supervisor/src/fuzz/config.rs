@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use mcpbox_base::text::printable;
+
 use super::{Target, inputs};
 use crate::clients::config::parse;
 use crate::clients::config::places::Place;
@@ -9,7 +11,6 @@ use crate::clients::install::backup::Record;
 use crate::clients::install::checks::Checks;
 use crate::clients::install::diff::diff;
 use crate::clients::install::plan::Planner;
-use crate::text::printable;
 
 pub const CONFIG: Target = Target { name: "config", seeds, run };
 

@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use mcpbox_runtimes::{Command, Invocation, identify};
+
 use super::{Target, command, inputs};
 use crate::clients::detect::Detector;
 use crate::clients::shim::Router;
-use crate::sandbox::runtime::{Command, Invocation, identify};
 
 pub const DETECT: Target = Target { name: "detect", seeds, run };
 

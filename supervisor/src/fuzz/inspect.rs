@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, LazyLock};
 
+use mcpbox_base::text::printable;
+use mcpbox_inspect::scan::Scanner;
+use mcpbox_inspect::scan::catalog::Catalog;
+use mcpbox_mask::{Masker, Stream, secret_values};
 use serde_json::{Value, json};
 
 use super::{Target, inputs, is_json};
-use crate::inspect::scan::Scanner;
-use crate::inspect::scan::catalog::Catalog;
-use crate::redact::{Redactor, Stream, secret_values};
-use crate::text::printable;
 
 /// With a letter that no mask has, so that masks cannot form it.
 const SECRET: &str = "zq/Secret 42";
 
-static REDACTOR: LazyLock<Arc<Redactor>> =
-    LazyLock::new(|| Arc::new(Redactor::new(vec![("KEY".into(), SECRET.into())])));
+static REDACTOR: LazyLock<Arc<Masker>> =
+    LazyLock::new(|| Arc::new(Masker::new(vec![("KEY".into(), SECRET.into())])));
 
 fn texts() -> Vec<String> {
     let (body, label) = ("aB3d".repeat(10), "PRIVATE KEY-----");

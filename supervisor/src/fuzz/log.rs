@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
+use mcpbox_base::settings::Settings;
+use mcpbox_records::reader::{Line, Position, Reader};
+use mcpbox_records::record::{CallRef, Event, RunEnd};
+use mcpbox_records::store::Store;
+use mcpbox_records::verify::{Finding, Verifier};
+use mcpbox_records::{Log, LogOptions};
+
 use super::Target;
-use crate::audit::reader::{Line, Position, Reader};
-use crate::audit::record::{CallRef, Event, RunEnd};
-use crate::audit::store::Store;
-use crate::audit::verify::{Finding, Verifier};
-use crate::audit::{Log, LogOptions};
-use crate::settings::Settings;
 
 /// An input that starts with this replaces the head.
 const HEAD: &[u8] = b"H";

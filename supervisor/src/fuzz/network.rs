@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
+use mcpbox_egress::Address;
+use mcpbox_egress::dns::{self, Code, Query};
+use mcpbox_egress::tls::{Opening, opening};
+
 use super::{Target, inputs};
-use crate::egress::Address;
-use crate::egress::dns::{self, Code, Query};
-use crate::egress::tls::{Opening, opening};
 
 pub const DNS: Target = Target {
     name: "dns",
@@ -35,7 +36,8 @@ pub const TLS: Target = Target {
     name: "tls",
     seeds: |_| {
         let name = [&[0][..], &field(2, b"A.test.")].concat();
-        let extensions = [&[0, 9, 0, 0, 0, 0][..], &field(2, &field(2, &name))].concat();
+        let extensions =
+            [&[0, 13, 0, 4, 0, 2, 8, 4, 0, 0][..], &field(2, &field(2, &name))].concat();
         let hello = [&[3; 34][..], &[0, 0, 2, 0x13, 1, 1, 0], &field(2, &extensions)].concat();
         let handshake = [&[1][..], &field(3, &hello)].concat();
         inputs([records(&handshake, 1000), records(&handshake, 20)])
@@ -46,7 +48,7 @@ pub const TLS: Target = Target {
             let early = opening(&input[..cut.min(input.len())]);
             assert!(early == Opening::Incomplete || early == verdict, "a verdict changed");
         }
-        let Opening::Names(_) = verdict else { return };
+        let Opening::Hello(_) = verdict else { return };
         let (mut handshake, mut rest) = (Vec::new(), input);
         while let [22, _, _, high, low, after @ ..] = rest
             && let Some(parts) = after.split_at_checked(u16::from_be_bytes([*high, *low]).into())

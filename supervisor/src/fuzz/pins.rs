@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use mcpbox_base::text::printable;
+use mcpbox_inspect::pins::portable::{parse, print};
+
 use super::{Target, inputs};
-use crate::inspect::pins::portable::{parse, print};
-use crate::text::printable;
 
 pub const PINS: Target = Target {
     name: "pins",
@@ -13,8 +14,8 @@ pub const PINS: Target = Target {
 };
 
 fn run(input: &[u8], _: &Path) {
-    let Ok(servers) = parse(input) else { return };
+    let Ok(servers) = parse(&String::from_utf8_lossy(input)) else { return };
     let text = print(&servers);
     assert!(text.lines().all(|line| printable(line) == line));
-    assert_eq!(parse(text.as_bytes()).unwrap(), servers);
+    assert_eq!(parse(&text).unwrap(), servers);
 }

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use mcpbox_policy::net::{self, Endpoint, HostPattern, TargetHost};
-use mcpbox_policy::{Action, Hints, ToolCall, ToolRules};
-use mcpbox_policy::{Anchors, Diagnostic, Loader, Policy, Source, builtin, read_policy};
+use mcpbox_decide::net::{self, Endpoint, HostPattern};
+use mcpbox_policy::{
+    Action, Anchors, Diagnostic, Hints, Loader, Policy, Source, TargetHost, ToolCall, ToolRules,
+    builtin, read_policy,
+};
 
 use super::{Target, inputs};
 
@@ -31,15 +33,12 @@ pub const POLICY: Target = Target {
         inputs(built_in.chain([EXAMPLE.into()]))
     },
     run: |input, _| {
-        let policy = read(input);
+        let Ok(text) = mcpbox_base::file::decode("p.toml", input) else { return };
+        let policy = read(&text);
         if let Err(errors) = &policy {
             assert!(!errors.is_empty());
             let shown = crate::policy_file::Invalid(errors.clone()).to_string();
             assert!(!shown.contains(['\x1b', '\r', '\0']), "{shown:?}");
-        }
-        if input.is_ascii() && !input.contains(&0) {
-            let marked = read(&[b"\xef\xbb\xbf", input].concat());
-            assert_eq!(marked.is_ok(), policy.is_ok(), "a byte order mark matters");
         }
     },
 };
@@ -47,7 +46,7 @@ pub const POLICY: Target = Target {
 struct NoFiles;
 
 impl Loader for NoFiles {
-    fn read(&mut self, _: &Path) -> Result<Vec<u8>, String> {
+    fn read(&mut self, _: &Path) -> Result<String, String> {
         Err("no such file".into())
     }
 
@@ -56,8 +55,8 @@ impl Loader for NoFiles {
     }
 }
 
-fn read(bytes: &[u8]) -> Result<Policy, Vec<Diagnostic>> {
-    let source = Source::decode(Path::new("/conf/p.toml"), bytes).map_err(|error| vec![*error])?;
+fn read(text: &str) -> Result<Policy, Vec<Diagnostic>> {
+    let source = Source::new(Path::new("/conf/p.toml"), text.into());
     read_policy(source, Path::new("/home/u"), &mut NoFiles).map(|(policy, _)| policy)
 }
 
@@ -117,9 +116,15 @@ pub const HOSTS: Target = Target {
         if let Some(net::Target { host: TargetHost::Name(name), .. }) = &target {
             assert!(name.bytes().all(|it| it.is_ascii_graphic() && !it.is_ascii_uppercase()));
         }
-        assert!(!Endpoint::parse_listen(pattern, anchors).is_ok_and(|all| all.is_empty()));
-        let Ok(under @ Endpoint::Inet { .. }) = &Endpoint::parse(pattern, anchors) else { return };
-        assert_eq!(Endpoint::parse(&under.to_string(), anchors).ok().as_ref(), Some(under));
+        assert!(!mcpbox_policy::parse_listen(pattern, anchors).is_ok_and(|all| all.is_empty()));
+        let Ok(under @ Endpoint::Inet { .. }) = &mcpbox_policy::parse_connect(pattern, anchors)
+        else {
+            return;
+        };
+        assert_eq!(
+            mcpbox_policy::parse_connect(&under.to_string(), anchors).ok().as_ref(),
+            Some(under)
+        );
         if let Some(permit) = target.and_then(|target| target.under(under, &"rule".into())) {
             assert!(covers(under, &permit.endpoint), "{} is not under {under}", permit.endpoint);
         }

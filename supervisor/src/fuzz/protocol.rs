@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use mcpbox_base::call::{Ruling, Verdict};
+use mcpbox_base::text::printable;
+use mcpbox_mcp::guard::{Admission, Approval, Guard, Screened, Topic};
+use mcpbox_mcp::{Event, Frame, Framer, Observer, Outbox, Params, Session, Side};
+
 use super::{Target, inputs, is_json};
-use crate::protocol::guard::{Admission, Approval, Guard, Screened, Topic};
-use crate::protocol::{Call, Frame, Framer, Observer, Outbox, Outcome, Session, Side};
-use crate::text::printable;
 
 /// The first two bytes are the limit and the size of a read.
 pub const FRAMING: Target = Target {
@@ -89,27 +91,23 @@ struct Calls {
 }
 
 impl Observer for Calls {
-    fn call_opened(&mut self, call: &Call<'_>) {
-        assert!(!self.is_guarded || call.tool != "d", "a refused call was sent");
-        assert!(call.n > self.last && is_json(call.args), "{call:?}");
-        self.last = call.n;
-        self.open.insert(call.n);
+    fn apply(&mut self, event: Event<'_>) -> Option<String> {
+        match event {
+            Event::CallOpened { call, params, .. } => {
+                assert!(!self.is_guarded || call.tool != "d", "a refused call was sent");
+                assert!(call.n > self.last && is_json(params.args), "{params:?}");
+                self.last = call.n;
+                self.open.insert(call.n);
+            }
+            Event::CallClosed { call, .. } => {
+                assert!(self.open.remove(&call.n), "{call:?} was not open");
+                return call.n.is_multiple_of(2).then(|| "a \"note\"".into());
+            }
+            Event::Dropped { detail, .. } => assert_eq!(printable(detail), detail),
+            _ => {}
+        }
+        None
     }
-
-    fn call_closed(&mut self, n: u64, _: Outcome) -> Option<String> {
-        assert!(self.open.remove(&n), "call {n} was not open");
-        n.is_multiple_of(2).then(|| "a \"note\"".into())
-    }
-
-    fn server_ready(&mut self) {}
-
-    fn roots_given(&mut self, _: &[String]) {}
-
-    fn refused(&mut self, _: Side, detail: &str) {
-        assert_eq!(printable(detail), detail);
-    }
-
-    fn call_refused(&mut self, _: &Call<'_>) {}
 
     fn guard(&mut self) -> Option<&mut dyn Guard> {
         self.is_guarded.then_some(self)
@@ -126,13 +124,20 @@ impl Guard for Calls {
         self.knows_tools = true;
     }
 
-    fn admit(&mut self, call: &Call<'_>, approval: Approval) -> Admission {
-        match (call.tool, approval) {
+    fn admit(&mut self, call: &Params<'_>, approval: Approval) -> Admission {
+        match (&*call.tool, approval) {
             ("a", Approval::NotAsked) => Admission::Ask("may it?".into()),
             ("a", Approval::Impossible | Approval::Withheld | Approval::Blank) | ("d", _) => {
-                Admission::Refuse { text: "no".into(), facts: 1.into(), as_error: call.tool == "d" }
+                let ruling =
+                    Ruling { verdict: Verdict::Blocked, rule: "r".into(), reason: "r".into() };
+                Admission::Refuse {
+                    ruling,
+                    text: "no".into(),
+                    facts: 1.into(),
+                    as_error: call.tool == "d",
+                }
             }
-            _ => Admission::Send,
+            _ => Admission::Send(None),
         }
     }
 

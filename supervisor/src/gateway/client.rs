@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use mcpbox_mcp::wire::{self, Answer, Era, INVALID_REQUEST, RpcError, key};
+use mcpbox_mcp::{Id, json};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
 use super::upstream::{Hello, Question};
-use crate::protocol::wire::{self, Answer, Era, INVALID_REQUEST, RpcError, key};
-use crate::protocol::{Id, json};
-use crate::pump::{Charge, Outlet};
+use crate::pump::{Charge, Sender};
 use crate::tasks::{Owned, spawn_owned};
 pub use listener::Listener;
 pub use log_level::LogLevel;
@@ -26,7 +26,7 @@ const MAX_SUBSCRIPTIONS: usize = 1024;
 pub struct Client {
     pub number: u64,
     /// For messages outside any request.
-    pub stream: Outlet,
+    pub stream: Sender,
     /// These three are a legacy client's, which has a session.
     pub hello: RefCell<Option<Hello>>,
     pub log_level: Cell<Option<LogLevel>>,
@@ -49,7 +49,7 @@ pub struct Request {
     pub params: String,
     pub era: Era,
     /// Where its response goes, and what comes before that.
-    pub out: Outlet,
+    pub out: Sender,
     /// Until a server has taken it, its share of what waits for servers.
     pub unsent: Cell<Option<Charge>>,
     /// Its answer's share of what that server has waiting for clients.
@@ -91,7 +91,7 @@ pub fn lacks_capability(capabilities: &str, method: &str, params: &str) -> Optio
 }
 
 impl Client {
-    pub fn new(stream: Outlet) -> Rc<Self> {
+    pub fn new(stream: Sender) -> Rc<Self> {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         let (hello, log_level, listener, running, questions, last_question) = Default::default();
@@ -177,7 +177,7 @@ impl Client {
         self: &Rc<Self>,
         method: &str,
         params: &str,
-        out: &Outlet,
+        out: &Sender,
     ) -> impl Future<Output = Answer> + use<> {
         let capabilities = self.hello.borrow().as_ref().map(|hello| hello.capabilities.clone());
         let lack = lacks_capability(capabilities.as_deref().unwrap_or("{}"), method, params);
@@ -197,7 +197,7 @@ impl Client {
     }
 
     /// Passes a legacy server's request on, and the answer back.
-    pub fn put_question(self: &Rc<Self>, mut question: Question, out: &Outlet) {
+    pub fn put_question(self: &Rc<Self>, mut question: Question, out: &Sender) {
         let answer = self.ask(&question.method, &question.params, out);
         spawn_local(async move {
             tokio::select! {
@@ -216,7 +216,7 @@ impl Client {
 struct Asked {
     client: Rc<Client>,
     id: u64,
-    out: Outlet,
+    out: Sender,
 }
 
 impl Drop for Asked {

@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::file::read_trusted;
+use mcpbox_mcp::excerpt;
+use mcpbox_runtimes::id_named;
 
 use super::{SEPARATOR, suggestion};
 use crate::clients::config::tree::{Member, Syntax};
 use crate::clients::config::{parse, shown};
-use crate::dirs::Dirs;
-use crate::protocol::excerpt;
-use crate::sandbox::runtime::id_named;
-use crate::settings::read_trusted;
 pub use entry::{Entry, Start};
 
 const VERSION: &str = "1";
@@ -50,10 +50,7 @@ impl Sources {
 
 /// It names programs to run, so it is held to what a policy is.
 fn read(file: &Path) -> Result<String> {
-    let name = shown(file);
-    let bytes = read_trusted(file, MAX_BYTES).with_context(|| format!("cannot use {name}"))?;
-    ensure!(bytes.len() <= MAX_BYTES, "{name} is larger than the limit of 64 MiB");
-    String::from_utf8(bytes).map_err(|_| anyhow!("{name} is not UTF-8: save the file as UTF-8"))
+    read_trusted(file, MAX_BYTES)
 }
 
 impl Config {

@@ -1,6 +1,6 @@
 //! Puts a server's text into mcpbox's own prompts and summaries.
 
-use crate::text::{cut, printable};
+use mcpbox_base::text::{cut, printable};
 
 /// One line, with what is invisible spelled out.
 pub fn cleaned(text: &str, bytes: usize) -> String {

@@ -4,16 +4,16 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use mcpbox_base::stderr::say;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::wire;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::client::{Client, Listener, LogLevel};
 use super::upstream::{Hello, Question, Subscription};
-use crate::protocol::guard::Listed;
-use crate::protocol::wire;
-use crate::pump::Outlet;
-use crate::relay::Behind;
-use crate::tasks::say;
+use crate::pump::Sender;
+use crate::run::Behind;
 
 /// Changes within this time are announced together.
 const GATHERING: Duration = Duration::from_millis(20);
@@ -21,11 +21,12 @@ const GATHERING: Duration = Duration::from_millis(20);
 const SHARED_CAPABILITIES: &str = r#"{"sampling":{},"elicitation":{}}"#;
 
 pub struct Hub {
-    pub behind: Behind,
+    /// `None` for a survey, which only lists.
+    pub behind: Option<Behind>,
     /// The names of mcpbox's own tools, where servers' tools keep theirs.
     pub reserved: &'static [&'static str],
     /// The way to the client on stdio. No server is read while that is full.
-    pub stdout: OnceCell<Outlet>,
+    pub stdout: OnceCell<Sender>,
     /// The legacy client on stdio, and what servers are told of it.
     sole: RefCell<Option<(Rc<Client>, Hello)>>,
     listeners: RefCell<Vec<Weak<Listener>>>,
@@ -34,14 +35,15 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(behind: Behind, reserved: &'static [&'static str]) -> Rc<Self> {
+    pub fn new(behind: Option<Behind>, reserved: &'static [&'static str]) -> Rc<Self> {
         let (stdout, sole, listeners, changed, processes) = Default::default();
         Rc::new(Self { behind, reserved, stdout, sole, listeners, changed, processes })
     }
 
     pub fn hello(&self) -> Hello {
-        let own =
-            || Hello::own(if self.behind == Behind::Call { "{}" } else { SHARED_CAPABILITIES });
+        let own = || {
+            Hello::own(if self.behind == Some(Behind::Serve) { SHARED_CAPABILITIES } else { "{}" })
+        };
         self.sole.borrow().as_ref().map_or_else(own, |(_, hello)| hello.clone())
     }
 
@@ -105,7 +107,7 @@ impl Hub {
 
     /// `call` has one failure to report, and ends with it.
     pub fn report(&self, problem: String) {
-        if self.behind == Behind::Serve {
+        if self.behind == Some(Behind::Serve) {
             say(problem);
         }
     }

@@ -15,6 +15,7 @@ mod registry;
 mod route;
 pub mod serve;
 mod stdio;
+pub mod survey;
 mod upstream;
 
 /// Between a server's ID and one of its names. No ID holds it, or ends with `_`.
@@ -35,7 +36,9 @@ fn call_command(server: &str, tool: &str) -> String {
 /// The end of a sentence about a name that is not known.
 fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let nearest = mcpbox_policy::nearest(name, known);
-    nearest.map(|it| format!(": did you mean {}?", crate::text::printable(it))).unwrap_or_default()
+    nearest
+        .map(|it| format!(": did you mean {}?", mcpbox_base::text::printable(it)))
+        .unwrap_or_default()
 }
 
 /// What stands for a session or a parked call, which nobody can guess.

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use mcpbox_base::dirs::Dirs;
 
 use super::call_command;
 use super::config::Config;
 use super::hub::Hub;
 use super::upstream::Server;
-use crate::dirs::Dirs;
-use crate::relay::Behind;
+use crate::run::Behind;
 
 #[derive(Default)]
 pub struct Rules {
@@ -19,7 +19,7 @@ pub struct Rules {
 }
 
 pub async fn rules(only: Option<&str>) -> Result<Rules> {
-    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Behind::Call, &[]));
+    let (config, hub) = (Config::load(&Dirs::from_env()?)?, Hub::new(Some(Behind::Call), &[]));
     let mut rules = Rules::default();
     let entries = match only {
         Some(name) => vec![config.find(name)?],

@@ -8,6 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::stderr::say;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::sleep;
@@ -15,8 +17,6 @@ use tokio::time::sleep;
 use super::config::{self, Config, Sources};
 use super::hub::Hub;
 use super::upstream::Server;
-use crate::dirs::Dirs;
-use crate::tasks::say;
 
 /// An editor's save is several steps.
 const SETTLING: Duration = Duration::from_millis(100);

@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::hub::Hub;
 use super::registry::Registry;
 use super::route::{OWN_TOOLS, Router};
 use super::{http, stdio};
-use crate::dirs::Dirs;
 use crate::pump::Backlog;
-use crate::relay::Behind;
+use crate::run::Behind;
 
 pub struct Options {
     pub server: Option<String>,
@@ -22,7 +22,7 @@ pub struct Options {
 pub async fn serve(options: Options) -> Result<()> {
     let keeps_names = options.server.is_some();
     let reserved = if options.compact && keeps_names { &OWN_TOOLS[..] } else { &[] };
-    let hub = Hub::new(Behind::Serve, reserved);
+    let hub = Hub::new(Some(Behind::Serve), reserved);
     let router = Rc::new(Router {
         registry: Registry::open(Dirs::from_env()?, options.server.as_deref(), hub.clone())?,
         hub,

@@ -4,20 +4,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
+use mcpbox_mcp::{Fault, Frame, scan};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::route::{Router, refusal_of, refusal_to};
-use crate::protocol::{Fault, Frame, scan};
-use crate::pump::{Outlet, Reader, Writer, outlet};
+use crate::pump::{Reader, Sender, Writer, channel};
 use crate::tasks::spawn_owned;
 
 /// How long open requests have once the client has closed its end.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
 pub async fn serve(router: &Rc<Router>) -> Result<()> {
-    let (reader, (out, messages)) = (Reader::stdin()?, outlet());
+    let (reader, (out, messages)) = (Reader::stdin()?, channel());
     spawn_local(Writer::stdout()?.write_all(messages));
     router.hub.stdout.get_or_init(|| out.clone()).keep_offers();
     let client = Client::new(out.clone());
@@ -57,7 +57,7 @@ async fn receive_all(mut reader: Reader, router: Rc<Router>, client: Rc<Client>)
     }
 }
 
-fn receive(router: &Rc<Router>, client: &Rc<Client>, frame: Frame<'_>, out: &Outlet) {
+fn receive(router: &Rc<Router>, client: &Rc<Client>, frame: Frame<'_>, out: &Sender) {
     let bytes = match frame {
         Frame::Line(bytes) => bytes,
         Frame::TooLong(remains) => return out.send(refusal_to(remains, Fault::TooLong.into())),

@@ -1,9 +1,8 @@
 //! Reads the values that a call's arguments name.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::value::RawValue;
+use mcpbox_mcp::json;
 
 /// Further values of one argument grant nothing.
 pub const MAX_VALUES: usize = 1024;
@@ -16,20 +15,17 @@ pub fn strings(arguments: &str, keys: &[String]) -> Vec<String> {
     found
 }
 
-/// Parses one level at a time, so that a large or odd value elsewhere does not matter.
-fn collect(json: &str, keys: &[String], found: &mut Vec<String>) {
-    if json.trim_start().starts_with('[') {
-        let items = serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default();
-        for item in items.iter().filter(|item| !item.get().starts_with('[')) {
-            collect(item.get(), keys, found);
+fn collect(value: &str, keys: &[String], found: &mut Vec<String>) {
+    if value.starts_with('[') {
+        for item in json::items(value).filter(|item| !item.starts_with('[')) {
+            collect(item, keys, found);
         }
     } else if let Some((key, rest)) = keys.split_first() {
-        let members = serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
-        if let Some(value) = members.get(key) {
-            collect(value.get(), rest, found);
+        if let Some(member) = json::member(value, key) {
+            collect(member, rest, found);
         }
     } else if found.len() < MAX_VALUES {
-        found.extend(serde_json::from_str::<String>(json));
+        found.extend(json::text(value).map(String::from));
     }
 }
 
@@ -37,16 +33,13 @@ fn collect(json: &str, keys: &[String], found: &mut Vec<String>) {
 pub fn short_strings(arguments: &str) -> Vec<String> {
     let (mut found, mut level) = (Vec::new(), vec![arguments]);
     for _ in 0..MAX_DEPTH {
-        for json in std::mem::take(&mut level) {
-            let items = serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default();
-            let members =
-                serde_json::from_str::<HashMap<String, &RawValue>>(json).unwrap_or_default();
-            level.extend(items.into_iter().chain(members.into_values()).map(RawValue::get));
-            if json.len() <= libc::PATH_MAX as usize && found.len() < MAX_VALUES {
-                found.extend(serde_json::from_str::<String>(json));
+        for value in std::mem::take(&mut level) {
+            let inner = json::items(value).chain(json::members(value).map(|(_, value)| value));
+            level.extend(inner.filter(|value| value.starts_with(['"', '[', '{'])).take(MAX_VALUES));
+            if value.len() <= libc::PATH_MAX as usize && found.len() < MAX_VALUES {
+                found.extend(json::text(value).map(String::from));
             }
         }
-        level.retain(|json| json.starts_with(['"', '[', '{']));
         level.truncate(MAX_VALUES);
     }
     found

@@ -5,16 +5,19 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::files::{Effect, Rights, protected_paths, shell_files};
-use mcpbox_policy::{Denial, PathSpec, Sourced};
+use mcpbox_base::dirs::SHARED_STATE;
+use mcpbox_decide::Denial;
+use mcpbox_decide::files::{Effect, Rights};
+use mcpbox_mask::Masker;
+use mcpbox_mask::secrets::is_secret_name;
+use mcpbox_policy::denials::{protected_paths, shell_files};
+use mcpbox_policy::{PathSpec, Sourced};
+use mcpbox_runtimes::system;
+use mcpbox_sandbox::paths::{self, Snapshot};
 use regex_lite::Regex;
 
 use super::{Context, Grants, links, places};
 use crate::client_files::{self, ClientFile, Holds};
-use crate::paths::{self, Snapshot};
-use crate::sandbox::private::SHARED_STATE;
-use crate::sandbox::runtime::system;
-use crate::secrets::{Masker, is_secret_name};
 
 const MAX_SCRIPTS: usize = 128;
 const MAX_TEXT_BYTES: u64 = 256 << 10;
@@ -50,10 +53,10 @@ impl Grants {
         }
         for config in [&user_config, &system_config] {
             for path in links::leaving(disk, config) {
-                self.files.add(&path, Effect::Deny(Denial::Mcpbox), Rights::WRITE);
+                self.rules.files.add(&path, Effect::Deny(Denial::Mcpbox), Rights::WRITE);
             }
         }
-        for socket in [crate::control::DEFAULT_SOCKET.into(), crate::control::socket_path()] {
+        for socket in [mcpbox_daemon::DEFAULT_SOCKET.into(), mcpbox_daemon::socket_path()] {
             self.deny(disk, &context.invocation.cwd.join(socket), Denial::Mcpbox, Rights::ALL);
         }
         for Sourced { value: path, origin } in &context.policy.baseline.paths {
@@ -71,8 +74,8 @@ impl Grants {
         let projects: BTreeSet<_> = starts.flat_map(|path| path.ancestors()).collect();
         for ClientFile { holds, path, .. } in client_files::of_project() {
             // A call that names one of an agent's instructions may still edit it.
-            if self.files.names().denial(&path.join("any.md")) != Some(&Denial::NotNamed) {
-                self.files.guard_name(&path.to_string_lossy(), &Denial::RunsCode);
+            if self.rules.files.names().denial(&path.join("any.md")) != Some(&Denial::NotNamed) {
+                self.rules.files.guard_name(&path.to_string_lossy(), &Denial::RunsCode);
             }
             let configs = projects.iter().filter(|_| holds == Holds::Servers);
             for config in configs.flat_map(|project| files_at(project.join(&path))) {
@@ -114,7 +117,7 @@ impl Grants {
         let Some(folder) = disk.resolve(path) else { return };
         // Every server reads the system's files, whoever links to them.
         for target in links::leaving(disk, &folder).iter().filter(|it| !system::covers(it)) {
-            self.files.add(target, Effect::Deny(denial.clone()), rights);
+            self.rules.files.add(target, Effect::Deny(denial.clone()), rights);
         }
     }
 
@@ -129,10 +132,10 @@ impl Grants {
     ) {
         if disk.resolve(path).as_deref() != Some(path) {
             for spelling in links::chain(disk, path) {
-                self.files.add(&spelling, Effect::Deny(denial.clone()), rights);
+                self.rules.files.add(&spelling, Effect::Deny(denial.clone()), rights);
             }
         }
-        self.files.add(path, Effect::Deny(denial), rights);
+        self.rules.files.add(path, Effect::Deny(denial), rights);
     }
 }
 
@@ -176,7 +179,7 @@ fn holds_key(config: &str) -> bool {
     let mut pairs = named.captures_iter(&literal).chain(after_flag.captures_iter(&literal));
     pairs.any(|pair| is_secret_name(&pair[1]))
         || literal.split(['"', '\'', '\n']).any(|value| {
-            value.len() >= 16 && Masker::new(Vec::new()).text(value, value.len()) != value
+            value.len() >= 16 && Masker::new(Vec::new()).prose(value, value.len()) != value
         })
 }
 

@@ -6,15 +6,15 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::Denial;
-use mcpbox_policy::files::{Access, Effect, GIT_CODE_NAMES, Lease, LeaseKind, Rights};
+use mcpbox_decide::files::{Access, Effect, Lease, LeaseKind, Rights};
+use mcpbox_decide::{Denial, Held};
+use mcpbox_policy::denials::GIT_CODE_NAMES;
+use mcpbox_runtimes::git::Repository;
+use mcpbox_runtimes::{program_files, program_path, system};
+use mcpbox_sandbox::paths::{self, Snapshot};
 
 use super::places::{self, Place};
-use super::timed::Held;
 use super::{Context, Grants};
-use crate::paths::{self, Snapshot};
-use crate::sandbox::runtime::git::Repository;
-use crate::sandbox::runtime::{program_files, program_path, system};
 
 impl Grants {
     /// Comes after the policy's own grants.
@@ -23,7 +23,7 @@ impl Grants {
         // A change to a copy would be lost at the next launch.
         let copies = settings.copies.iter().map(|(name, _)| context.private.home.join(name));
         for copy in copies {
-            self.files.add(&copy, Effect::Deny(Denial::GitSettings), Rights::WRITE);
+            self.rules.files.add(&copy, Effect::Deny(Denial::GitSettings), Rights::WRITE);
         }
         for path in settings.sources.iter().chain(&settings.hooks) {
             self.protect(disk, path, &Denial::GitSettings, Rights::WRITE);
@@ -64,7 +64,7 @@ impl Grants {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             let fits = ["ignore", "exclude", "attributes"].iter().any(|word| name.contains(word));
             if fits && file.is_file() && !file.starts_with(&repository.work_tree) {
-                self.files.add(&file, Effect::Runtime, Rights::READ);
+                self.rules.files.add(&file, Effect::Runtime, Rights::READ);
             }
         }
     }
@@ -84,7 +84,7 @@ impl Grants {
     }
 
     fn follow_work_trees(&mut self) {
-        let marks = self.files.marks().into_iter();
+        let marks = self.rules.files.marks().into_iter();
         let lifelong = marks.filter_map(|(path, mark)| match &mark.effect {
             Effect::Grant { rule, .. } if mark.rights != Rights::EXEC => {
                 Some((in_repository(&path)?, rule.clone(), mark.rights))
@@ -92,7 +92,7 @@ impl Grants {
             _ => None,
         });
         for (path, rule, rights) in lifelong.collect::<Vec<_>>() {
-            self.files.add(&path, Effect::Grant { rule, named: false }, rights);
+            self.rules.files.add(&path, Effect::Grant { rule, named: false }, rights);
         }
         let templates = self.timed.sections.iter_mut().flat_map(|it| &mut it.templates);
         for template in templates.filter(|it| it.rights != Rights::EXEC && it.argument.is_none()) {
@@ -134,28 +134,26 @@ impl Grants {
             {
                 runnable.extend(exec.iter().filter_map(|path| paths::resolve(path)));
                 for path in read.iter().filter_map(|path| paths::resolve(path)) {
-                    self.files.add(&path, Effect::Runtime, Rights::VIEW);
+                    self.rules.files.add(&path, Effect::Runtime, Rights::VIEW);
                 }
             }
         }
         for path in runnable {
-            self.files.add(&path, Effect::Runtime, Rights::VIEW | Rights::EXEC);
+            self.rules.files.add(&path, Effect::Runtime, Rights::VIEW | Rights::EXEC);
         }
     }
 }
 
-impl Held {
-    /// For the work trees that a call or the client's roots name.
-    pub(super) fn follow_work_trees(&mut self) {
-        let wide = |lease: &&Lease| lease.kind != LeaseKind::Parent && lease.rights != Rights::EXEC;
-        let followed = self.leases.iter().filter(wide).filter_map(|lease| {
-            let path = in_repository(&lease.path).filter(|path| is_protected_by_name(path))?;
-            Some(Lease { path, kind: LeaseKind::Tree, ..lease.clone() })
-        });
-        for lease in followed.collect::<Vec<_>>() {
-            if !self.leases.contains(&lease) {
-                self.leases.push(lease);
-            }
+/// For the work trees that a call or the client's roots name.
+pub(super) fn follow_work_trees(held: &mut Held) {
+    let wide = |lease: &&Lease| lease.kind != LeaseKind::Parent && lease.rights != Rights::EXEC;
+    let followed = held.leases.iter().filter(wide).filter_map(|lease| {
+        let path = in_repository(&lease.path).filter(|path| is_protected_by_name(path))?;
+        Some(Lease { path, kind: LeaseKind::Tree, ..lease.clone() })
+    });
+    for lease in followed.collect::<Vec<_>>() {
+        if !held.leases.contains(&lease) {
+            held.leases.push(lease);
         }
     }
 }

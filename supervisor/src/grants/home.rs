@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use mcpbox_policy::Denial;
-use mcpbox_policy::files::{Effect, Rights};
+use mcpbox_base::stderr::say;
+use mcpbox_decide::Denial;
+use mcpbox_decide::files::{Effect, Rights};
+use mcpbox_runtimes::private::Home;
+use mcpbox_sandbox::paths;
 use parking_lot::Mutex;
 
 use super::Grants;
-use crate::paths;
-use crate::pump::stderr;
-use crate::sandbox::private::Home;
 
 /// What shells, runtimes and common tools look for in the home at each start, and do without.
 const PROBES: &str = "
@@ -34,7 +34,7 @@ impl LinkedHome {
         if stamp != seen.0 {
             let warnings = self.home.link().warnings;
             for warning in warnings.iter().filter(|warning| !seen.1.contains(warning)) {
-                stderr().say(&format!("mcpbox: {warning}"));
+                say(warning);
             }
             *seen = (stamp, warnings);
         }
@@ -47,7 +47,11 @@ impl Grants {
         home.granted = self.granted_inside(&home.real);
         let (stamp, links) = (home.stamp(), home.link());
         for link in &links.paths {
-            self.files.add(&home.path.join(link), Effect::Deny(Denial::HomeLink), Rights::WRITE);
+            self.rules.files.add(
+                &home.path.join(link),
+                Effect::Deny(Denial::HomeLink),
+                Rights::WRITE,
+            );
         }
         self.home = Some(LinkedHome { home, seen: Mutex::new((stamp, links.warnings.clone())) });
         links.warnings
@@ -55,16 +59,16 @@ impl Grants {
 
     pub(super) fn add_home_probes(&mut self, home: &Path, disk: &mut paths::Snapshot) {
         for probe in PROBES.split_whitespace().filter_map(|name| disk.resolve(&home.join(name))) {
-            self.files.add(&probe, Effect::Quiet, Rights::VIEW);
+            self.rules.files.add(&probe, Effect::Quiet, Rights::VIEW);
         }
     }
 
     /// Relative to `home`.
     fn granted_inside(&self, home: &Path) -> Vec<PathBuf> {
-        let marks = self.files.marks().into_iter().filter(|(path, mark)| {
+        let marks = self.rules.files.marks().into_iter().filter(|(path, mark)| {
             matches!(mark.effect, Effect::Grant { .. } | Effect::Anchor)
                 && mark.rights.includes(Rights::READ)
-                && !self.files.is_private(path)
+                && !self.rules.files.is_private(path)
         });
         marks.filter_map(|(path, _)| Some(path.strip_prefix(home).ok()?.to_owned())).collect()
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::paths::Snapshot;
+use mcpbox_sandbox::paths::Snapshot;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;

@@ -5,10 +5,9 @@ mod database;
 mod denials;
 mod environment;
 mod git;
+mod granter;
 mod home;
 mod links;
-pub mod live;
-pub mod made;
 mod named;
 mod network;
 mod places;
@@ -19,17 +18,16 @@ pub mod timed;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mcpbox_policy::files::{Access, Effect, FileRules, Rights, Target, TargetKind};
-use mcpbox_policy::{
-    Decision, Denial, Grant, Mode, Origin, PathSpec, Policy, Scope, Section, Sourced,
-};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_decide::files::{Access, Effect, Rights, Target, TargetKind};
+use mcpbox_decide::{Decision, Denial, Mode, Rules};
+use mcpbox_policy::denials::file_rules;
+use mcpbox_policy::{Grant, Origin, PathSpec, Policy, Scope, Section, Sourced};
+use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
+use mcpbox_sandbox::paths::{self, Snapshot};
 
-use crate::dirs::Dirs;
-use crate::paths::{self, Snapshot};
-use crate::sandbox::runtime::{Identity, Invocation, Private, Runtime};
 pub use environment::environment;
-use made::Made;
-use mcpbox_policy::net::NetRules;
+pub use granter::{Granter, RESOLVE_LIMIT, Worker};
 use network::NetTemplates;
 use places::Place;
 use timed::{Template, Timed, TimedSection};
@@ -69,15 +67,13 @@ pub struct Gap {
 }
 
 pub struct Grants {
-    /// What holds for life.
-    pub files: FileRules,
-    pub network: NetRules,
+    pub rules: Rules,
     pub timed: Timed,
-    pub made: Made,
+    /// The folder that remembers which files the server made.
+    pub markers: PathBuf,
     projects: projects::Projects,
     /// Set by [`Self::link_home`].
     home: Option<home::LinkedHome>,
-    pub mode: Mode,
     pub gaps: Vec<Gap>,
     /// Rules that are enforced, but probably not what their author meant.
     pub notes: Vec<String>,
@@ -90,20 +86,20 @@ impl Grants {
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
         let (home, served) = (context.dirs.home.clone(), context.identity.path_args.clone());
         let timed = Timed { cwd, home, served, ..Timed::default() };
-        let files = FileRules::default();
-        let network = network::lifelong(context);
+        let (files, network) = (file_rules(), network::lifelong(context));
+        let rules = Rules { mode, files, network, ..Rules::default() };
         // Apart, so that nothing passes from an installer to the server.
         let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
-        let made = Made::new(context.private.home.with_file_name(markers));
+        let markers = context.private.home.with_file_name(markers);
         let projects = projects::Projects::new(&timed.home, &context.runtime.git.relative_hooks);
         let (home, gaps, notes) = Default::default();
-        let mut grants = Self { files, network, timed, made, projects, home, mode, gaps, notes };
+        let mut grants = Self { rules, timed, markers, projects, home, gaps, notes };
         let disk = &mut Snapshot::default();
         if gated {
-            grants.timed.lifelong_targets = shared::targets(disk);
+            grants.rules.targets = shared::targets(disk);
         }
         for name in shared::trusted_names(disk) {
-            grants.files.add(&name, Effect::Quiet, Rights::ALL);
+            grants.rules.files.add(&name, Effect::Quiet, Rights::ALL);
         }
         grants.add_built_in_denials(context, disk);
         grants.add_runtime(context, disk);
@@ -118,6 +114,7 @@ impl Grants {
             grants.add_git(context, disk);
             grants.guard_projects();
         }
+        grants.rules.later = grants.timed.bounds();
         grants
     }
 
@@ -136,20 +133,20 @@ impl Grants {
                 let secret = self.denial(&path, Access::Read) == Some(Denial::Secrets);
                 if secret && role == Role::Installer && effect == Effect::Runtime {
                     let registry = Effect::Grant { rule: "registry".into(), named: true };
-                    self.files.add(&path, registry, Rights::VIEW);
+                    self.rules.files.add(&path, registry, Rights::VIEW);
                 }
                 // The private folders get their rights below, and no others.
                 if !path.starts_with(&private.launcher) && !path.starts_with(&private.home) {
-                    self.files.add(&path, effect.clone(), rights);
+                    self.rules.files.add(&path, effect.clone(), rights);
                 }
             }
         }
         let own = Path::new(paths::PROC_SELF);
-        self.files.add(own, Effect::Runtime, Rights::VIEW);
-        self.files.add(own, Effect::Quiet, Rights::WRITE);
+        self.rules.files.add(own, Effect::Runtime, Rights::VIEW);
+        self.rules.files.add(own, Effect::Quiet, Rights::WRITE);
         if role == Role::Installer {
             // uv asks which program started it.
-            self.files.add(Path::new("/proc"), Effect::Quiet, Rights::VIEW);
+            self.rules.files.add(Path::new("/proc"), Effect::Quiet, Rights::VIEW);
         }
         let own_folders = match role {
             Role::Server => vec![
@@ -160,7 +157,7 @@ impl Grants {
             Role::Installer => vec![(&private.launcher, Rights::ALL), (&private.tmp, Rights::ALL)],
         };
         for (folder, rights) in own_folders {
-            self.files.add(folder, Effect::Private, rights);
+            self.rules.files.add(folder, Effect::Private, rights);
         }
     }
 
@@ -193,7 +190,7 @@ impl Grants {
                     }
                 }
                 for place in &template.places {
-                    self.files.add(&place.path, Effect::Anchor, rights);
+                    self.rules.files.add(&place.path, Effect::Anchor, rights);
                 }
                 if !template.places.is_empty() || !template.roots.is_empty() {
                     templates.push(template);
@@ -260,17 +257,17 @@ impl Grants {
         let effect = Effect::Grant { rule: rule.clone(), named: place.named };
         if rights != Rights::EXEC && !place.path.is_dir() {
             for journal in database::journals(&place.path) {
-                self.files.add(&journal, effect.clone(), rights);
+                self.rules.files.add(&journal, effect.clone(), rights);
             }
         }
-        self.files.add(&place.path, effect, rights);
+        self.rules.files.add(&place.path, effect, rights);
         if let Some(folder) = place.path.parent().filter(|_| rights == Rights::EDIT)
             && !place.path.is_dir()
         {
             // SQLite and others try to open the folder to flush it, and do without.
-            self.files.add(folder, Effect::QuietHere, Rights::LIST);
+            self.rules.files.add(folder, Effect::QuietHere, Rights::LIST);
             let target = Target { path: place.path.clone(), kind: TargetKind::File, rule };
-            self.timed.lifelong_targets.push(target);
+            self.rules.targets.push(target);
         }
         let access = if rights == Rights::EDIT { Access::Metadata } else { Access::Read };
         if let Some(denial) =
@@ -304,13 +301,13 @@ impl Grants {
                 Some(_) if libraries.contains(path) || !path.is_dir() => Effect::Runtime,
                 Some(_) => Effect::Grant { rule: origin.to_string().into(), named: false },
             };
-            self.files.add(path, effect, Rights::VIEW);
+            self.rules.files.add(path, effect, Rights::VIEW);
         }
         programs
     }
 
     fn denial(&self, path: &Path, access: Access) -> Option<Denial> {
-        match self.files.decide(path, access, []) {
+        match self.rules.files.decide(path, access, []) {
             Decision::Denied(denial) => Some(denial),
             _ => None,
         }

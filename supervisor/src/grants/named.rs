@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use mcpbox_policy::Denial;
-use mcpbox_policy::files::{Access, Lease, LeaseKind, Rights};
+use mcpbox_decide::files::{Access, Lease, LeaseKind, Rights};
+use mcpbox_decide::{Decision, Denial};
+use mcpbox_sandbox::paths;
 
-use super::{Grants, arguments};
-use crate::paths;
+use super::{Granter, arguments};
 
 /// Values times the folders that a relative one may start from.
 const MAX_TRIES: usize = 4096;
 
-impl Grants {
+impl Granter {
     /// Leases that grant nothing: each lets some other grant reach its file. Any argument counts,
     /// since a server that writes under a lifelong grant has no policy to say which is the path.
     pub(super) fn named_files(&self, arguments: &str, roots: &[PathBuf]) -> Vec<Lease> {
@@ -23,9 +23,9 @@ impl Grants {
                 .take(if path.is_absolute() { 1 } else { usize::MAX })
                 .map(move |it| it.join(&path))
         });
-        let guarded = tries
-            .take(MAX_TRIES)
-            .filter(|path| self.denial(path, Access::Write) == Some(Denial::NotNamed));
+        let guarded = tries.take(MAX_TRIES).filter(|path| {
+            self.files().decide(path, Access::Write, []) == Decision::Denied(Denial::NotNamed)
+        });
         // Saving by a rename replaces a link, and any other way writes its target.
         let real = guarded.flat_map(|path| {
             [true, false].map(|follow| paths::resolve_from("/".as_ref(), &path, follow))

@@ -1,17 +1,13 @@
 //! A policy's network grants, with the paths of their sockets resolved.
 
-mod on_link;
-
 use std::sync::Arc;
 
-use mcpbox_policy::files::Access;
-use mcpbox_policy::net::{
-    Endpoint, HostPattern, NetRules, Permit, Request, Target, TargetHost, Usage,
-};
-use mcpbox_policy::{Decision, Denial, Grant, Mode, Scope, Section};
+use mcpbox_decide::net::{Endpoint, HostPattern, NetRules, Permit, Usage};
+use mcpbox_egress::on_link;
+use mcpbox_policy::{Grant, Scope, Section, Target, TargetHost};
+use mcpbox_sandbox::paths;
 
-use super::{Context, Grants, Role, arguments};
-use crate::paths;
+use super::{Context, Role, arguments};
 
 /// The network grants of one section, before a call's arguments are known.
 #[derive(Default)]
@@ -66,54 +62,12 @@ impl NetTemplates {
     }
 }
 
-impl Grants {
-    /// `leased` pairs each further permit in force with the call that holds it, if a call does.
-    pub fn decide_network<'a>(
-        &self,
-        request: Request<'_>,
-        leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
-    ) -> Decision {
-        let reaches_socket = matches!(
-            request,
-            Request::Unix { listen: false, .. } | Request::Abstract { listen: false, .. }
-        );
-        match self.decide_enforcing(request, leased) {
-            Decision::Denied(denial)
-                if reaches_socket && self.mode == Mode::Audit && !denial.holds_in_audit() =>
-            {
-                Decision::Denied(Denial::Socket)
-            }
-            decision => decision,
-        }
-    }
-
-    fn decide_enforcing<'a>(
-        &self,
-        request: Request<'_>,
-        leased: impl IntoIterator<Item = (Option<u64>, &'a Permit)>,
-    ) -> Decision {
-        let Request::Unix { path, listen } = request else {
-            return self.network.decide(request, leased);
-        };
-        // A socket is a file too: the server's own are free, and denials hold for the others.
-        let leased: Vec<_> = leased.into_iter().collect();
-        let on = |path| self.network.decide(Request::Unix { path, listen }, leased.iter().copied());
-        let is_granted = |path| matches!(on(path), Decision::Granted { .. });
-        let is_named = is_granted(path) && !path.parent().is_some_and(is_granted);
-        match self.files.decide(path, if listen { Access::Write } else { Access::Read }, []) {
-            Decision::Runtime if self.files.is_private(path) => Decision::Runtime,
-            Decision::Denied(Denial::Secrets) if is_named => on(path),
-            Decision::Denied(Denial::Quiet) if is_granted(path) => on(path),
-            Decision::Denied(denial) if denial != Denial::NoGrant => Decision::Denied(denial),
-            _ => on(path),
-        }
-    }
-}
-
 /// What holds for life. An installer's whole life is start-up, and it also gets the registries.
 pub fn lifelong(context: Context<'_>) -> NetRules {
+    let denied = context.policy.baseline.hosts.iter();
+    let denied = denied.map(|host| (host.value.clone(), host.origin.to_string().into()));
     let mut rules = NetRules {
-        denied: context.policy.baseline.hosts.clone(),
+        denied: denied.collect(),
         is_on_link: Some(on_link::contains),
         ..NetRules::default()
     };

@@ -3,13 +3,13 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::files::Rights;
+use mcpbox_decide::files::Rights;
 use mcpbox_policy::{Grant, PathSpec};
+use mcpbox_runtimes::program_files;
+use mcpbox_sandbox::paths;
 
 use super::Context;
 use super::timed::Template;
-use crate::paths;
-use crate::sandbox::runtime::program_files;
 
 #[derive(Clone, Debug)]
 pub struct Place {

@@ -7,14 +7,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mcpbox_policy::files::{Effect, Lease, LeaseKind, Names, Reach, Rights};
-use mcpbox_policy::{Denial, Lift};
+use mcpbox_decide::files::{Effect, Lease, LeaseKind, Names, Reach, Rights};
+use mcpbox_decide::{Denial, Held, Lift};
+use mcpbox_runtimes::git::Repository;
+use mcpbox_sandbox::paths::Snapshot;
 use parking_lot::Mutex;
 
-use super::timed::Held;
-use super::{Grants, links};
-use crate::paths::Snapshot;
-use crate::sandbox::runtime::git::Repository;
+use super::{Granter, Grants, links};
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -32,26 +31,28 @@ pub struct Projects {
 impl Grants {
     /// For the folders that are known at the launch. Comes after the policy's own grants.
     pub(super) fn guard_projects(&mut self) {
-        let marks = self.files.marks().into_iter().filter(|(_, mark)| {
+        let marks = self.rules.files.marks().into_iter().filter(|(_, mark)| {
             matches!(mark.effect, Effect::Grant { .. } | Effect::Anchor)
                 && mark.rights.includes(Rights::WRITE)
         });
         for place in marks.map(|(path, _)| path).collect::<Vec<_>>() {
-            for (path, lift) in self.projects.code_near(&place, self.files.names()) {
-                self.files.add(&path, Effect::Deny(lift.of_code()), Rights::WRITE);
+            for (path, lift) in self.projects.code_near(&place, self.rules.files.names()) {
+                self.rules.files.add(&path, Effect::Deny(lift.of_code()), Rights::WRITE);
             }
         }
     }
+}
 
+impl Granter {
     /// The same for what a call or the client's roots make writable.
     pub(super) fn guard_leases(&self, held: &mut Held) {
         let mut guards = Vec::new();
         let writable = held.leases.iter().filter(|lease| lease.rights == Rights::EDIT);
         for lease in writable {
-            for (path, lift) in self.projects.code_near(&lease.path, self.files.names()) {
+            for (path, lift) in self.projects.code_near(&lease.path, self.files().names()) {
                 let overlaps = path.starts_with(&lease.path) || lease.path.starts_with(&path);
                 // A marked path is guarded already, or the policy spells it out.
-                if overlaps && !self.files.has_mark(&path) {
+                if overlaps && !self.files().has_mark(&path) {
                     let (rights, kind) = (Rights::NONE, LeaseKind::Guard(lift));
                     guards.push(Lease { path, rights, kind, rule: lease.rule.clone() });
                 }

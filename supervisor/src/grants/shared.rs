@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use mcpbox_policy::files::{Target, TargetKind};
+use mcpbox_decide::files::{Target, TargetKind};
+use mcpbox_sandbox::paths::Snapshot;
 use nix::unistd::{User, geteuid};
-
-use crate::paths::Snapshot;
 
 const FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
 

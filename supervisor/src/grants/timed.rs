@@ -3,21 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mcpbox_decide::files::{Lease, LeaseKind, Rights, Target, TargetKind};
+use mcpbox_decide::{Held, Later};
 use mcpbox_policy::Scope;
-use mcpbox_policy::files::{Lease, LeaseKind, Rights, Target, TargetKind};
+use mcpbox_sandbox::paths;
 
 use super::network::NetTemplates;
 use super::places::{Place, with_suffix};
-use super::{arguments, database};
-use crate::paths;
-use mcpbox_policy::net::Permit;
+use super::{arguments, database, git};
 
 #[derive(Default)]
 pub struct Timed {
     /// A tool's section counts even when it is empty: it takes the tool out of `[other_tools]`.
     pub sections: Vec<TimedSection>,
-    /// Files that are writable for life, and the shared folders.
-    pub lifelong_targets: Vec<Target>,
     pub cwd: PathBuf,
     pub home: PathBuf,
     /// The paths on the server's command line.
@@ -45,17 +43,20 @@ pub struct Template {
     pub checkout: bool,
 }
 
-/// What is held for one stretch of time.
-#[derive(Clone, Debug, Default)]
-pub struct Held {
-    pub leases: Vec<Lease>,
-    pub targets: Vec<Target>,
-    pub permits: Vec<Permit>,
-}
-
 impl Timed {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         self.sections.iter().flat_map(|section| &section.templates)
+    }
+
+    /// Where grants may come to be.
+    pub fn bounds(&self) -> Vec<Later> {
+        let mut bounds = Vec::new();
+        for Template { rights, places, roots, .. } in self.templates() {
+            let known = places.iter().map(|place| Some(place.path.clone()));
+            let unknown = (!roots.is_empty()).then_some(None);
+            bounds.extend(known.chain(unknown).map(|under| Later { under, rights: *rights }));
+        }
+        bounds
     }
 
     pub fn has_section_for(&self, tool: &str) -> bool {
@@ -87,7 +88,7 @@ impl Timed {
         for template in sections.flat_map(|section| &section.templates) {
             let places = template.places_with(roots);
             let Some(keys) = &template.argument else {
-                places.iter().for_each(|place| held.add(template, &place.path, place));
+                places.iter().for_each(|place| template.add(&mut held, &place.path, place));
                 continue;
             };
             for value in arguments::strings(arguments, keys) {
@@ -96,7 +97,7 @@ impl Timed {
             }
         }
         if self.follows_work_trees {
-            held.follow_work_trees();
+            git::follow_work_trees(&mut held);
         }
         held
     }
@@ -114,16 +115,16 @@ impl Timed {
         for base in bases {
             let Some(target) = paths::resolve_from(base, path, true) else { continue };
             let Some(place) = under(&target) else { continue };
-            held.add(template, &target, place);
+            template.add(held, &target, place);
             if !target.exists() {
-                held.add_parents(template, &target, places);
+                template.add_parents(held, &target, places);
             }
             // Moving or deleting a symlink acts on the link, not on what it leads to.
             if template.rights.includes(Rights::WRITE)
                 && let Some(link) = paths::resolve_from(base, path, false)
                 && let Some(place) = under(&link).filter(|_| link != target)
             {
-                held.add(template, &link, place);
+                template.add(held, &link, place);
             }
         }
     }
@@ -138,44 +139,42 @@ impl Template {
         let roots = roots.filter_map(|path| paths::resolve(&path));
         self.places.iter().cloned().chain(roots.map(|path| Place { path, named: false })).collect()
     }
-}
 
-impl Held {
     /// Holds `path`, which is `place` or lies beneath it.
-    fn add(&mut self, template: &Template, path: &Path, place: &Place) {
+    fn add(&self, held: &mut Held, path: &Path, place: &Place) {
         let lease = |path: &Path, kind| Lease {
             path: path.to_owned(),
-            rights: template.rights,
+            rights: self.rights,
             kind,
-            rule: template.rule.clone(),
+            rule: self.rule.clone(),
         };
         // A path from an argument lifts a built-in denial only if the policy spells it out too.
         let lifts = place.named && path == place.path;
         let kind = if lifts { LeaseKind::Named } else { LeaseKind::Tree };
-        self.leases.push(lease(path, kind));
+        held.leases.push(lease(path, kind));
         // No server can make either: a `.git` that is a file, or a repository's settings.
-        if template.checkout && [".git", ".git/config"].iter().any(|it| path.join(it).is_file()) {
-            self.leases.push(lease(path, LeaseKind::Checkout));
+        if self.checkout && [".git", ".git/config"].iter().any(|it| path.join(it).is_file()) {
+            held.leases.push(lease(path, LeaseKind::Checkout));
         }
-        if template.rights == Rights::EXEC || path.is_dir() {
+        if self.rights == Rights::EXEC || path.is_dir() {
             return;
         }
-        self.leases.extend(database::journals(path).iter().map(|journal| lease(journal, kind)));
-        if template.rights.includes(Rights::WRITE) {
-            let rule = template.rule.clone();
-            self.targets.push(Target { path: path.into(), kind: TargetKind::File, rule });
+        held.leases.extend(database::journals(path).iter().map(|journal| lease(journal, kind)));
+        if self.rights.includes(Rights::WRITE) {
+            let rule = self.rule.clone();
+            held.targets.push(Target { path: path.into(), kind: TargetKind::File, rule });
         }
     }
 
     /// For a missing file, a server may make its missing parents, and look through the others for
     /// another spelling of the name, as the filesystem server does.
-    fn add_parents(&mut self, template: &Template, path: &Path, places: &[Place]) {
+    fn add_parents(&self, held: &mut Held, path: &Path, places: &[Place]) {
         let is_under = |folder: &&Path| places.iter().any(|place| folder.starts_with(&place.path));
         for folder in path.ancestors().skip(1).take_while(is_under) {
-            let makes = template.rights.includes(Rights::WRITE) && !folder.exists();
+            let makes = self.rights.includes(Rights::WRITE) && !folder.exists();
             let rights = if makes { Rights::LIST | Rights::WRITE } else { Rights::LIST };
-            let (path, rule) = (folder.to_owned(), template.rule.clone());
-            self.leases.push(Lease { path, rights, kind: LeaseKind::Parent, rule });
+            let (path, rule) = (folder.to_owned(), self.rule.clone());
+            held.leases.push(Lease { path, rights, kind: LeaseKind::Parent, rule });
         }
     }
 }

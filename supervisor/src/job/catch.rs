@@ -6,15 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use mcpbox_base::text::printable;
+use mcpbox_records::jobs::{Folder, Note, Unconfined};
+use mcpbox_runtimes::{Invocation, is_executable, target};
+use mcpbox_sandbox::procfs::Fields;
+use mcpbox_tracer::{Image, Judge, Replacement, Verdict};
 use nix::errno::Errno;
 
 use super::select::Selector;
-use super::{attendance, masked};
-use crate::audit::jobs::{Folder, Note, Unconfined};
+use super::{masked, registration};
 use crate::clients::detect::Detected;
-use crate::sandbox::runtime::{Invocation, is_executable, target};
-use crate::sandbox::trace::{Image, Judge, Replacement, Verdict};
-use crate::text::printable;
 
 pub(super) struct Catcher<'a> {
     pub selector: &'a Selector,
@@ -56,7 +57,7 @@ impl Catcher<'_> {
             let warning = "the job ran `mcpbox guard`, whose servers count as another job's";
             self.note(Note::Warning(warning.into()));
         }
-        let _ = attendance::expect(self.folder, image.pid, "");
+        let _ = registration::expect(self.folder, image.pid, "");
         let again = image.again(image.binary(), "mcpbox: cannot start itself again\n".into());
         Some(Replacement { env: self.environment(image), ..again })
     }
@@ -81,7 +82,7 @@ impl Catcher<'_> {
             }
         }
         argv.extend(command);
-        let _ = attendance::expect(self.folder, image.pid, &server.id);
+        let _ = registration::expect(self.folder, image.pid, &server.id);
         let failure = format!("{} is not started: cannot run {}", server.id, self.mcpbox.display());
         let failure = format!("mcpbox: {}\n", printable(&failure));
         Some(Replacement {
@@ -177,16 +178,12 @@ fn would_gain(image: &Image, binary: &Path) -> bool {
     if !is_set(libc::S_ISUID | libc::S_ISGID) && !has_capabilities {
         return false;
     }
-    let status = fs::read(image.in_proc("status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let is = |field: &str, value: u32| {
-        let line = status.lines().find_map(|line| line.strip_prefix(field));
-        line.and_then(|line| line.split_whitespace().next()?.parse().ok()) == Some(value)
-    };
-    let gains = is_set(libc::S_ISUID) && !is("Uid:", file.uid())
-        || is_set(libc::S_ISGID) && !is("Gid:", file.gid())
-        || has_capabilities && !is("Uid:", 0);
-    gains && !is("NoNewPrivs:", 1)
+    let status = Fields::of(&fs::read(image.in_proc("status")).unwrap_or_default());
+    let is = |field: &str, value: u32| status.number(field, 10) == Some(value.into());
+    let gains = is_set(libc::S_ISUID) && !is("Uid", file.uid())
+        || is_set(libc::S_ISGID) && !is("Gid", file.gid())
+        || has_capabilities && !is("Uid", 0);
+    gains && !is("NoNewPrivs", 1)
 }
 
 fn split(variable: &OsStr) -> Option<(&OsStr, &OsStr)> {

@@ -5,17 +5,17 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_inspect::pins::{Pins, portable};
+use mcpbox_records::jobs::{Folder, Joined, Note};
+use mcpbox_runtimes::{Identity, Invocation};
 use serde::{Deserialize, Serialize};
 
-use super::attendance::Attendance;
+use super::registration::Registration;
 use super::select::{self, Selection, Selector};
 use super::stand_in;
-use crate::audit::jobs::{Folder, Joined, Note};
 use crate::clients::detect::Detector;
-use crate::dirs::Dirs;
-use crate::inspect::pins::{Pins, portable};
 use crate::policy_file::{Flags, Frozen, Loaded};
-use crate::sandbox::runtime::{Identity, Invocation};
 
 pub(super) const TERMS: &str = "terms.json";
 
@@ -74,8 +74,8 @@ impl Membership {
         Selector::new(detector, self.terms.selection.clone(), &self.terms.cwd)
     }
 
-    pub fn attend(&self, server: &str) -> Result<Attendance> {
-        Attendance::begin(&self.folder, server)
+    pub fn register(&self, server: &str) -> Result<Registration> {
+        Registration::begin(&self.folder, server)
     }
 
     pub fn has_policy(&self, name: &str) -> bool {

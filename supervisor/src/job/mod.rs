@@ -1,9 +1,9 @@
 //! Runs a job, and confines the servers that it starts.
 
-mod attendance;
 mod catch;
 mod imports;
 mod member;
+mod registration;
 mod select;
 mod signals;
 pub mod stand_in;
@@ -18,18 +18,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability};
+use mcpbox_base::dirs::{Dirs, state_folder};
+use mcpbox_base::settings::Settings;
+use mcpbox_base::text::{plural, printable};
+use mcpbox_inspect::pins::portable::Portable;
+use mcpbox_records::jobs::{self, Folder, Job, Note, Pinning, Unconfined};
+use mcpbox_tracer::{Failure, Inherited};
 use nix::unistd::Pid;
 
-use crate::audit::jobs::{self, Folder, Job, Note, Pinning, Unconfined};
 use crate::clients::detect::Detector;
-use crate::dirs::Dirs;
-use crate::inspect::pins::portable::Portable;
 use crate::policy_file::Frozen;
 use crate::report::{self, Format, Summary};
-use crate::sandbox::private::state_folder;
-use crate::sandbox::trace::{self, Failure, Inherited};
-use crate::settings::Settings;
-use crate::text::{plural, printable};
 use catch::Catcher;
 pub use member::{Membership, label};
 use member::{TERMS, Terms};
@@ -217,7 +216,7 @@ impl Guard {
             variables,
             keeps_privileges: may_trace_all.unwrap_or(false),
         };
-        let refusal = match trace::start(command(), &catcher) {
+        let refusal = match mcpbox_tracer::start(command(), &catcher) {
             Ok((job, tracer)) => return Ok(Ok((job, Some(tracer)))),
             Err(Failure::CannotRun(error)) => return Ok(Err(error)),
             Err(Failure::CannotTrace(refusal)) => refusal,
@@ -237,7 +236,7 @@ impl Guard {
     /// Each step is tried, whatever became of the one before.
     fn finish(self, status: i32, say: &dyn Fn(&str)) -> Outcome {
         let Self { dirs, wanted, folder, job, pins, new_pins, report, .. } = self;
-        let warnings = attendance::wait(&folder).into_iter();
+        let warnings = registration::wait(&folder).into_iter();
         let mut steps: Vec<_> = warnings.map(|it| folder.note(&Note::Warning(it))).collect();
         steps.push(folder.remember(&job));
         let unmet = wanted.unmet(&dirs.state, &job.id).map_err(|it| steps.push(Err(it)));
@@ -277,5 +276,5 @@ fn write_report(state: &Path, job: &str, path: &Path) -> Result<()> {
 
 fn masked(words: &[OsString]) -> Vec<String> {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    crate::audit::masked_command(&words)
+    mcpbox_records::masked_command(&words)
 }

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobSet};
+use mcpbox_base::text::exact_glob;
+use mcpbox_records::jobs::{Folder, Note, Unconfined};
+use mcpbox_runtimes::target::{self, Target};
+use mcpbox_runtimes::{Command, Identity, Invocation};
 use serde::{Deserialize, Serialize};
 
 use super::imports::{Script, Transport};
 use super::masked;
-use crate::audit::jobs::{Folder, Note, Unconfined};
 use crate::clients::detect::{Detected, Detector, matches};
-use crate::sandbox::runtime::target::{self, Target};
-use crate::sandbox::runtime::{self, Command, Identity, Invocation};
-use crate::text::exact_glob;
 
 /// `git.toml` is for a server that is called `git`, and not for the system's git.
 const SYSTEM: [&str; 7] =
@@ -80,7 +80,7 @@ impl Selector {
             true => Transport::Stdio,
             false => self.by_imports(invocation, target, pid)?,
         };
-        let id = runtime::id(invocation);
+        let id = mcpbox_runtimes::id(invocation);
         if transport == Transport::Http {
             let reason = "it serves HTTP, and guard confines only servers on stdio".into();
             let command = masked(&invocation.command);
@@ -110,10 +110,10 @@ impl Selector {
         if !is_code || self.selection.names.is_empty() {
             return false;
         }
-        let names = match runtime::identify(invocation, None) {
+        let names = match mcpbox_runtimes::identify(invocation, None) {
             Ok(identity) => names(&identity, &self.cwd),
             // `exec` says what is wrong with it.
-            Err(_) => vec![runtime::id(invocation)],
+            Err(_) => vec![mcpbox_runtimes::id(invocation)],
         };
         names.iter().any(|name| self.selection.names.contains(name))
     }
@@ -122,7 +122,7 @@ impl Selector {
         let file = match file_of(target) {
             Some(file) => file.to_owned(),
             None if target.keys.first()?.to_str()?.starts_with("module ") => {
-                runtime::identify(invocation, None).ok()?.source.name.into()
+                mcpbox_runtimes::identify(invocation, None).ok()?.source.name.into()
             }
             None => return None,
         };

@@ -1,13 +1,13 @@
 //! Waits for the job's first process, and passes on the signals that were meant for it.
 
 use anyhow::Result;
+use mcpbox_sandbox::tree::{Exit, reap_any};
 use nix::errno::Errno;
-use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::Signal;
+use nix::sys::signal::Signal::*;
 use nix::sys::signal::{SigSet, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
-
-use crate::sandbox::tree::{Exit, reap_any};
 
 pub fn caught() -> SigSet {
     let passed_on = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];

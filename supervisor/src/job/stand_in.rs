@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_records::jobs::Folder;
+use mcpbox_runtimes::{SYSTEM_PATH, is_executable};
+use mcpbox_tracer::inherited;
 
 use super::Membership;
 use super::catch::exec_words;
 use super::select::Selector;
-use crate::audit::jobs::Folder;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::shim;
-use crate::dirs::Dirs;
-use crate::sandbox::inherited;
-use crate::sandbox::runtime::{SYSTEM_PATH, is_executable};
 
 const FOLDER: &str = "stand-ins";
 const LAUNCHERS: &str =

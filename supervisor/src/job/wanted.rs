@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mcpbox_records::jobs::{self, Note};
 
-use crate::audit::jobs::{self, Note};
 use crate::report;
 
 pub(super) struct Wanted {

@@ -5,19 +5,19 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mcpbox_policy::net::{Endpoint, HostPattern, is_public};
+use mcpbox_decide::net::{Endpoint, HostPattern, is_public};
 use mcpbox_policy::{builtin, parse_env_name};
+use mcpbox_records::record::Op;
+use mcpbox_runtimes::program_files;
 
 use super::folders::Folders;
-use super::ground::{Ground, is_garbled};
 use super::history::History;
 use super::judge::Judge;
+use super::machine::{Machine, is_garbled};
 use super::naming::{Binding, Under};
 use super::need::{Key, Need};
 use super::render;
 use super::work::Tally;
-use crate::audit::record::Op;
-use crate::sandbox::runtime::program_files;
 
 /// A policy has at most 1,000 tool sections.
 const MAX_SECTIONS: usize = 1000;
@@ -59,14 +59,15 @@ pub struct Targets {
 }
 
 impl Draft {
-    pub fn new(history: &History, ground: &Ground) -> Result<Self> {
+    pub fn new(history: &History, machine: &Machine) -> Result<Self> {
         let is_name = |name: &String| parse_env_name(name).is_ok() && !name.ends_with('*');
         let env = history.env.iter().filter(|name| is_name(name)).cloned().collect();
         let mut draft = Self { env, ..Self::default() };
         // A package's own policy knows what keeps it from writes that come only now and then.
         let package = history.latest.given.package.as_deref();
         if let Some(source) = package.and_then(builtin::for_package).and_then(builtin::get) {
-            let fixed = ground.parse(source.text())?.sections.into_iter().flat_map(|it| it.set_env);
+            let fixed =
+                machine.parse(source.text())?.sections.into_iter().flat_map(|it| it.set_env);
             let fixed = fixed.map(|it| it.value).filter(|(name, _)| !draft.env.contains(name));
             draft.set_env.extend(fixed);
         }
@@ -85,12 +86,12 @@ impl Draft {
         scope: &Scope,
         need: &Need,
         (arg, under): (Option<&String>, &Under),
-        ground: &Ground,
+        machine: &Machine,
     ) {
         let key = need.key();
         match under {
             Under::Endpoint(target) => {
-                let Ok(endpoint) = spell_endpoint(target, need, ground) else { return };
+                let Ok(endpoint) = spell_endpoint(target, need, machine) else { return };
                 let is_name = target.parse::<SocketAddr>().is_err();
                 let Some(targets) = self.targets(scope, key, arg) else { return };
                 if targets.endpoints.len() < MAX_LISTED {
@@ -102,13 +103,13 @@ impl Draft {
             }
             _ if self.has(scope, key, arg, under) => {}
             Under::Path(path) | Under::Base(path) => {
-                if ground.objection(path, key).is_some() || (key == Key::Exec && path.is_dir()) {
+                if machine.objection(path, key).is_some() || (key == Key::Exec && path.is_dir()) {
                     return;
                 }
                 let Some(targets) = self.targets(scope, key, arg) else { return };
                 match under {
                     Under::Base(_) => targets.paths.add_exact(path),
-                    _ => targets.paths.add(path, |folder| may_fold(folder, key, ground)),
+                    _ => targets.paths.add(path, |folder| may_fold(folder, key, machine)),
                 }
             }
         }
@@ -140,11 +141,11 @@ impl Draft {
     }
 
     /// Folds what has been added, and gives the policy's judge.
-    pub fn settle(&mut self, ground: &Ground) -> Result<Judge> {
+    pub fn settle(&mut self, machine: &Machine) -> Result<Judge> {
         for ((key, arg), Targets { paths, .. }) in
             self.sections.values_mut().flat_map(|section| &mut section.grants)
         {
-            paths.fold(|folder| may_fold(folder, *key, ground));
+            paths.fold(|folder| may_fold(folder, *key, machine));
             // No folder can be moved to or above a path that the policy names.
             let is_in_the_way = |arrival: &Path, path: &Path| {
                 self.arrivals.contains(arrival)
@@ -155,10 +156,10 @@ impl Draft {
             });
             let above = in_the_way.filter_map(Path::parent);
             let above: Vec<PathBuf> =
-                above.filter(|folder| ground.may_stand_in(folder, *key)).map(Into::into).collect();
+                above.filter(|folder| machine.may_stand_in(folder, *key)).map(Into::into).collect();
             above.iter().rev().for_each(|folder| paths.replace_with(folder));
         }
-        ground.judge(&render::grants(self, ground, &Tally::default()))
+        machine.judge(&render::grants(self, machine, &Tally::default()))
     }
 
     fn targets(&mut self, scope: &Scope, key: Key, arg: Option<&String>) -> Option<&mut Targets> {
@@ -175,16 +176,16 @@ impl Draft {
 }
 
 /// Each program is named: a folder of them is a shell.
-fn may_fold(folder: &Path, key: Key, ground: &Ground) -> bool {
-    key != Key::Exec && ground.may_fold_into(folder, key)
+fn may_fold(folder: &Path, key: Key, machine: &Machine) -> bool {
+    key != Key::Exec && machine.may_fold_into(folder, key)
 }
 
 /// The programs that come with another of them, as its loader, interpreter or helper.
-pub fn implied_programs<'a>(programs: &'a Folders, ground: &Ground) -> BTreeSet<&'a PathBuf> {
+pub fn implied_programs<'a>(programs: &'a Folders, machine: &Machine) -> BTreeSet<&'a PathBuf> {
     let mut implied = BTreeSet::new();
     for program in programs.iter() {
         if !implied.contains(program)
-            && let Some((runs, _)) = program_files(program.as_os_str(), &ground.invocation)
+            && let Some((runs, _)) = program_files(program.as_os_str(), &machine.invocation)
         {
             // What `env` finds depends on PATH, which may differ at the next launch.
             let is_helper = |other: &&PathBuf| {
@@ -199,7 +200,11 @@ pub fn implied_programs<'a>(programs: &'a Folders, ground: &Ground) -> BTreeSet<
 }
 
 /// How a policy names exactly this endpoint, or why no learned policy does.
-pub fn spell_endpoint(target: &str, need: &Need, ground: &Ground) -> Result<String, &'static str> {
+pub fn spell_endpoint(
+    target: &str,
+    need: &Need,
+    machine: &Machine,
+) -> Result<String, &'static str> {
     const UNSPELLABLE: &str = "a policy cannot spell its name";
     let is_link_local = |address: IpAddr| match address.to_canonical() {
         IpAddr::V4(address) => address.is_link_local(),
@@ -213,16 +218,18 @@ pub fn spell_endpoint(target: &str, need: &Need, ground: &Ground) -> Result<Stri
     if let Some(path) = target.strip_prefix("unix:").filter(|it| is_socket && !it.starts_with('@'))
     {
         let path = Path::new(path);
-        let spelled = ground.spell(path).filter(|text| !text.starts_with('$') && !path.is_dir());
-        return match ground.objection(path, Key::Read) {
+        let spelled = machine.spell(path).filter(|text| !text.starts_with('$') && !path.is_dir());
+        return match machine.objection(path, Key::Read) {
             Some(objection) => Err(objection),
             None => spelled.map(|text| format!("unix:{text}")).ok_or(UNSPELLABLE),
         };
     }
     let text = target.replace('$', "$$");
     let parsed = match need.key() {
-        Key::Listen => Endpoint::parse_listen(&text, ground.anchors()).map(|mut all| all.pop()),
-        _ => Endpoint::parse(&text, ground.anchors()).map(Some),
+        Key::Listen => {
+            mcpbox_policy::parse_listen(&text, machine.anchors()).map(|mut all| all.pop())
+        }
+        _ => mcpbox_policy::parse_connect(&text, machine.anchors()).map(Some),
     };
     // A server may look up `*.com` or `public`, which mean more in a policy.
     match parsed.ok().flatten().filter(|_| !is_garbled(target)) {

@@ -5,14 +5,13 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use mcpbox_base::text::printable;
 use mcpbox_policy::nearest;
-
-use crate::audit::filter::Filter;
-use crate::audit::reader::{Envelope, Line, Position, Reader};
-use crate::audit::record::RunStart;
-use crate::audit::store::Store;
-use crate::paths;
-use crate::text::printable;
+use mcpbox_records::filter::Filter;
+use mcpbox_records::reader::{Envelope, Line, Position, Reader};
+use mcpbox_records::record::RunStart;
+use mcpbox_records::store::Store;
+use mcpbox_sandbox::paths;
 
 pub struct History {
     /// Oldest first.

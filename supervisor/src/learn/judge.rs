@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use mcpbox_policy::net::{Request, Target, TargetHost};
-use mcpbox_policy::{Decision, Denial, Scope};
+use mcpbox_decide::net::Request;
+use mcpbox_decide::{Decision, Denial, Held};
+use mcpbox_policy::{Scope, Target, TargetHost};
+use mcpbox_records::record::{Op, Phase};
 
 use super::need::Need;
 use super::work::Work;
-use crate::audit::record::{Op, Phase};
 use crate::grants::Grants;
-use crate::grants::timed::Held;
 
 const MAX_MADE: usize = 16_384;
 
@@ -47,16 +47,17 @@ impl Judge {
     pub fn denial(&self, need: &Need, held: &[Held]) -> Option<Denial> {
         let decision = if need.is_network() {
             let permits = held.iter().flat_map(|held| &held.permits).map(|permit| (None, permit));
-            with_request(need, |request| self.grants.decide_network(request, permits))
+            let permits: Vec<_> = permits.collect();
+            with_request(need, |request| self.grants.rules.decide_network(request, &permits))
                 .unwrap_or(Decision::Denied(Denial::NoGrant))
         } else {
             let leases = held.iter().flat_map(|held| &held.leases).map(|lease| (None, lease));
-            self.grants.files.decide(need.path(), need.access(), leases)
+            self.grants.rules.files.decide(need.path(), need.access(), leases)
         };
         let is_own_file = || {
             let targets = held.iter().flat_map(|held| &held.targets);
-            targets.chain(&self.grants.timed.lifelong_targets).any(|target| {
-                let entry = self.grants.files.made_entry(target, need.path(), need.access());
+            targets.chain(&self.grants.rules.targets).any(|target| {
+                let entry = self.grants.rules.files.made_entry(target, need.path(), need.access());
                 entry.is_some_and(|entry| self.made.contains(entry))
             })
         };

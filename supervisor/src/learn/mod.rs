@@ -5,56 +5,56 @@
 
 mod draft;
 mod folders;
-mod ground;
 mod history;
+mod infer;
 mod judge;
+mod machine;
 mod naming;
 mod need;
 mod render;
 mod review;
-mod teach;
 mod work;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_records::filter::Filter;
 
-use crate::audit::filter::Filter;
-use crate::dirs::Dirs;
 use draft::Draft;
-use ground::Ground;
 use history::History;
+use infer::Inference;
+use machine::Machine;
 use review::Review;
-use teach::Teacher;
 
 /// The text of a policy for the runs that `filter` admits.
 pub fn policy(dirs: Dirs, server: &str, filter: &Filter) -> Result<String> {
     let history = History::find(&dirs.state, server, filter)?;
-    let ground = Ground::new(dirs, server, &history)?;
-    let mut draft = Draft::new(&history, &ground)?;
+    let machine = Machine::new(dirs, server, &history)?;
+    let mut draft = Draft::new(&history, &machine)?;
     let mut review = Review::default();
 
-    let mut teacher = Teacher::new(&ground, &mut draft)?;
-    let tally = work::read(&history, &ground, |work| {
+    let mut inference = Inference::new(&machine, &mut draft)?;
+    let tally = work::read(&history, &machine, |work| {
         review.note_refusals(work);
-        teacher.what_is_certain(work);
+        inference.what_is_certain(work);
     })?;
     if tally.has_shared_work {
-        let mut teacher = Teacher::new(&ground, &mut draft)?;
-        work::read(&history, &ground, |work| teacher.what_is_shared(work, &tally))?;
+        let mut inference = Inference::new(&machine, &mut draft)?;
+        work::read(&history, &machine, |work| inference.what_is_shared(work, &tally))?;
     }
-    let mut teacher = Teacher::new(&ground, &mut draft)?;
-    work::read(&history, &ground, |work| {
+    let mut inference = Inference::new(&machine, &mut draft)?;
+    work::read(&history, &machine, |work| {
         review.note_uses(work);
-        teacher.what_is_left(work);
+        inference.what_is_left(work);
     })?;
 
-    let mut judge = draft.settle(&ground)?;
-    work::read(&history, &ground, |work| review.check(work, &mut judge, &mut draft, &ground))?;
+    let mut judge = draft.settle(&machine)?;
+    work::read(&history, &machine, |work| review.check(work, &mut judge, &mut draft, &machine))?;
     let text = [
         render::heading(server, &history, &tally),
-        render::grants(&draft, &ground, &tally),
+        render::grants(&draft, &machine, &tally),
         render::declined(&review, &tally),
     ]
     .concat();
-    ground.parse(&text)?;
+    machine.parse(&text)?;
     Ok(text)
 }

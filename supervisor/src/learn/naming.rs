@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
-use mcpbox_policy::files::is_named_after;
-use mcpbox_policy::net::{Target, TargetHost};
+use mcpbox_decide::files::is_named_after;
+use mcpbox_mask::secrets::MASK;
+use mcpbox_policy::{Target, TargetHost};
+use mcpbox_records::record::Op;
+use mcpbox_sandbox::paths;
 use serde_json::Value;
 
-use super::ground::{CUT, Ground, is_garbled};
+use super::machine::{CUT, Machine, is_garbled};
 use super::need::{Key, Need, Outcome};
 use super::work::{Call, Work};
-use crate::audit::record::Op;
 use crate::grants::arguments;
-use crate::paths;
-use crate::secrets::MASK;
 
 #[derive(Clone, Debug)]
 pub struct Binding {
@@ -61,10 +61,10 @@ enum Relation {
 }
 
 /// One entry for each of the work's needs.
-pub fn bind(call: &Call, work: &Work, ground: &Ground) -> Vec<Option<Binding>> {
+pub fn bind(call: &Call, work: &Work, machine: &Machine) -> Vec<Option<Binding>> {
     let mut texts = Vec::new();
     collect(&call.args, "", false, &mut texts);
-    let mut names = names(&texts, work, ground);
+    let mut names = names(&texts, work, machine);
     let needs: Vec<_> = work.needs.iter().collect();
     let candidates = |need: &Need, names: &[Name]| -> Vec<_> {
         let related = |(index, name): (usize, &Name)| Some((name.relation(need)?, index));
@@ -85,13 +85,13 @@ pub fn bind(call: &Call, work: &Work, ground: &Ground) -> Vec<Option<Binding>> {
         if let Some((relation, index)) = best {
             let name = &mut names[index];
             name.used = name.used.max(Some(need.key()));
-            bindings[at] = Some(name.binding(need, relation, ground));
+            bindings[at] = Some(name.binding(need, relation, machine));
         }
     }
     for at in order {
         bindings[at] = bindings[at].take().or_else(|| match needs[at].key() {
             Key::Connect => texts.iter().find_map(|text| endpoint(text, needs[at])),
-            Key::Read | Key::Write => hidden(&texts, &names, needs[at], ground),
+            Key::Read | Key::Write => hidden(&texts, &names, needs[at], machine),
             Key::Exec | Key::Listen => None,
         });
     }
@@ -120,9 +120,9 @@ fn collect<'a>(value: &'a Value, arg: &str, in_list: bool, texts: &mut Vec<Text<
     }
 }
 
-fn names<'a>(texts: &'a [Text], work: &Work, ground: &Ground) -> Vec<Name<'a>> {
+fn names<'a>(texts: &'a [Text], work: &Work, machine: &Machine) -> Vec<Name<'a>> {
     let files = || work.needs.iter().filter(|need| need.key() <= Key::Write);
-    let spelled = |text: &'a Text| Some((text, arguments::path(text.value, &ground.dirs.home)?));
+    let spelled = |text: &'a Text| Some((text, arguments::path(text.value, &machine.dirs.home)?));
     let spelled: Vec<_> = texts.iter().filter_map(spelled).collect();
     let meanings = |text: &'a Text, path: &Path, base: Option<&Path>| -> Vec<Name<'a>> {
         let from = base.unwrap_or(&work.run.cwd);
@@ -133,7 +133,7 @@ fn names<'a>(texts: &'a [Text], work: &Work, ground: &Ground) -> Vec<Name<'a>> {
             found.into_iter().flatten().filter(|path| path.starts_with(base.unwrap_or(path)));
         // A stray "/" or "~" must not claim all that the call did.
         let is_meant =
-            |path: &PathBuf| !ground.holds_a_home(path) || files().any(|need| need.path() == path);
+            |path: &PathBuf| !machine.holds_a_home(path) || files().any(|need| need.path() == path);
         let name = |path: PathBuf| {
             let was_missing = was_missing(&path, text, work);
             let siblings = work.made().filter(|made| is_named_after(made, &path));
@@ -210,25 +210,26 @@ impl Name<'_> {
         }
     }
 
-    fn binding(&self, need: &Need, relation: Relation, ground: &Ground) -> Binding {
+    fn binding(&self, need: &Need, relation: Relation, machine: &Machine) -> Binding {
         let under = match (&self.base, relation) {
             (Some(base), _) => Under::Base(base.clone()),
             (None, Relation::Parent) if need.op == Op::Read => Under::Path(need.path().into()),
-            (None, Relation::Parent) => Under::Path(ground.widen(need.path(), Key::Write).into()),
+            (None, Relation::Parent) => Under::Path(machine.widen(need.path(), Key::Write).into()),
             (None, Relation::Within) if need.path() != self.path => Under::Path(self.path.clone()),
-            (None, _) => Under::Path(folder_for(&self.path, need, ground)),
+            (None, _) => Under::Path(folder_for(&self.path, need, machine)),
         };
         // Nothing is granted piece by piece in place of a whole home.
-        let is_checkable = relation != Relation::Parent && !ground.holds_a_home(&self.path);
+        let is_checkable = relation != Relation::Parent && !machine.holds_a_home(&self.path);
         Binding { arg: self.text.arg.clone(), under, is_checkable }
     }
 }
 
 /// A folder that was used stands for itself. A file, or a name that came or went, has neighbours.
-fn folder_for(path: &Path, need: &Need, ground: &Ground) -> PathBuf {
+fn folder_for(path: &Path, need: &Need, machine: &Machine) -> PathBuf {
     let is_used_folder = path.is_dir() && !need.makes_name() && need.op != Op::Delete;
-    let is_barred = || ground.objection(path, need.key()).is_some() && ground.spell(path).is_some();
-    if is_used_folder || is_barred() { path } else { ground.widen(path, need.key()) }.into()
+    let is_barred =
+        || machine.objection(path, need.key()).is_some() && machine.spell(path).is_some();
+    if is_used_folder || is_barred() { path } else { machine.widen(path, need.key()) }.into()
 }
 
 fn endpoint(text: &Text, need: &Need) -> Option<Binding> {
@@ -253,7 +254,7 @@ fn endpoint(text: &Text, need: &Need) -> Option<Binding> {
 }
 
 /// The argument that named the need's file in a part that the log has masked or cut.
-fn hidden(texts: &[Text], names: &[Name], need: &Need, ground: &Ground) -> Option<Binding> {
+fn hidden(texts: &[Text], names: &[Name], need: &Need, machine: &Machine) -> Option<Binding> {
     let continues_list = |text: &Text| {
         let items = text.value.strip_prefix(CUT).and_then(|rest| rest.strip_suffix(" items]"));
         let is_alike = |name: &Name| {
@@ -269,6 +270,6 @@ fn hidden(texts: &[Text], names: &[Name], need: &Need, ground: &Ground) -> Optio
         end.is_some_and(|end| end > 1 && need.target.starts_with(&text.value[..end]))
     };
     let text = texts.iter().find(|text| continues_list(text) || starts_alike(text))?;
-    let under = Under::Path(folder_for(need.path(), need, ground));
+    let under = Under::Path(folder_for(need.path(), need, machine));
     Some(Binding { arg: text.arg.clone(), under, is_checkable: false })
 }

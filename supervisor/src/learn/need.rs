@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use mcpbox_policy::files::Access;
+use mcpbox_decide::files::Access;
+use mcpbox_records::record::{Op, Operation, Verdict};
+use mcpbox_sandbox::moves_folder_or_link;
 
-use crate::audit::record::{Op, Operation, Verdict};
 use crate::grants::shared;
-use crate::observation::moves_folder_or_link;
 
 /// The kernel gives these before it asks the sandbox, or would give them under any policy.
 const NEEDS_NO_GRANT: [&str; 5] = ["ENOTDIR", "EEXIST", "EACCES", "EPERM", "ELOOP"];

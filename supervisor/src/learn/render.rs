@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use mcpbox_base::text::{exact_glob, printable};
+use mcpbox_decide::net::IpNet;
 use mcpbox_policy::builtin;
-use mcpbox_policy::net::IpNet;
 
 use super::draft::{Draft, Scope, Section, implied_programs};
-use super::ground::{Ground, is_garbled};
 use super::history::History;
+use super::machine::{Machine, is_garbled};
 use super::need::Key;
 use super::review::Review;
 use super::work::Tally;
-use crate::text::{exact_glob, printable};
 
 const WIDTH: usize = 100;
 const MAX_SHOWN: usize = 200;
@@ -54,7 +54,7 @@ pub fn heading(server: &str, history: &History, tally: &Tally) -> String {
     text
 }
 
-pub fn grants(draft: &Draft, ground: &Ground, tally: &Tally) -> String {
+pub fn grants(draft: &Draft, machine: &Machine, tally: &Tally) -> String {
     let mut text = "version = 1\n".to_owned();
     let empty = Section::default();
     let lifelong = draft.sections.get(&Scope::Server).unwrap_or(&empty);
@@ -64,12 +64,12 @@ pub fn grants(draft: &Draft, ground: &Ground, tally: &Tally) -> String {
     add(
         "For the server's whole life.",
         "server",
-        section(lifelong, &empty, ground) + &server(draft, ground),
+        section(lifelong, &empty, machine) + &server(draft, machine),
     );
     let mut idle: BTreeSet<_> =
         tally.tools.iter().filter(|it| it.1.calls > 0).map(|it| it.0).collect();
     for (scope, own) in &draft.sections {
-        let body = section(own, lifelong, ground);
+        let body = section(own, lifelong, machine);
         match scope {
             Scope::Server => {}
             Scope::Startup => add(
@@ -105,7 +105,7 @@ pub fn declined(review: &Review, tally: &Tally) -> String {
 }
 
 /// Leaves out what `lifelong`, or a wider grant of the section's own, gives already.
-fn section(own: &Section, lifelong: &Section, ground: &Ground) -> String {
+fn section(own: &Section, lifelong: &Section, machine: &Machine) -> String {
     let mut text = String::new();
     for key in [Key::Read, Key::Write, Key::Exec, Key::Connect, Key::Listen] {
         let mut entries = Vec::new();
@@ -123,7 +123,7 @@ fn section(own: &Section, lifelong: &Section, ground: &Ground) -> String {
                     Some((arg.is_some(), section.grants.get(&(key, arg))?))
                 })
                 .collect();
-            let implied = (key == Key::Exec).then(|| implied_programs(&targets.paths, ground));
+            let implied = (key == Key::Exec).then(|| implied_programs(&targets.paths, machine));
             let is_given = |path: &&PathBuf| {
                 let is_base = arg.is_some() && targets.paths.exact.contains(*path);
                 implied.as_ref().is_some_and(|implied| implied.contains(path))
@@ -135,7 +135,7 @@ fn section(own: &Section, lifelong: &Section, ground: &Ground) -> String {
             let paths = targets.paths.iter().filter(|path| !is_given(path));
             let endpoints = (targets.endpoints.iter())
                 .filter(|it| !wider.iter().any(|(_, other)| other.endpoints.contains(*it)));
-            let values = paths.filter_map(|path| ground.spell(path)).chain(endpoints.cloned());
+            let values = paths.filter_map(|path| machine.spell(path)).chain(endpoints.cloned());
             let values: Vec<_> = values.map(|value| quoted(&value)).collect();
             match (arg, &values[..]) {
                 (None, _) | (_, []) => entries.extend(values),
@@ -153,7 +153,7 @@ fn bound(arg: &str, under: &str) -> String {
 }
 
 /// The keys that only `[server]` has.
-fn server(draft: &Draft, ground: &Ground) -> String {
+fn server(draft: &Draft, machine: &Machine) -> String {
     let mut text = String::new();
     let mut add = |comment: &str, key: &str, values: Vec<String>| {
         let values: Vec<_> = values.iter().map(|value| quoted(value)).collect();
@@ -161,7 +161,7 @@ fn server(draft: &Draft, ground: &Ground) -> String {
     };
     let ranges = draft.private_addresses.iter().map(|address| IpNet::from(*address).to_string());
     add("Granted names led to these addresses.", "private_ranges", ranges.collect());
-    let denied = draft.deny.iter().filter_map(|path| ground.spell(path));
+    let denied = draft.deny.iter().filter_map(|path| machine.spell(path));
     add("These were blocked, and a grant here would open them.", "deny", denied.collect());
     add(
         "It was given these. The log cannot tell which it uses.",

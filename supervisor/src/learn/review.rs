@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::Denial;
+use mcpbox_decide::Denial;
+use mcpbox_records::record::Op;
 
 use super::draft::{Draft, Scope, spell_endpoint};
-use super::ground::Ground;
+use super::infer::scopes;
 use super::judge::Judge;
+use super::machine::Machine;
 use super::naming::{self, Binding, Under};
 use super::need::{Key, Need, Outcome};
 use super::render::{self, shown};
-use super::teach::scopes;
 use super::work::Work;
-use crate::audit::record::Op;
 
 const SHOWN: usize = 8;
 const MAX_REFUSED: usize = 4096;
@@ -55,7 +55,7 @@ impl Review {
         }
     }
 
-    pub fn check(&mut self, work: &Work, judge: &mut Judge, draft: &mut Draft, ground: &Ground) {
+    pub fn check(&mut self, work: &Work, judge: &mut Judge, draft: &mut Draft, machine: &Machine) {
         let (held, scopes) = (judge.held(work), scopes(work));
         let mut bindings = None;
         for (at, need) in work.needs.iter().enumerate() {
@@ -64,7 +64,7 @@ impl Review {
                 (Outcome::Missing, _) | (Outcome::Done, None) => {}
                 (Outcome::Done, Some(denial)) => {
                     let bindings: &Vec<_> = bindings.get_or_insert_with(|| {
-                        work.calls.iter().map(|call| naming::bind(call, work, ground)).collect()
+                        work.calls.iter().map(|call| naming::bind(call, work, machine)).collect()
                     });
                     let named = || {
                         let pairs = scopes.iter().zip(bindings);
@@ -75,16 +75,16 @@ impl Review {
                     });
                     if denial != Denial::NoGrant || !is_presumed {
                         let binding = named().next().map(|(_, binding)| binding);
-                        let why = why_not(need, &denial, binding, &scopes[0], ground);
-                        self.list(&format!("Not granted, because {why}"), need, &scopes, ground);
+                        let why = why_not(need, &denial, binding, &scopes[0], machine);
+                        self.list(&format!("Not granted, because {why}"), need, &scopes, machine);
                     }
                 }
                 (Outcome::Refused { to, .. }, denial) => {
                     let arrival = to.clone().map(|target| Need { target, ..need.clone() });
                     let denial = denial.or_else(|| judge.denial(&arrival?, &held));
                     let heading =
-                        denial.map_or_else(|| self.close(need, draft, ground), |_| Some(BLOCKED));
-                    heading.inspect(|heading| self.list(heading, need, &scopes, ground));
+                        denial.map_or_else(|| self.close(need, draft, machine), |_| Some(BLOCKED));
+                    heading.inspect(|heading| self.list(heading, need, &scopes, machine));
                 }
             }
         }
@@ -92,13 +92,13 @@ impl Review {
 
     /// Excepts a refused file from the grant that has come to cover it. `None` means that the
     /// server was let do the same at another time, so that the grant is earned.
-    fn close(&self, need: &Need, draft: &mut Draft, ground: &Ground) -> Option<&'static str> {
+    fn close(&self, need: &Need, draft: &mut Draft, machine: &Machine) -> Option<&'static str> {
         let path = need.path();
         match self.refused.get(path) {
             _ if need.is_network() => None,
-            _ if ground.bare_denial(need).is_none() => Some(BLOCKED),
+            _ if machine.bare_denial(need).is_none() => Some(BLOCKED),
             Some(Some(used)) if *used >= need.key() => None,
-            Some(None) if draft.deny.len() < MAX_DENIED && ground.spell(path).is_some() => {
+            Some(None) if draft.deny.len() < MAX_DENIED && machine.spell(path).is_some() => {
                 draft.deny.insert(path.into());
                 Some(BLOCKED)
             }
@@ -106,8 +106,8 @@ impl Review {
         }
     }
 
-    fn list(&mut self, heading: &str, need: &Need, scopes: &[Scope], ground: &Ground) {
-        let name = |target: &str| match Path::new(target).strip_prefix(&ground.dirs.home) {
+    fn list(&mut self, heading: &str, need: &Need, scopes: &[Scope], machine: &Machine) {
+        let name = |target: &str| match Path::new(target).strip_prefix(&machine.dirs.home) {
             Ok(rest) => shown(&format!("~/{}", rest.display())),
             Err(_) => shown(target),
         };
@@ -138,19 +138,19 @@ fn why_not(
     denial: &Denial,
     binding: Option<&Binding>,
     scope: &Scope,
-    ground: &Ground,
+    machine: &Machine,
 ) -> &'static str {
     let objection = match (need.op, binding.map(|binding| &binding.under)) {
         _ if denial.holds_in_audit() => Some(denial.reason()),
         _ if matches!(scope, Scope::Tool(tool) if !render::can_name(tool)) => {
             Some("a policy cannot spell the tool's name")
         }
-        (Op::Resolve, _) => spell_endpoint(&format!("{}:443", need.target), need, ground).err(),
-        _ if need.is_network() => spell_endpoint(&need.target, need, ground).err(),
-        (_, Some(Under::Path(path))) if ground.holds_a_home(path) => {
+        (Op::Resolve, _) => spell_endpoint(&format!("{}:443", need.target), need, machine).err(),
+        _ if need.is_network() => spell_endpoint(&need.target, need, machine).err(),
+        (_, Some(Under::Path(path))) if machine.holds_a_home(path) => {
             Some("the call named a home folder, or one that holds a home")
         }
-        _ => ground.objection(need.path(), need.key()),
+        _ => machine.objection(need.path(), need.key()),
     };
     objection.unwrap_or("no grant within the limits of a learned policy covers it")
 }

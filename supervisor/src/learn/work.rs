@@ -6,13 +6,13 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use mcpbox_records::reader::{Envelope, Line};
+use mcpbox_records::record::{CallRef, CallStart, Lost, Op, Operation, Phase, Verdict};
 use serde_json::Value;
 
-use super::ground::Ground;
 use super::history::{self, History, Run};
+use super::machine::Machine;
 use super::need::Need;
-use crate::audit::reader::{Envelope, Line};
-use crate::audit::record::{CallRef, CallStart, Lost, Op, Operation, Phase, Verdict};
 
 /// These bound the memory that a log of any length takes.
 const MAX_WAITING: usize = 8192;
@@ -63,14 +63,14 @@ pub struct ToolTally {
     pub ran_alone: bool,
 }
 
-pub fn read(history: &History, ground: &Ground, mut each: impl FnMut(&Work)) -> Result<Tally> {
+pub fn read(history: &History, machine: &Machine, mut each: impl FnMut(&Work)) -> Result<Tally> {
     let mut tally = Tally::default();
     for run in &history.runs {
         let Some(mut reader) = history::open(&run.log)? else { continue };
         let (open, ended, waiting, registries) = Default::default();
         let (tally, each) = (&mut tally, &mut each);
         let mut batches =
-            Batches { run, ground, open, ended, waiting, needs: 0, registries, tally, each };
+            Batches { run, machine, open, ended, waiting, needs: 0, registries, tally, each };
         let failure = || format!("cannot read {}", run.log.display());
         while let Some(line) = reader.next_line().with_context(failure)? {
             let is_sound = match line {
@@ -87,7 +87,7 @@ pub fn read(history: &History, ground: &Ground, mut each: impl FnMut(&Work)) -> 
 
 struct Batches<'a> {
     run: &'a Run,
-    ground: &'a Ground,
+    machine: &'a Machine,
     open: BTreeMap<u64, Rc<Call>>,
     ended: VecDeque<(u64, Rc<Call>)>,
     /// By whether it is start-up, and by the calls' numbers.
@@ -161,7 +161,7 @@ impl Batches<'_> {
             return;
         }
         for name in [&mut operation.target].into_iter().chain(&mut operation.to) {
-            self.ground.move_to_latest_package(name, self.run);
+            self.machine.move_to_latest_package(name, self.run);
         }
         let (phase, named) = (operation.phase, std::mem::take(&mut operation.calls));
         let is_crowded = operation.more_calls > 0;
@@ -209,7 +209,7 @@ impl Batches<'_> {
     }
 }
 
-/// A look-up that led to a connection shares its fate, so a blocked one earns the name nothing.
+/// A look-up that led to a connection shares its disposition, so a blocked one earns the name nothing.
 fn drop_look_ups(needs: &mut BTreeSet<Need>) {
     let connections = needs.iter().filter(|need| matches!(need.op, Op::Connect | Op::Send));
     let hosts: BTreeSet<_> = connections.map(|need| host_of(&need.target).to_owned()).collect();

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mcpbox_base::dirs::Dirs;
 use mcpbox_policy::read_policy;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Flags, Invalid, Loaded, is_absent, load_from, policy_folders};
-use crate::dirs::Dirs;
+use super::{Disk, Flags, Invalid, Loaded, is_absent, load_from};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Frozen {
@@ -23,7 +23,7 @@ impl Frozen {
     /// Reads and checks the policies in `first`, which is absolute, and then the installed ones.
     pub fn read(dirs: &Dirs, first: Option<&Path>) -> Result<Self> {
         let mut frozen = Self::default();
-        let installed = policy_folders(dirs).into_iter().filter(|folder| !is_absent(folder));
+        let installed = dirs.policy_folders().into_iter().filter(|folder| !is_absent(folder));
         for folder in first.map(Path::to_owned).into_iter().chain(installed) {
             let entries = fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
             let entries = entries

@@ -3,10 +3,10 @@
 //! A small message costs one wake-up, one read and one write.
 
 mod backlog;
-mod outlet;
+mod channel;
 mod port;
 mod reader;
-mod stderr;
+mod server_stderr;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -18,16 +18,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use mcpbox_mcp::{Framer, Observer, Outbox, Session, Side};
 use tokio::time::{Sleep, sleep_until, timeout};
 
-use crate::protocol::{Framer, Observer, Outbox, Session, Side};
 pub use backlog::{Backlog, Charge};
-pub use outlet::{Drain, Outlet, outlet};
+pub use channel::{Receiver, Sender, channel};
 use port::{Port, Sink, Source};
 pub use reader::Reader;
-pub use stderr::Passing;
-use stderr::Stderr;
-pub use stderr::{flush_stderr, stderr};
+pub use server_stderr::ServerStderr;
 pub use writer::Writer;
 
 const READ_BYTES: usize = 64 << 10;
@@ -36,7 +34,7 @@ const ROUNDS: usize = 16;
 /// Reads that take what is left in a pipe at the end. Bounded, in case a writer is still there.
 const LAST_READS: usize = 256;
 /// How long `finish` waits for a client that reads nothing.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -45,6 +43,24 @@ pub enum Event {
     /// A call that was still waiting when the client closed has been sent.
     LateCall,
     ServerOutputClosed,
+    /// After [`Pump::retire_server`]: it had no call left, and its input is closed.
+    Retired,
+}
+
+/// Our ends of one process's three streams.
+pub struct ServerPipes {
+    pub input: OwnedFd,
+    pub output: OwnedFd,
+    pub errors: ServerStderr,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Service {
+    Relaying,
+    /// The server is to be replaced once it is idle.
+    Retiring,
+    /// The client is not read until there is a new server.
+    Retired,
 }
 
 /// One side's two streams. Each is `None` once it is closed.
@@ -81,36 +97,29 @@ pub struct Pump {
     waiting: usize,
     /// Set only while the session has a deadline, so that an idle pump never wakes.
     timer: Option<Pin<Box<Sleep>>>,
-    stderr: Stderr,
-    server_stderr: Passing,
+    server_stderr: Option<ServerStderr>,
+    service: Service,
 }
 
 impl Pump {
-    /// Takes our ends of the server's stdin and stdout; the client is on our stdin and stdout.
-    /// Needs a current-thread runtime with I/O and time.
-    pub fn new(session: Session, server: [OwnedFd; 2], server_stderr: Passing) -> io::Result<Self> {
+    /// The client is on our stdin and stdout. Needs a current-thread runtime with I/O and time.
+    pub fn new(session: Session, server: ServerPipes) -> io::Result<Self> {
         let client =
             [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
-        Self::between(session, client, stderr().clone(), server, server_stderr)
+        Self::between(session, client, server)
     }
 
-    fn between(
-        session: Session,
-        client: [OwnedFd; 2],
-        stderr: Stderr,
-        server: [OwnedFd; 2],
-        server_stderr: Passing,
-    ) -> io::Result<Self> {
-        let ([input, output], [server_in, server_out]) = (client, server);
+    fn between(session: Session, client: [OwnedFd; 2], server: ServerPipes) -> io::Result<Self> {
+        let [input, output] = client;
         Ok(Self {
             session,
             waiting: 0,
             client: Peer::new(Port::shared(input, false)?, Port::shared(output, true)?)?,
-            server: Peer::new(Port::private(server_out)?, Port::private(server_in)?)?,
+            server: Peer::new(Port::private(server.output)?, Port::private(server.input)?)?,
             buffer: vec![0; READ_BYTES],
             timer: None,
-            server_stderr,
-            stderr,
+            server_stderr: Some(server.errors),
+            service: Service::Relaying,
         })
     }
 
@@ -120,12 +129,32 @@ impl Pump {
         poll_fn(|context| self.poll(context, observer)).await
     }
 
-    /// For when the server's tree is dead: forwards what it left in its pipes, answers the open
-    /// requests with errors that include `why`, and flushes stdout and stderr.
-    pub async fn finish(mut self, observer: &mut impl Observer, why: &str) {
+    pub fn retire_server(&mut self) {
+        if self.service == Service::Relaying {
+            self.service = Service::Retiring;
+        }
+    }
+
+    /// For when the server's tree is dead: forwards what it left in its pipes, and answers the open
+    /// requests with errors that include `why`.
+    pub fn server_ended(&mut self, observer: &mut impl Observer, why: &str) {
         self.session.stop_admitting();
         self.read_rest(Side::Server, observer);
         self.end_input(Side::Server, observer);
+        self.session.fail_open(why, observer);
+    }
+
+    /// After [`Self::server_ended`], goes on with another process.
+    pub fn adopt(&mut self, server: ServerPipes, observer: &mut impl Observer) -> io::Result<()> {
+        self.server = Peer::new(Port::private(server.output)?, Port::private(server.input)?)?;
+        self.server_stderr.replace(server.errors).into_iter().for_each(ServerStderr::finish);
+        self.service = Service::Relaying;
+        self.session.restart(observer);
+        Ok(())
+    }
+
+    /// After [`Self::server_ended`], answers every other request too, and flushes stdout and stderr.
+    pub async fn finish(mut self, observer: &mut impl Observer, why: &str) {
         self.session.end(why, observer);
         // A server that fails at once may be gone before the first request was read.
         self.read_rest(Side::Client, observer);
@@ -136,12 +165,11 @@ impl Pump {
                 let moved = self.client.flush(outbox, context) || outbox.is_empty();
                 if moved { Poll::Ready(()) } else { Poll::Pending }
             });
-            if timeout(FLUSH_PATIENCE, progress).await.is_err() {
+            if timeout(FLUSH_LIMIT, progress).await.is_err() {
                 break;
             }
         }
-        self.server_stderr.wait();
-        self.stderr.flush();
+        self.server_stderr.into_iter().for_each(ServerStderr::finish);
     }
 
     fn poll(&mut self, context: &mut Context<'_>, observer: &mut impl Observer) -> Poll<Event> {
@@ -151,7 +179,8 @@ impl Pump {
                 let has_data =
                     self.peer(from).source.as_mut().is_some_and(|source| source.watch(context));
                 let had_room = self.room();
-                if has_data && self.session.has_room(from) {
+                let is_held = from == Side::Client && self.service == Service::Retired;
+                if has_data && !is_held && self.session.has_room(from) {
                     self.read(from, observer);
                     busy |= self.peer(from).source.as_ref().is_none_or(Source::may_have_more);
                 }
@@ -185,6 +214,11 @@ impl Pump {
     }
 
     fn event(&mut self) -> Option<Event> {
+        if self.service == Service::Retiring && self.session.is_idle() {
+            (self.service, self.server.sink) = (Service::Retired, None);
+            self.session.stop_admitting();
+            return Some(Event::Retired);
+        }
         let waited = std::mem::replace(&mut self.waiting, self.session.waiting());
         if self.client.reported && self.client.sink.is_some() && self.waiting < waited {
             return Some(Event::LateCall);
@@ -269,7 +303,7 @@ impl Pump {
 
     fn show_stray(&mut self) {
         for line in self.session.stray.drain(..) {
-            self.stderr.quote(&line);
+            self.server_stderr.iter().for_each(|stderr| stderr.quote(&line));
         }
     }
 }

@@ -9,12 +9,11 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::task::{Context, Poll};
 
+use mcpbox_mcp::Outbox;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv, send};
 use tokio::net::unix::pipe::{Receiver, Sender};
-
-use crate::protocol::Outbox;
 
 /// Opening this device again would make a new terminal.
 const PTY_MASTER: u64 = libc::makedev(5, 2);

@@ -6,9 +6,10 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 
+use mcpbox_mcp::{Frame, Framer};
+
 use super::READ_BYTES;
 use super::port::{Port, Source};
-use crate::protocol::{Frame, Framer};
 
 pub struct Reader {
     /// `None` once it has ended.

@@ -1,16 +1,21 @@
 //! The pump over real descriptors, with threads as the client and the server.
 
+#[path = "../../mcp/src/tests/support.rs"]
+mod support;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Read, Seek, Write, pipe};
 use std::os::unix::net::UnixStream;
 use std::thread;
 
+use mcpbox_base::stderr::Stderr;
+use mcpbox_mask::Masker;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use tokio::task::spawn_blocking;
 
 use super::*;
-use crate::protocol::tests::{Log, assert_error, call, cancel, request, result, rpc};
+use support::{Log, assert_error, call, cancel, request, result, rpc};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -29,11 +34,12 @@ struct Client {
 fn start_on(client: [OwnedFd; 2]) -> (Pump, Server, PipeReader) {
     let [(input, server_in), (server_out, output), (server_err, errors), (log, stderr)] =
         [(); 4].map(|()| pipe().unwrap());
-    let ends = [server_in.into(), server_out.into(), server_err.into()];
-    let (stderr, [to_server, from_server, its_stderr]) = (Stderr::new(stderr), ends);
-    let passing = stderr.pass_on(its_stderr).unwrap();
-    let pump = Pump::between(Session::default(), client, stderr, [to_server, from_server], passing)
-        .unwrap();
+    let masker = Masker::new(Vec::new()).into();
+    let stderr = Stderr::new(stderr);
+    let its_errors = ServerStderr::follow(server_err.into(), &stderr, masker, |_, _| {}).unwrap();
+    let pipes =
+        ServerPipes { input: server_in.into(), output: server_out.into(), errors: its_errors };
+    let pump = Pump::between(Session::default(), client, pipes).unwrap();
     (pump, Server { input: BufReader::new(input), output, errors }, log)
 }
 
@@ -129,6 +135,7 @@ async fn files_and_the_null_device_work_as_stdio() {
     assert_eq!(io::read_to_string(server.input).unwrap(), call(1) + "\n");
     put(server.output, &result(1, "{}"));
     drop(server.errors);
+    pump.server_ended(&mut log, "gone");
     pump.finish(&mut log, "gone").await;
     output.rewind().unwrap();
     assert_eq!(io::read_to_string(output).unwrap(), result(1, "{}") + "\n");
@@ -245,6 +252,7 @@ async fn finish_forwards_what_is_left_and_answers_the_rest() {
     put(&server.errors, "last words");
     put(&client.requests, &call(3));
     drop(server);
+    pump.server_ended(&mut log, "status 3");
     pump.finish(&mut log, "status 3").await;
     assert_eq!(line(&mut client.responses), result(1, "{}"));
     assert_error(&line(&mut client.responses), "2", -32603, "status 3");
@@ -260,6 +268,7 @@ async fn finish_gives_up_on_a_client_that_does_not_read() {
     let (mut pump, _client, server, _stderr) = start();
     let mut log = Log::default();
     during(&mut pump, &mut log, move || put(&server.output, &notice(4 << 20))).await;
+    pump.server_ended(&mut log, "gone");
     assert!(timeout(DEADLINE, pump.finish(&mut log, "gone")).await.is_ok());
 }
 
@@ -273,7 +282,6 @@ async fn a_stalled_stderr_stalls_nothing_and_every_byte_is_accounted_for() {
         assert_eq!(line(&mut client.responses), notice(1));
     })
     .await;
-    pump.stderr.say("mcpbox: own\nline");
     let reading = spawn_blocking(move || {
         let (mut shown, mut dropped, mut text) = (0, 0, String::new());
         while shown + dropped < FLOOD {
@@ -290,7 +298,6 @@ async fn a_stalled_stderr_stalls_nothing_and_every_byte_is_accounted_for() {
             dropped = counts.map(|(count, _)| count.parse::<usize>().unwrap()).sum();
         }
         assert!(dropped > 0 && shown + dropped == FLOOD);
-        assert!(text.contains("#\nmcpbox: own\\nline\n"));
     });
     reading.await.unwrap();
 }
@@ -299,7 +306,8 @@ async fn a_stalled_stderr_stalls_nothing_and_every_byte_is_accounted_for() {
 fn output_is_escaped_for_a_terminal() {
     let pty = nix::pty::openpty(None, None).unwrap();
     let (reader, mut writer) = pipe().unwrap();
-    Stderr::new(pty.slave).pass_on(reader.into()).unwrap();
+    let (stderr, masker) = (Stderr::new(pty.slave), Masker::new(Vec::new()).into());
+    ServerStderr::follow(reader.into(), &stderr, masker, |_, _| {}).unwrap();
     for byte in "\x1b[2J\té\n".bytes() {
         writer.write_all(&[byte]).unwrap();
     }
@@ -320,6 +328,7 @@ async fn waiting_calls_are_sent_after_the_clients_end_until_the_server_dies() {
     assert_eq!(line(&mut server.input), call(2));
     put(&server.output, &result(2, "{}"));
     drop(server);
+    pump.server_ended(&mut log, "it died");
     pump.finish(&mut log, "it died").await;
     assert_eq!([line(&mut responses), line(&mut responses)], [result(1, "{}"), result(2, "{}")]);
     assert_error(&line(&mut responses), "3", -32603, "not sent to the server: it died");

@@ -5,9 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Poll, ready};
 
-use super::outlet::{Drain, Outlet};
+use mcpbox_mcp::Outbox;
+
+use super::channel::{Receiver, Sender};
 use super::port::{Port, Sink};
-use crate::protocol::Outbox;
 
 pub struct Writer(Sink);
 
@@ -21,8 +22,8 @@ impl Writer {
         Ok(Self(Sink::new(Port::private(pipe)?)))
     }
 
-    /// Ends when the outlets are gone and all is written, or when the reader has gone.
-    pub async fn write_all(mut self, mut messages: Drain) {
+    /// Ends when the senders are gone and all is written, or when the reader has gone.
+    pub async fn write_all(mut self, mut messages: Receiver) {
         let mut unwritten = Outbox::default();
         poll_fn(|context| {
             while self.0.flush(&mut unwritten, context).is_ok() {
@@ -40,7 +41,7 @@ impl Writer {
     }
 
     /// Has the writer end after what is queued now, and waits for that.
-    pub async fn finish(out: &Outlet) {
+    pub async fn finish(out: &Sender) {
         out.send(String::new());
         out.closed().await;
     }
@@ -50,7 +51,7 @@ impl Writer {
 #[tokio::test]
 async fn a_line_that_does_not_fit_is_finished_before_any_other() {
     let (mut far_end, pipe) = io::pipe().unwrap();
-    let (writer, (out, messages)) = (Writer::to_child(pipe.into()).unwrap(), super::outlet());
+    let (writer, (out, messages)) = (Writer::to_child(pipe.into()).unwrap(), super::channel());
     let long = "é".repeat(200_000);
     let reading = std::thread::spawn(move || io::read_to_string(&mut far_end).unwrap());
     [&long, "second", &long, "last"].into_iter().for_each(|line| out.send(line.into()));

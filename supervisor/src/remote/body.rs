@@ -11,12 +11,11 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{LocalBoxStream, try_unfold};
+use mcpbox_mcp::MAX_MESSAGE_BYTES;
 use reqwest::Response;
 use sse_stream::{Sse, SseStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-
-use crate::protocol::MAX_MESSAGE_BYTES;
 
 /// A message needs a turn to be read past this.
 const SHORT: usize = 16 << 10;

@@ -7,6 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use mcpbox_base::stderr::say;
+use mcpbox_mcp::wire::{self, Answer, Era, Incoming, RpcError};
+use mcpbox_mcp::{Frame, Id, Recovery, json, scan};
 use sse_stream::Sse;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
@@ -16,10 +19,8 @@ use url::Url;
 use super::http::Http;
 use super::renewal::Renewal;
 use super::{Remote, Transport};
-use crate::protocol::wire::{self, Answer, Era, Incoming, RpcError};
-use crate::protocol::{Frame, Id, Salvage, json, scan};
-use crate::pump::{Outlet, Reader, Writer, outlet};
-use crate::tasks::{Owned, say, spawn_owned};
+use crate::pump::{Reader, Sender, Writer, channel};
+use crate::tasks::{Owned, spawn_owned};
 
 /// A notification or a response holds up what follows it for this long at most.
 const NOTICE_LIMIT: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ pub struct Bridge {
     pub transport: Cell<Transport>,
     pub session: RefCell<Session>,
     pub renewal: Renewal,
-    pub out: Outlet,
+    pub out: Sender,
     /// Who waits for each response.
     waiting: RefCell<HashMap<Id, oneshot::Sender<Answer>>>,
     running: RefCell<HashMap<Id, Running>>,
@@ -64,7 +65,7 @@ pub struct Outgoing<'a> {
 }
 
 pub async fn run(remote: &Remote, name: &str, state: &Path) -> Result<()> {
-    let (mut reader, (out, messages)) = (Reader::stdin()?, outlet());
+    let (mut reader, (out, messages)) = (Reader::stdin()?, channel());
     spawn_local(Writer::stdout()?.write_all(messages));
     let (http, transport) = (Http::new(remote, name, state)?, remote.transport.into());
     let (session, renewal, waiting, running) = Default::default();
@@ -202,7 +203,7 @@ impl Bridge {
             Ok(line) => line,
             Err(fault) => {
                 let why = format!("refused the server's message: {fault}");
-                let heads = Salvage::of(&flat).heads.into_iter().filter(|head| !head.has_method);
+                let heads = Recovery::of(&flat).heads.into_iter().filter(|head| !head.has_method);
                 heads
                     .filter_map(|head| head.id)
                     .for_each(|id| self.answer(&id, Err(RpcError::failed(&why))));
@@ -213,7 +214,10 @@ impl Bridge {
         for message in &line.messages {
             match Incoming::of(message) {
                 Ok(Incoming::Response { id, answer }) => {
-                    self.answer(id, answer.map(mask).map_err(|error| RpcError(mask(error.0))));
+                    self.answer(
+                        id,
+                        answer.map(mask).map_err(|error| RpcError::raw(mask(error.json))),
+                    );
                 }
                 _ => self.out.send(self.http.mask(message.text).into_owned()),
             }

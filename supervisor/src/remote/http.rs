@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use mcpbox_base::stderr::say;
+use mcpbox_egress::proxy::settings::{self, ProxySettings};
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE,
 };
@@ -13,8 +15,6 @@ use url::{Host, Url};
 
 use super::Remote;
 use super::tokens::Tokens;
-use crate::tasks::say;
-use crate::web::proxy::{self, ProxySettings};
 use crate::web::{client_for, is_loopback, is_secure};
 
 const MAX_REDIRECTS: usize = 5;
@@ -94,7 +94,7 @@ impl Http {
             (StatusCode::UNAUTHORIZED, _) => bail!("{address} needs a sign-in (HTTP 401): {login}"),
             (StatusCode::FORBIDDEN, Some(_)) if lacks_scope => {
                 let challenge = self.remote.mask_path(challenge.unwrap_or_default());
-                let challenge = crate::text::cut(&challenge, 300);
+                let challenge = mcpbox_base::text::cut(&challenge, 300);
                 bail!("{address} needs a wider scope ({challenge}): {login} with --scope")
             }
             _ => Ok(response),
@@ -124,7 +124,11 @@ impl Http {
     pub fn unexpected(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
         let body = self.remote.mask_path(&self.mask(&String::from_utf8_lossy(body)));
         let words = body.split_whitespace().take(60).collect::<Vec<_>>().join(" ");
-        anyhow!("{} answered HTTP {status} {}", self.remote.shown(), crate::text::cut(&words, 200))
+        anyhow!(
+            "{} answered HTTP {status} {}",
+            self.remote.shown(),
+            mcpbox_base::text::cut(&words, 200)
+        )
     }
 }
 
@@ -139,7 +143,7 @@ fn proxy_for(url: &Url) -> Result<Option<Proxy>> {
         is_loopback(url) || settings.excepts(url.domain(), address, url.port_or_known_default());
     let chosen = if url.scheme() == "http" { settings.http } else { settings.https };
     let Some(chosen) = chosen.filter(|_| !is_direct) else { return Ok(None) };
-    let usable = proxy::parse(&chosen).filter(|it| matches!(it.scheme(), "http" | "https"));
+    let usable = settings::parse(&chosen).filter(|it| matches!(it.scheme(), "http" | "https"));
     Ok(Some(Proxy::all(usable.context("a remote server needs an http:// or https:// proxy")?)?))
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_base::dirs::state_folder;
 use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession};
 use tokio::time::timeout;
 use url::Url;
@@ -11,7 +12,6 @@ use url::Url;
 use super::Remote;
 use super::callback::Callback;
 use super::tokens::{SignIn, Tokens, manager};
-use crate::sandbox::private::state_folder;
 use crate::web::is_secure;
 
 const PERSON_LIMIT: Duration = Duration::from_secs(300);

@@ -20,16 +20,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
+use mcpbox_base::dirs::{Dirs, own_program};
+use mcpbox_base::settings::Settings;
+use mcpbox_base::variables::expand;
+use mcpbox_egress::proxy::settings::ProxySettings;
+use mcpbox_runtimes::Invocation;
 use percent_encoding::percent_decode_str;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use url::Url;
-
-use crate::dirs::{Dirs, own_program};
-use crate::sandbox::runtime::Invocation;
-use crate::settings::Settings;
-use crate::variables::expand;
-use crate::web::proxy::ProxySettings;
 
 /// Either may hold a secret, so neither is passed on a command line.
 const URL_VARIABLE: &str = "MCPBOX_URL";
@@ -43,8 +42,8 @@ const OWN_HEADERS: [&str; 8] = [
     "content-length",
     "transfer-encoding",
     "last-event-id",
-    crate::protocol::headers::SESSION,
-    crate::protocol::headers::VERSION,
+    mcpbox_mcp::headers::SESSION,
+    mcpbox_mcp::headers::VERSION,
 ];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -9,15 +9,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json;
+use mcpbox_mcp::wire::{self, Answer};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::Transport;
 use super::bridge::{Bridge, Outgoing, Session};
 use super::streamable::TurnedAway;
-use crate::protocol::guard::Listed;
-use crate::protocol::json;
-use crate::protocol::wire::{self, Answer};
 
 const OPENING_LIMIT: Duration = Duration::from_secs(60);
 const MAX_PAGES: usize = 100;

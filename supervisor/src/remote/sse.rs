@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
+use mcpbox_mcp::wire::{self, METHOD_NOT_FOUND, RpcError};
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 use tokio::time::timeout;
@@ -13,7 +14,6 @@ use url::Url;
 use super::body::{Events, body_of, events_of};
 use super::bridge::{Bridge, Outgoing};
 use super::http::is_event_stream;
-use crate::protocol::wire::{self, METHOD_NOT_FOUND, RpcError};
 use crate::tasks::spawn_owned;
 
 const ENDPOINT_LIMIT: Duration = Duration::from_secs(30);

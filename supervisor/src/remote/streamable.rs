@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
+use mcpbox_mcp::wire::{self, Era, RpcError, UNSUPPORTED_VERSION, key};
+use mcpbox_mcp::{headers, json};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
 use tokio::time::{Instant, sleep};
@@ -13,8 +15,6 @@ use super::body::{body_of, events_of};
 use super::bridge::{Bridge, Outgoing};
 use super::http::is_event_stream;
 use super::renewal::SessionLost;
-use crate::protocol::wire::{self, Era, RpcError, UNSUPPORTED_VERSION, key};
-use crate::protocol::{headers, json};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -53,12 +53,12 @@ impl Bridge {
         }
         let (status, body) = (response.status(), body_of(response).await?);
         let flat = wire::on_one_line(&body).unwrap_or_default();
-        let line = crate::protocol::scan(&flat).ok();
+        let line = mcpbox_mcp::scan(&flat).ok();
         let error = line
             .as_ref()
             .and_then(|line| line.messages.first().filter(|it| it.jsonrpc.is_some())?.error);
         let error =
-            error.filter(|it| it.starts_with('{')).map(|it| RpcError(self.http.mask(it).into()));
+            error.filter(|it| it.starts_with('{')).map(|it| RpcError::raw(self.http.mask(it)));
         let is_modern_refusal =
             error.as_ref().and_then(RpcError::code) == Some(UNSUPPORTED_VERSION);
         match (status.as_u16(), error) {

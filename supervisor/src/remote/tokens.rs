@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use mcpbox_base::store::{Contents, Owner, StoreFile, VERSION};
 use rmcp::transport::auth::{
     AuthorizationManager, CredentialStore, InMemoryCredentialStore, OAuthClientConfig,
     StoredCredentials,
@@ -16,7 +17,6 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::{Remote, SHORTEST_MASKED};
-use crate::store::{Contents, Owner, StoreFile, VERSION};
 use crate::web::choose_cryptography;
 
 /// A token this close to its end is refreshed first.
@@ -202,5 +202,5 @@ impl Tokens {
 
 #[test]
 fn the_released_sample_is_read_whole() {
-    crate::store::assert_samples_are_rewritten_alike::<TokenFile>();
+    mcpbox_base::store::assert_samples_are_rewritten_alike::<TokenFile>();
 }

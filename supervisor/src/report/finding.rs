@@ -2,13 +2,12 @@
 
 use std::fmt;
 
+use mcpbox_base::text::cut;
+use mcpbox_records::evicted;
+use mcpbox_records::jobs::Pinning;
+use mcpbox_records::record::{CallStart, Detection, Event, Operation, RunStart, Verdict};
+use mcpbox_records::words::{command_line, evicted_runs, eviction, name};
 use serde::Serialize;
-
-use crate::audit::evicted;
-use crate::audit::jobs::Pinning;
-use crate::audit::record::{CallStart, Detection, Event, Operation, RunStart, Verdict};
-use crate::audit::words::{command_line, evicted_runs, eviction, name};
-use crate::text::cut;
 
 const MAX_TEXT: usize = 1024;
 
@@ -294,9 +293,9 @@ fn of_detection(detection: &Detection, server: &str) -> Option<Finding> {
     };
     let advice = "Stop using the server, unless this text is harmless. Read every finding with:";
     let [field, excerpt] = [field, excerpt].map(|it| it.as_deref().unwrap_or_default());
-    let fate = if *verdict == Some(Verdict::Blocked) { "hidden" } else { "let through" };
+    let disposition = if *verdict == Some(Verdict::Blocked) { "hidden" } else { "let through" };
     let finding = Finding::new(Concern::Poisoned, action, subject, advice)
-        .detail(&format!("{fate}; {} {category} in {field}: {excerpt}", name(severity)));
+        .detail(&format!("{disposition}; {} {category} in {field}: {excerpt}", name(severity)));
     Some(finding.fix(&sightings(server)))
 }
 

@@ -3,11 +3,12 @@
 //! Every word that is not mcpbox's own stands in a code span, where it can be no link, image,
 //! tag or mention, and never at the start of a line, where it could be a workflow command.
 
+use mcpbox_base::text::{cut, plural, printable};
+use mcpbox_inspect::trust::Trust;
+
 use super::VERSION;
 use super::finding::{Concern, Finding};
 use super::summary::{Listed, Names, Server, Summary};
-use crate::inspect::trust::Trust;
-use crate::text::{cut, plural, printable};
 
 /// For each of the nine lists. Together they stay under the 65,536 characters of a comment.
 const LIST_BYTES: usize = 6000;

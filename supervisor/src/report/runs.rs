@@ -6,16 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use mcpbox_base::text::{plural, printable};
+use mcpbox_records::evicted;
+use mcpbox_records::jobs::{self, Job};
+use mcpbox_records::reader::{Envelope, Line, Position, Reader};
+use mcpbox_records::record::Event;
+use mcpbox_records::store::Store;
+use mcpbox_records::verify::{Finding as Check, Verifier};
 use serde_json::from_slice;
 use ulid::Ulid;
-
-use crate::audit::evicted;
-use crate::audit::jobs::{self, Job};
-use crate::audit::reader::{Envelope, Line, Position, Reader};
-use crate::audit::record::Event;
-use crate::audit::store::Store;
-use crate::audit::verify::{Finding as Check, Verifier};
-use crate::text::{plural, printable};
 
 const HOW_TO_RECORD: &str =
     "Run one with `mcpbox guard -- COMMAND`, or set MCPBOX_JOB for `mcpbox exec`";

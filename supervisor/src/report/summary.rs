@@ -6,15 +6,15 @@ use std::{fmt, io};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use mcpbox_base::text::{cut, plural, printable};
+use mcpbox_inspect::pins::catalogue::Catalogue;
+use mcpbox_records::jobs::{Job, Pinning, Unconfined};
+use mcpbox_records::record::{Event, Op, Phase, Verdict};
+use mcpbox_records::words::command_line;
 use serde::Serialize;
 
 use super::finding::{Concern, Finding};
 use super::runs::{Flaw, Runs};
-use crate::audit::jobs::{Job, Pinning, Unconfined};
-use crate::audit::record::{Event, Op, Phase, Verdict};
-use crate::audit::words::command_line;
-use crate::inspect::pins::catalogue::Catalogue;
-use crate::text::{cut, plural, printable};
 
 /// For each concern, so that a flood of one hides no other. Code scanning shows 5,000 results.
 const MAX_FINDINGS: usize = 500;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use mcpbox_mcp::wire;
 use prost::Message;
 
 use super::metrics::RunMetrics;
 use super::proto::{LogRecord, Value, attribute};
 use super::spans::Spans;
 use super::{Exporters, Record, journald};
-use crate::protocol::wire;
 
 const INFO: (i32, &str) = (9, "INFO");
 const WARN: (i32, &str) = (13, "WARN");

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use mcpbox_base::text::printable;
 use tokio::net::UnixDatagram;
 
 use super::Record;
 use super::queue::Queue;
-use crate::text::printable;
 
 const WARNING: &str = "4";
 const INFO: &str = "6";

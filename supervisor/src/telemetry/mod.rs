@@ -17,11 +17,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use mcpbox_base::settings::TelemetrySettings;
+use mcpbox_base::text::plural;
+use mcpbox_records::Tap;
+use tokio::runtime::Runtime;
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::audit::Tap;
-use crate::settings::TelemetrySettings;
-use crate::text::plural;
 pub use feed::Feed;
 use metrics::Metrics;
 use otlp::{Collector, Signal};
@@ -33,6 +34,12 @@ const LAST_WAIT: Duration = Duration::from_millis(1500);
 
 pub struct Telemetry {
     exporters: Arc<Exporters>,
+}
+
+/// It has its port and its secrets, and no thread yet. So privileges can still be dropped.
+pub struct Prepared {
+    telemetry: Telemetry,
+    export: Option<Box<dyn FnOnce(&Runtime) + Send>>,
     /// Why metrics are not served, if they were to be.
     pub problem: Option<String>,
 }
@@ -47,7 +54,7 @@ struct Exporters {
 
 impl Telemetry {
     /// With `is_shared`, no user gets more than half of a buffer.
-    pub fn start(settings: &TelemetrySettings, is_shared: bool) -> Result<Self> {
+    pub fn prepare(settings: &TelemetrySettings, is_shared: bool) -> Result<Prepared> {
         let metrics = Metrics::new();
         let queue = |name| Queue::new(settings.buffer, is_shared, metrics.dropped(name));
         let exporters = Arc::new(Exporters {
@@ -90,15 +97,9 @@ impl Telemetry {
                 to_journal
             );
         };
-        if settings.is_on() {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let thread = std::thread::Builder::new().name("telemetry".into()).spawn(move || {
-                let _ = nix::sys::signal::SigSet::all().thread_block();
-                LocalSet::new().block_on(&runtime, export);
-            });
-            thread.context("cannot start a thread")?;
-        }
-        Ok(Self { exporters, problem })
+        let export = Box::new(|runtime: &Runtime| LocalSet::new().block_on(runtime, export));
+        let export = settings.is_on().then_some(export as _);
+        Ok(Prepared { telemetry: Self { exporters }, export, problem })
     }
 
     /// `first` is any record of the run, and best its first.
@@ -120,6 +121,20 @@ impl Telemetry {
     /// For a supervisor that exports its own run.
     pub fn into_tap(self) -> Box<dyn Tap> {
         Box::new(OwnRun { telemetry: self, feed: None, dropped: 0 })
+    }
+}
+
+impl Prepared {
+    pub fn start(self) -> Result<Telemetry> {
+        if let Some(export) = self.export {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let thread = std::thread::Builder::new().name("telemetry".into()).spawn(move || {
+                let _ = nix::sys::signal::SigSet::all().thread_block();
+                export(&runtime);
+            });
+            thread.context("cannot start a thread")?;
+        }
+        Ok(self.telemetry)
     }
 }
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use mcpbox_base::stderr::say;
+use mcpbox_base::variables::expand;
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::redirect::Policy;
@@ -11,8 +13,6 @@ use url::Url;
 
 use super::proto::{Export, Exported, Resource, ResourceItems, Scope, ScopeItems, attribute};
 use super::queue::Queue;
-use crate::tasks::say;
-use crate::variables::expand;
 use crate::web;
 
 const GATHERING: Duration = Duration::from_millis(200);

@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use mcpbox_records::record::{CallRef, Op, Verdict};
+use mcpbox_records::store::is_run_id;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::audit::record::{CallRef, Op, Verdict};
-use crate::audit::store::is_run_id;
 
 const MAX_NAME: usize = 256;
 const MAX_CALLS: usize = 1024;
@@ -14,7 +13,7 @@ const MAX_CALLS: usize = 1024;
 #[derive(Deserialize)]
 pub struct Record {
     pub seq: u64,
-    #[serde(deserialize_with = "crate::audit::reader::timestamp")]
+    #[serde(deserialize_with = "mcpbox_records::reader::timestamp")]
     pub time: Timestamp,
     pub run: String,
     pub server: String,

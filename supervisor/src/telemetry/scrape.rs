@@ -10,11 +10,11 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use mcpbox_base::variables;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use super::Exporters;
-use crate::variables;
 use crate::web::peer;
 
 const MAX_SCRAPES: usize = 16;

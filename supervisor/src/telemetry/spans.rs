@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use mcpbox_base::text::cut;
+use mcpbox_mcp::json;
+use mcpbox_records::record::CallRef;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::Record;
 use super::proto::{Attribute, Event, Span, Status, attribute};
-use crate::audit::record::CallRef;
-use crate::protocol::json;
-use crate::text::cut;
 
 const SERVER_KIND: i32 = 2;
 const ERROR_STATUS: i32 = 2;
@@ -95,7 +95,7 @@ impl Spans {
 fn span(result: &Record, call: &CallRef, open: Open, uid: u32) -> Span {
     // The same on a retry, so that a collector can tell a repeat.
     let own = Sha256::digest(format!("{uid} {} {}", result.run, call.n));
-    let parent = result.traceparent.as_deref().and_then(crate::protocol::trace_context);
+    let parent = result.traceparent.as_deref().and_then(mcpbox_mcp::trace_context);
     let method = match &*call.tool {
         _ if !open.method.is_empty() => &open.method,
         "resources/read" | "prompts/get" => &call.tool,

@@ -25,7 +25,7 @@ fn drive(world: &World, client: &mut Command, tool: &str, args: Value, server: &
 #[test]
 fn the_typescript_client_drives_the_filesystem_server() {
     offline_for_each_user(|world| {
-        let script = include_str!("../../../testkit/clients/client.mjs");
+        let script = include_str!("../../../vm-tests/testkit/clients/client.mjs");
         let mut node = world.command("node");
         node.arg(world.write("client/client.mjs", script));
         symlink(installed("node/node_modules"), world.path("client/node_modules")).unwrap();
@@ -38,7 +38,7 @@ fn the_typescript_client_drives_the_filesystem_server() {
 #[test]
 fn the_python_client_drives_the_time_server() {
     offline_for_each_user(|world| {
-        let script = include_str!("../../../testkit/clients/client.py");
+        let script = include_str!("../../../vm-tests/testkit/clients/client.py");
         let mut python = world.command(installed("python/bin/python"));
         python.arg(world.write("client/client.py", script));
         let server = installed("python/bin/mcp-server-time");

@@ -7,7 +7,7 @@ fn doctor_predicts_what_a_run_gets() {
     for_each_user(|world| {
         let json = world.run(&["doctor", "--json"]).success().stdout;
         let report: Value = serde_json::from_str(&json).unwrap();
-        world.exec().fixture().finish();
+        world.exec().policy(crate::NO_GRANTS).fixture().finish();
         let log = world.log();
         for field in ["engine", "recorder", "gate", "landlock_abi"] {
             assert_eq!(report[field], log.start()[field], "{field} in {report}");

@@ -154,8 +154,8 @@ fn a_call_reaches_only_the_file_that_it_names() {
 #[test]
 fn the_typescript_clients_roots_are_followed() {
     offline_for_each_user(|world| {
-        let script =
-            world.write("client/roots.mjs", include_str!("../../../testkit/clients/roots.mjs"));
+        let script = world
+            .write("client/roots.mjs", include_str!("../../../vm-tests/testkit/clients/roots.mjs"));
         symlink(installed("node/node_modules"), world.path("client/node_modules")).unwrap();
         let roots = ["first", "the sécond"].map(|name| world.mkdir(name));
         let mut node = world.command("node");

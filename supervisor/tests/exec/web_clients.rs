@@ -12,9 +12,9 @@ use mcpbox_testkit::{
 use crate::real_servers::finish_with_no_alarm;
 use crate::text;
 
-pub const PYTHON_SERVER: &str = include_str!("../../../testkit/clients/web/server.py");
-pub const NODE_SERVER: &str = include_str!("../../../testkit/clients/web/server.mjs");
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../testkit/clients/web");
+pub const PYTHON_SERVER: &str = include_str!("../../../vm-tests/testkit/clients/web/server.py");
+pub const NODE_SERVER: &str = include_str!("../../../vm-tests/testkit/clients/web/server.mjs");
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../vm-tests/testkit/clients/web");
 const BUILT: &str = env!("CARGO_TARGET_TMPDIR");
 
 const PAGE: &str = "The granted page.\n";

@@ -95,7 +95,7 @@ fn an_ordinary_user_gets_the_probes_and_only_root_sees_the_run() {
         assert_eq!(log.operation("read", &note)["verdict"], "allowed");
         wait_until("the run is over", || of_root().is_empty());
 
-        for (pid, capabilities) in [(daemon.process().pid(), 1_u64 << 39), (daemon.holder(), 0)] {
+        for (pid, capabilities) in [(daemon.process().pid(), 1_u64 << 39), (daemon.keeper(), 0)] {
             assert_contains(
                 &fs::read_to_string(format!("/proc/{pid}/status")).unwrap(),
                 &format!("CapPrm:\t{capabilities:016x}"),

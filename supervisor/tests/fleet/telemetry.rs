@@ -22,7 +22,10 @@ const PARENT: &str = "00f067aa0ba902b7";
 fn start_store(world: &World, port: &str) -> Session {
     let mut python = world.command(installed("otlp/bin/python"));
     python
-        .arg(world.write("store.py", include_str!("../../../testkit/clients/otlp_store.py")))
+        .arg(
+            world
+                .write("store.py", include_str!("../../../vm-tests/testkit/clients/otlp_store.py")),
+        )
         .arg(port);
     let mut store = Session::spawn(python);
     store.receive_line();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::net::UnixDatagram;
 
-use mcpbox_testkit::{Exit, PATIENCE, Session, Signal, User, World, as_root, assert_contains};
+use mcpbox_testkit::{Exit, Session, Signal, User, WAIT_LIMIT, World, as_root, assert_contains};
 
 #[test]
 fn the_units_pass_systemds_own_check() {
@@ -27,7 +27,7 @@ fn the_units_pass_systemds_own_check() {
 fn the_daemon_tells_systemd_that_it_is_ready_alive_and_stopping() {
     as_root(|world| {
         let systemd = UnixDatagram::bind(world.path("notify")).unwrap();
-        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+        systemd.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         let start = || {
             let mut command = world.command("sh");
             command

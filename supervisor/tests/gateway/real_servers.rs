@@ -92,7 +92,8 @@ fn the_python_client_uses_them_and_each_has_its_own_log() {
     let stage = stage(User::current());
     let steps =
         calls(&stage).map(|call| json!({ "tool": call["name"], "arguments": call["arguments"] }));
-    let script = stage.world.write("steps.py", include_str!("../../../testkit/clients/steps.py"));
+    let script =
+        stage.world.write("steps.py", include_str!("../../../vm-tests/testkit/clients/steps.py"));
     let mut python = stage.world.command(installed("python/bin/python"));
     python.arg(script).arg(json!({ "mode": "auto", "can_ask": false, "steps": steps }).to_string());
     let output = Exit::of(python.arg(&stage.world.mcpbox).arg("serve")).success().stdout;

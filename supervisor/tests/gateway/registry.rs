@@ -174,7 +174,7 @@ fn a_list_is_cached_until_the_server_says_that_it_changed() {
 #[test]
 fn a_list_expires_when_its_server_says_and_clients_hear_of_a_difference() {
     let stage = Stage::new();
-    let source = include_str!("../../../testkit/clients/scripted_server.py");
+    let source = include_str!("../../../vm-tests/testkit/clients/scripted_server.py");
     let program = stage.world.write("server/scripted.py", source);
     let offer = |tool: &str| {
         let discovered =

@@ -41,7 +41,10 @@ impl Stage {
     pub fn entry(&self, name: &str, script: Value) -> Value {
         let program = self.world.path("server/unruly.py");
         if !program.exists() {
-            self.world.write(&program, include_str!("../../../testkit/clients/gateway/unruly.py"));
+            self.world.write(
+                &program,
+                include_str!("../../../vm-tests/testkit/clients/gateway/unruly.py"),
+            );
         }
         self.script(name, script);
         json!({ "command": "python3", "args": [program, self.world.path("data").join(name)] })
@@ -129,9 +132,9 @@ impl Stage {
     /// One of the scripts on the TypeScript SDKs, in a package of its own.
     pub fn node_script(&self, name: &str) -> PathBuf {
         let source = match name {
-            "client" => include_str!("../../../testkit/clients/gateway/client.mjs"),
-            "remote" => include_str!("../../../testkit/clients/gateway/remote.mjs"),
-            _ => include_str!("../../../testkit/clients/gateway/reference.mjs"),
+            "client" => include_str!("../../../vm-tests/testkit/clients/gateway/client.mjs"),
+            "remote" => include_str!("../../../vm-tests/testkit/clients/gateway/remote.mjs"),
+            _ => include_str!("../../../vm-tests/testkit/clients/gateway/reference.mjs"),
         };
         let script = self.world.write(format!("{name}/{name}.mjs"), source);
         let _ = symlink(installed("gateway/node_modules"), script.with_file_name("node_modules"));

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use mcpbox_testkit::{PATIENCE, Session, Value, json};
+use mcpbox_testkit::{Session, Value, WAIT_LIMIT, json};
 
 use crate::stage::{MODERN, Stage, hello, modern, said};
 
@@ -66,7 +66,7 @@ impl Endpoint {
         let head: String =
             usual.chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.write_all(format!("{method} /mcp HTTP/1.0\r\n{head}\r\n{body}").as_bytes()).unwrap();
         Pending(stream)
     }

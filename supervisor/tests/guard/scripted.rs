@@ -35,7 +35,7 @@ pub fn offer_say(world: &World) {
 }
 
 pub fn command(world: &World) -> [String; 2] {
-    let source = include_str!("../../../testkit/clients/scripted_server.py");
+    let source = include_str!("../../../vm-tests/testkit/clients/scripted_server.py");
     ["python3".into(), world.write("server/scripted_server.py", source).display().to_string()]
 }
 

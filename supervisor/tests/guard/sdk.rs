@@ -48,7 +48,7 @@ impl<'a> Plan<'a> {
         let python = installed("python/bin/python");
         let (mut client, server);
         if let Client::TypeScript = self.client {
-            let script = include_str!("../../../testkit/clients/steps.mjs");
+            let script = include_str!("../../../vm-tests/testkit/clients/steps.mjs");
             client = world.command("node");
             client.arg(world.write("client/steps.mjs", script));
             let modules = world.path("client/node_modules");
@@ -57,10 +57,10 @@ impl<'a> Plan<'a> {
             }
             server = [servers::filesystem(), world.project.clone()];
         } else {
-            let script = include_str!("../../../testkit/clients/steps.py");
+            let script = include_str!("../../../vm-tests/testkit/clients/steps.py");
             client = world.command(&python);
             client.arg(world.write("client/steps.py", script));
-            let script = include_str!("../../../testkit/clients/sdk_server.py");
+            let script = include_str!("../../../vm-tests/testkit/clients/sdk_server.py");
             server = [python, world.write("server/sdk_server.py", script)];
         }
         let mode = if let Client::PythonModern = self.client { "2026-07-28" } else { "legacy" };

@@ -26,7 +26,7 @@ fn the_typescript_client_starts_a_wrapped_server_with_its_built_in_policy() {
                 world,
                 json!({ "command": servers::filesystem(), "args": [world.project] }),
             );
-            let script = include_str!("../../../testkit/clients/client.mjs");
+            let script = include_str!("../../../vm-tests/testkit/clients/client.mjs");
             let mut node = world.command("node");
             node.arg(world.write("client/client.mjs", script));
             symlink(installed("node/node_modules"), world.path("client/node_modules")).unwrap();

@@ -81,8 +81,14 @@ fn a_script_that_imports_an_sdk_is_confined_and_its_client_is_not() {
         world.write("project/app/notes.py", PYTHON_SERVER);
         world.write("project/app/__main__.py", "from .notes import main\nmain()");
         world.write("project/tools/notes.cjs", NODE_SERVER);
-        world.write("project/client.py", include_str!("../../../testkit/clients/client.py"));
-        world.write("project/client.mjs", include_str!("../../../testkit/clients/client.mjs"));
+        world.write(
+            "project/client.py",
+            include_str!("../../../vm-tests/testkit/clients/client.py"),
+        );
+        world.write(
+            "project/client.mjs",
+            include_str!("../../../vm-tests/testkit/clients/client.mjs"),
+        );
         let modules = world.path("project/node_modules");
         std::os::unix::fs::symlink(installed("node/node_modules"), modules).unwrap();
         let line = r#"

@@ -14,8 +14,12 @@ fn one_real_server_is_confined_in_four_ways() {
         let secret = world.write("project/secret", "private words");
         let policy = "version = 1\nextends = 'server-filesystem'\n[server]\ndeny = ['../secret']";
         world.write("project/policies/server-filesystem.toml", policy);
-        world.write("client/client.py", include_str!("../../../testkit/clients/client.py"));
-        world.write("client/client.mjs", include_str!("../../../testkit/clients/client.mjs"));
+        world
+            .write("client/client.py", include_str!("../../../vm-tests/testkit/clients/client.py"));
+        world.write(
+            "client/client.mjs",
+            include_str!("../../../vm-tests/testkit/clients/client.mjs"),
+        );
         symlink(installed("node/node_modules"), world.path("client/node_modules")).unwrap();
         let arguments = json!({ "paths": [note, secret] });
         world.write("project/calls", conversation("read_multiple_files", arguments.clone()));

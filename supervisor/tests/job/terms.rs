@@ -49,7 +49,7 @@ const CALL: &str = "ask python3 tools/server.py <call";
 /// A checkout whose server has no package, so that its ID differs from machine to machine.
 fn runner(description: &str) -> World {
     let world = World::new(User::Ordinary);
-    let source = include_str!("../../../testkit/clients/scripted_server.py");
+    let source = include_str!("../../../vm-tests/testkit/clients/scripted_server.py");
     world.write("project/tools/server.py", source);
     world.write("project/p/server.py.toml", "version = 1\n[server]\nwrite = ['..']");
     world.write("project/call", conversation("say", json!({})));

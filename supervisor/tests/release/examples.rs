@@ -51,7 +51,7 @@ fn offer(world: &World, description: &str) {
 
 fn user_of_the_manual() -> World {
     let world = World::new(User::Ordinary);
-    let scripted = include_str!("../../../testkit/clients/scripted_server.py");
+    let scripted = include_str!("../../../vm-tests/testkit/clients/scripted_server.py");
     let notes = world.program("project/notes-server", format!("#!/usr/bin/python3\n{scripted}"));
     let memory = installed("node/node_modules/.bin/mcp-server-memory");
     for (program, name) in [

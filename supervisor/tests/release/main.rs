@@ -3,7 +3,6 @@
 mod commands;
 mod examples;
 mod formats;
-mod layers;
 mod limits;
 mod manual;
 mod schemas;

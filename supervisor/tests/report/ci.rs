@@ -17,8 +17,8 @@ fn prepare(world: &World, policies: &str) {
     let policy =
         format!("version = 1\nextends = \"server-filesystem\"\n[server]\ndeny = [{secret:?}]");
     world.write(format!("project/{policies}/server-filesystem.toml"), policy);
-    let client =
-        world.write("agent/client.mjs", include_str!("../../../testkit/clients/client.mjs"));
+    let client = world
+        .write("agent/client.mjs", include_str!("../../../vm-tests/testkit/clients/client.mjs"));
     let modules = servers::installed("node/node_modules");
     std::os::unix::fs::symlink(modules, world.path("agent/node_modules")).unwrap();
     let (arguments, server) = (json!({ "path": secret }), servers::filesystem());

@@ -58,7 +58,7 @@ fn logs(world: &World) -> Vec<PathBuf> {
     logs
 }
 
-/// Runs a script of `testkit/clients/report`, which prints JSON.
+/// Runs a script of `vm-tests/testkit/clients/report`, which prints JSON.
 #[track_caller]
 fn node(world: &World, source: &str, args: &[&str]) -> Value {
     let script = world.write("node/script.mjs", source);
@@ -73,7 +73,7 @@ fn node(world: &World, source: &str, args: &[&str]) -> Value {
 #[track_caller]
 fn read_as(world: &World, format: &str, text: &str) -> Value {
     let file = world.write("node/input", text);
-    let source = include_str!("../../../testkit/clients/report/read.mjs");
+    let source = include_str!("../../../vm-tests/testkit/clients/report/read.mjs");
     node(world, source, &[format, file.to_str().unwrap()])
 }
 

@@ -8,7 +8,7 @@ const TITLES: &str = ".entry > summary > b";
 
 fn browse(world: &World, steps: Value) -> Value {
     let page = world.write("report.html", report(world, "html"));
-    let source = include_str!("../../../testkit/clients/report/browse.mjs");
+    let source = include_str!("../../../vm-tests/testkit/clients/report/browse.mjs");
     let mut read = Value::Null;
     offline(|| read = node(world, source, &[page.to_str().unwrap(), &steps.to_string()]));
     read

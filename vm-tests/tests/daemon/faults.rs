@@ -36,7 +36,7 @@ fn has_ended(pid: impl std::fmt::Display) -> bool {
 #[test]
 fn a_run_stays_gated_and_recorded_while_the_daemon_is_killed_and_replaced() {
     with_daemon("", |mut daemon, world| {
-        let (mut session, holder) = (start(&world), daemon.holder());
+        let (mut session, keeper) = (start(&world), daemon.keeper());
         assert_gated(&mut session, &world);
         daemon.stop(Some(Signal::SIGKILL));
         assert_gated(&mut session, &world);
@@ -47,9 +47,9 @@ fn a_run_stays_gated_and_recorded_while_the_daemon_is_killed_and_replaced() {
         wait_until("the run reports again", || {
             daemon.world.run(&["status"]).stdout.contains("ebpf")
         });
-        assert!(!has_ended(holder));
+        assert!(!has_ended(keeper));
         session.finish();
-        wait_until("the old holder has left", || has_ended(holder));
+        wait_until("the old keeper has left", || has_ended(keeper));
 
         let log = world.log();
         let gate = std::env::var("MCPBOX_EXPECT_GATE").ok();
@@ -64,14 +64,14 @@ fn a_run_stays_gated_and_recorded_while_the_daemon_is_killed_and_replaced() {
 }
 
 #[test]
-fn the_holders_death_stops_every_tree_while_the_probes_still_hold() {
+fn the_keepers_death_stops_every_tree_while_the_probes_still_hold() {
     with_daemon("", |mut daemon, world| {
         let mut session = start(&world);
         let orphan = session.call("daemonise", json!({})).value().clone();
         // Stopped, neither of these can be what ends the tree.
         [&session, daemon.process()].iter().for_each(|it| it.signal(Signal::SIGSTOP));
         assert!(!has_ended(&orphan));
-        kill(Pid::from_raw(daemon.holder() as i32), Signal::SIGKILL).unwrap();
+        kill(Pid::from_raw(daemon.keeper() as i32), Signal::SIGKILL).unwrap();
         wait_until("the tree has died", || has_ended(&orphan));
         [&session, daemon.process()].iter().for_each(|it| it.signal(Signal::SIGCONT));
 

@@ -1,3 +1,3 @@
-//! What becomes of runs when the daemon, its holder or a supervisor dies.
+//! What becomes of runs when the daemon, its keeper or a supervisor dies.
 
 mod faults;

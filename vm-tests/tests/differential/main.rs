@@ -8,14 +8,12 @@ mod child;
 mod model;
 mod operation;
 mod random;
-#[path = "../../../supervisor/src/engine/kernel_gate/translate.rs"]
-mod translate;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 use std::path::Path;
 
-use mcpbox_ebpf::gate::Gate;
+use mcpbox_ebpf::gate::{Gate, translate};
 
 use child::{Child, with_gate};
 use model::Model;

@@ -4,8 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::files::{Access, FileRules, Lease, Target};
-use mcpbox_policy::{Decision, Denial, Mode};
+use mcpbox_decide::files::{Access, FileRules, Lease, Target};
+use mcpbox_decide::{Decision, Denial, Mode};
 
 use crate::operation::Kind;
 

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
-use mcpbox_policy::files::Access;
+use mcpbox_decide::files::Access;
 use nix::sys::stat::Mode;
 use nix::sys::time::TimeVal;
 use rustix::fs::{CWD, RenameFlags, XattrFlags};

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use mcpbox_policy::files::{Effect, FileRules, Lease, LeaseKind, Rights, Target, TargetKind};
-use mcpbox_policy::{Denial, Lift, Mode};
+use mcpbox_decide::files::{Effect, FileRules, Lease, LeaseKind, Rights, Target, TargetKind};
+use mcpbox_decide::{Denial, Lift, Mode};
 
 use crate::model::Holder;
 use crate::operation::{KINDS, Kind, Operation};
@@ -82,7 +82,7 @@ impl Random {
             Effect::Deny(Denial::RunsCode), Effect::Deny(Denial::Mcpbox),
             Effect::Deny(Denial::NotNamed), Effect::Deny(Denial::GitSettings),
         ];
-        let mut files = FileRules::default();
+        let mut files = mcpbox_policy::denials::file_rules();
         if self.rng.u8(..3) == 0 {
             let above = self.rng.choice(self.paths[0].ancestors().collect::<Vec<_>>()).unwrap();
             files.add(above, grant(false), Rights::ALL);

@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use mcpbox_testkit::{Session, Signal, as_root, did_not_run, json, wait_until};
+use mcpbox_testkit::{Session, Signal, as_root, json, left_to_vm, wait_until};
 use nix::sys::signal::kill;
 use nix::unistd::{Pid, getsid};
 
 /// Runs `test` with the keeper, and a process of the tree that has left its parent.
 fn with_keeper(test: impl FnOnce(Session, Pid, Pid)) {
     as_root(|world| {
-        let mut session = world.exec().fixture();
+        let mut session = world.exec().policy("version = 1").fixture();
         let orphan = session.call("daemonise", json!({})).value().as_i64().unwrap();
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", session.pid()));
         let children = children.unwrap();
@@ -20,7 +20,7 @@ fn with_keeper(test: impl FnOnce(Session, Pid, Pid)) {
             None => {
                 session.finish();
                 assert_ne!(world.log().start()["gate"], "ebpf");
-                did_not_run("it needs the eBPF gate");
+                left_to_vm("it needs the eBPF gate");
             }
         }
     });
@@ -73,5 +73,22 @@ fn keeper_takes_the_tree_with_it_when_it_is_killed() {
         wait_until("the tree has died", || has_ended(orphan));
         session.signal(Signal::SIGCONT);
         session.wait();
+    });
+}
+
+#[test]
+fn keeper_and_gate_are_not_all_that_stands_before_a_writable_root() {
+    as_root(|world| {
+        let gate = |policy: &str| {
+            world.exec().policy(&format!("version = 1\n{policy}")).fixture().finish();
+            world.log().start()["gate"].clone()
+        };
+        if gate("[server]\nwrite = ['project']") != "ebpf" {
+            return left_to_vm("it needs the eBPF gate");
+        }
+        assert_eq!(gate("[server]\nwrite = ['${roots}']"), "broker");
+        assert_eq!(gate("[server]\nwrite = ['/missing-at-the-top']"), "broker");
+        assert_eq!(gate("[server]\nwrite = ['/']"), "ebpf");
+        assert_eq!(gate("mode = 'audit'"), "ebpf");
     });
 }

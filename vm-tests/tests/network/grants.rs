@@ -129,7 +129,9 @@ pub fn private_addresses(server: &mut Server) {
 /// A ClientHello for `name`, in records of `size` bytes.
 fn hello(name: &str, size: usize) -> Vec<u8> {
     let list = with_length(2, &[&[0], &with_length(2, name.as_bytes())[..]].concat());
-    let extensions = with_length(2, &[&[0, 0], &with_length(2, &list)[..]].concat());
+    // Every real hello lists its signature algorithms.
+    let extensions =
+        with_length(2, &[&[0, 13, 0, 4, 0, 2, 8, 4, 0, 0], &with_length(2, &list)[..]].concat());
     let body = [&[3; 34][..], &[0, 0, 2, 0x13, 1, 1, 0], &extensions].concat();
     let record = |part| [&[22, 3, 1], &with_length(2, part)[..]].concat();
     [&[1], &with_length(3, &body)[..]].concat().chunks(size).flat_map(record).collect()

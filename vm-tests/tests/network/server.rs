@@ -1,6 +1,6 @@
 //! Runs socket scripts in a confined fixture.
 //!
-//! A script is steps of `testkit/examples/fixture/net/script.rs`, separated by `;`. A step must give
+//! A script is steps of `vm-tests/testkit/examples/fixture/net/script.rs`, separated by `;`. A step must give
 //! `ok`, or else what follows its `=>`: alternatives separated by `|`, where `*` is any text.
 
 use mcpbox_testkit::lab::Lab;

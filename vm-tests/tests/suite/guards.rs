@@ -116,7 +116,7 @@ fn refused_syscalls(session: &mut Session, world: &World) {
     for (((refusal, request), inside), outside) in table.iter().zip(inside).zip(outside) {
         assert_eq!(inside, *refusal, "{request}");
         if outside == *refusal {
-            mcpbox_testkit::did_not_run(&format!(
+            mcpbox_testkit::left_to_vm(&format!(
                 "the control of {request}: this kernel refuses it too"
             ));
         }

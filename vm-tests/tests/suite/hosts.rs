@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use mcpbox_testkit::{Exit, Launch, User, Value, World, did_not_run, for_each_user, json};
+use mcpbox_testkit::{Exit, Launch, User, Value, World, for_each_user, json, left_to_vm};
 
 use crate::run::make;
 use crate::setup::{Setup, expected, in_guest};
@@ -91,7 +91,7 @@ fn where_yama_hides_a_child_doctor_says_so_and_servers_start() {
         }
     }
     if !in_guest() {
-        return did_not_run("it changes a setting of the kernel, so it runs only in the guest");
+        return left_to_vm("it changes a setting of the kernel, so it runs only in the guest");
     }
     let _restore = Restore(fs::read(SCOPE).unwrap());
     for (scope, has_broker) in [("1", true), ("2", false)] {

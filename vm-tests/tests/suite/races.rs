@@ -78,7 +78,7 @@ fn eventually(attempt: impl FnMut(u32) -> bool) -> bool {
 }
 
 fn opens(run: &mut Run, swap: &str, tries: u64) {
-    // In parts, so that no one call outlasts the client's patience on a slow host.
+    // In parts, so that no one call outlasts the client's limit on a slow host.
     let part = tries.min(10_000);
     let add = |total: &mut [u64; 4], report: Value| {
         let opened: [u64; 4] = serde_json::from_value(report["value"]["opened"].clone())

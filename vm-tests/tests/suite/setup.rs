@@ -7,6 +7,9 @@ use std::path::Path;
 
 use mcpbox_testkit::{Daemon, Launch, Log, User, World, did_not_run};
 
+/// Under the eBPF gate Landlock would have to leave every file writable, so the broker is the gate.
+pub const WRITES_ROOTS: &str = "version = 1\n[server]\nwrite = ['${roots}']";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setup {
     EbpfRoot,
@@ -72,7 +75,9 @@ impl Setup {
         assert_eq!(start["engine"], self.engine(), "{start}");
         let recorder = if self.has_gate() { self.engine() } else { "none" };
         assert_eq!(start["recorder"], recorder, "{start}");
+        let policy = std::fs::read_to_string(world.path("policy.toml")).unwrap_or_default();
         match (recorder, expected("GATE")) {
+            ("ebpf", _) if policy == WRITES_ROOTS => assert_eq!(start["gate"], "broker", "{start}"),
             ("ebpf", Some(gate)) => assert_eq!(start["gate"], gate, "{start}"),
             // Some kernels allow the recorder's programs and refuse the gate's.
             ("ebpf", None) => assert_ne!(start["gate"], "none", "{start}"),

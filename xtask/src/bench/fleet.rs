@@ -47,7 +47,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
         Ok((0..CALLS_IN_A_ROUND).map(|_| reader.time()).collect())
     })?;
     let (alone, among) = (&samples[0], &samples[1]);
-    let memory = [daemons[1].process().pid(), daemons[1].holder()].map(|it| megabytes(it, "VmHWM"));
+    let memory = [daemons[1].process().pid(), daemons[1].keeper()].map(|it| megabytes(it, "VmHWM"));
     idle.into_iter().chain(busy).for_each(|reader| drop(reader.session.finish()));
 
     let calls = rounds * CALLS_IN_A_ROUND + count;
@@ -66,7 +66,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     );
     crowded.run(&["log", "verify"]).success();
 
-    let ((low, high), [daemon, holder]) = (among.spread_against(alone), memory);
+    let ((low, high), [daemon, keeper]) = (among.spread_against(alone), memory);
     println!("| Measure | Figure |\n|---|--:|");
     println!("| A call alone, µs | {:.1} |", alone.median());
     println!("| A call among {} idle neighbours, µs | {:.1} |", count - 1, among.median());
@@ -75,8 +75,8 @@ pub fn measure(bench: &Bench) -> Result<()> {
         among.median() / alone.median()
     );
     println!(
-        "| Peak resident memory of the daemon and its holder, MB | {:.1} and {:.1} |",
-        daemon?, holder?
+        "| Peak resident memory of the daemon and its keeper, MB | {:.1} and {:.1} |",
+        daemon?, keeper?
     );
     let of_calls = log.lines().filter(|line| line.contains(r#""calls":[{"#));
     println!(

@@ -50,7 +50,7 @@ fn policy_with_rules() -> String {
 struct NoFiles;
 
 impl Loader for NoFiles {
-    fn read(&mut self, _: &Path) -> Result<Vec<u8>, String> {
+    fn read(&mut self, _: &Path) -> Result<String, String> {
         Err("the benchmark's policy extends nothing".into())
     }
 
@@ -61,8 +61,7 @@ impl Loader for NoFiles {
 
 fn measure_rules(bench: &Bench, rounds: usize) -> Result<()> {
     let text = policy_with_rules();
-    let source = Source::decode(Path::new("/bench.toml"), text.as_bytes())
-        .map_err(|error| anyhow!("{error:?}"))?;
+    let source = Source::new(Path::new("/bench.toml"), text.clone());
     let (policy, _) = read_policy(source, Path::new("/"), &mut NoFiles)
         .map_err(|errors| anyhow!("{errors:?}"))?;
     let rules = ToolRules::new(&policy);

@@ -1,13 +1,13 @@
 //! The lines for each record in the tree.
 
 use anstyle::Style;
+use mcpbox_base::text::cut;
+use mcpbox_records::record::{CallEnd, Lost, Operation, RunEnd, RunStart, Verdict};
+use mcpbox_records::words;
+pub use mcpbox_records::words::name;
 use serde_json::Value;
 
-use crate::audit::record::{CallEnd, Lost, Operation, RunEnd, RunStart, Verdict};
-use crate::audit::words;
-pub use crate::audit::words::name;
 use crate::cli::terminal::{BAD, DIM, GOOD, PLAIN, Span, WARNING};
-use crate::text::cut;
 
 const MAX_ARGS_SHOWN: usize = 240;
 

@@ -3,14 +3,14 @@
 use std::io;
 use std::path::Path;
 
+use mcpbox_records::evicted::Repeated;
+use mcpbox_records::filter::Filter;
+use mcpbox_records::reader::{Line, Position, Reader};
+use mcpbox_records::words;
 use serde_json::from_slice;
 
 use super::describe::{name, style};
 use super::tree::Screen;
-use crate::audit::evicted::Repeated;
-use crate::audit::filter::Filter;
-use crate::audit::reader::{Line, Position, Reader};
-use crate::audit::words;
 use crate::cli::terminal::{BOLD, Span, WARNING};
 
 /// The records of one summary that a filter chose.

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use mcpbox_records::record::{
+    Detection, Finding, Ruling, Severity, ToolChanged, ToolSeen, Verdict,
+};
+
 use super::describe::{name, style};
-use crate::audit::record::{Detection, Finding, Ruling, Severity, ToolChanged, ToolSeen, Verdict};
 use crate::cli::terminal::{BAD, BOLD, DIM, PLAIN, Span, WARNING};
 
 const MAX_TOOLS_NAMED: usize = 4;

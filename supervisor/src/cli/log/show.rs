@@ -7,17 +7,17 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use mcpbox_base::stderr::say;
+use mcpbox_base::text::printable;
+use mcpbox_records::evicted;
+use mcpbox_records::filter::Filter;
+use mcpbox_records::reader::{Envelope, Line, Position, Reader};
+use mcpbox_records::store::Store;
+use mcpbox_records::watch::Watch;
 
 use super::evicted::Chosen;
 use super::no_logs;
-use super::tree::{PATIENCE, Screen, Tree};
-use crate::audit::evicted;
-use crate::audit::filter::Filter;
-use crate::audit::reader::{Envelope, Line, Position, Reader};
-use crate::audit::store::Store;
-use crate::audit::watch::Watch;
-use crate::cli::terminal::note;
-use crate::text::printable;
+use super::tree::{Screen, Tree, WAIT_LIMIT};
 
 pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<ExitCode> {
     // Watching starts before reading, so that nothing falls between the two.
@@ -45,7 +45,7 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
     }
     let is_empty = runs.is_empty() && summaries.is_empty();
     if is_empty {
-        note(&no_logs(store));
+        say(&no_logs(store));
     }
     for run in &runs {
         show.catch_up(run, false)?;
@@ -53,7 +53,7 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
     if let Some(watch) = watch {
         show.follow(watch)?;
     } else if !show.matched && !is_empty {
-        note(&format!("no record in {} matches", store.logs.display()));
+        say(format!("no record in {} matches", store.logs.display()));
     }
     show.screen.terminal.out.flush()?;
     Ok(ExitCode::from(u8::from(show.incomplete)))
@@ -89,7 +89,7 @@ impl Show<'_> {
                 waiting |= tree.print_ready(&mut self.screen)?;
             }
             self.screen.terminal.out.flush()?;
-            let changes = watch.wait(io::stdout().as_fd(), waiting.then_some(PATIENCE))?;
+            let changes = watch.wait(io::stdout().as_fd(), waiting.then_some(WAIT_LIMIT))?;
             let Some(changes) = changes else { return Ok(()) };
             for run in &changes.runs {
                 self.catch_up(run, changes.closed.contains(run))?;
@@ -124,7 +124,7 @@ impl Show<'_> {
                     }
                 }
                 Ok(Some(Line::Torn)) if !live => {
-                    note(&format!("{}: the last line is torn", self.store.log(run).display()));
+                    say(format!("{}: the last line is torn", self.store.log(run).display()));
                     break;
                 }
                 Ok(Some(Line::Torn) | None) => break,
@@ -192,7 +192,7 @@ impl Show<'_> {
     fn report_on(&mut self, file: &Path, problem: &str) -> io::Result<()> {
         self.incomplete = true;
         self.screen.terminal.out.flush()?;
-        note(&format!("{}: {problem}", file.display()));
+        say(format!("{}: {problem}", file.display()));
         Ok(())
     }
 }

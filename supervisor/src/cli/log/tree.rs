@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use mcpbox_records::filter::Filter;
+use mcpbox_records::reader::Envelope;
+use mcpbox_records::record::{
+    CallRef, CallStart, Detection, Op, Operation, Phase, ToolSeen, Verdict,
+};
 use serde_json::from_slice;
 
 use super::describe;
 use super::inspected::{self, Sightings};
-use crate::audit::filter::Filter;
-use crate::audit::reader::Envelope;
-use crate::audit::record::{
-    CallRef, CallStart, Detection, Op, Operation, Phase, ToolSeen, Verdict,
-};
 use crate::cli::terminal::{BOLD, DIM, PLAIN, Span, Terminal, WARNING};
 
 /// How long `--follow` waits for a call's result before it shows the call without one.
-pub const PATIENCE: Duration = Duration::from_millis(500);
+pub const WAIT_LIMIT: Duration = Duration::from_millis(500);
 const MAX_BRANCHES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
 /// In one branch, unless quiet denials were asked for.
@@ -240,7 +240,7 @@ impl Tree {
         if self.chosen && !self.printed {
             self.print_heading(screen)?;
         }
-        while self.branches.front().is_some_and(|it| !it.open || it.since.elapsed() >= PATIENCE) {
+        while self.branches.front().is_some_and(|it| !it.open || it.since.elapsed() >= WAIT_LIMIT) {
             self.print_oldest("running", screen)?;
         }
         Ok(!self.branches.is_empty())

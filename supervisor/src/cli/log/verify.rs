@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_base::stderr::say;
+use mcpbox_base::text::printable;
+use mcpbox_daemon::Daemon;
+use mcpbox_records::filter::has_prefix;
+use mcpbox_records::store::Store;
+use mcpbox_records::verify::{self, Ending, Finding, Summary, Verifier};
 
 use super::no_logs;
-use crate::audit::filter::has_prefix;
-use crate::audit::store::Store;
-use crate::audit::verify::{self, Ending, Finding, Summary, Verifier};
-use crate::cli::terminal::{is_closed_pipe, note, plural};
-use crate::control::Daemon;
-use crate::text::printable;
+use crate::cli::terminal::{is_closed_pipe, plural};
 
 const EXIT_STATUS: &str = "Exits 0 if every log is intact, 1 if one was tampered with, and 2 if \
 one could not be checked.
@@ -41,9 +42,9 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
     if logs.is_empty() {
         let unfiltered = args.run.is_none() && args.server.is_none();
         ensure!(unfiltered, "no run in {} matches", store.logs.display());
-        note(&no_logs(store));
+        say(&no_logs(store));
     }
-    let daemon = Daemon::find().inspect_err(|error| note(&format!("{error:#}"))).unwrap_or(None);
+    let daemon = Daemon::find().inspect_err(|error| say(format!("{error:#}"))).unwrap_or(None);
     let (mut tampered, mut unchecked) = (false, false);
     for (run, path) in logs {
         let other = Store::around(&path).filter(|_| !store.knows(&run));

@@ -3,11 +3,12 @@
 use std::io;
 
 use anyhow::Result;
+use mcpbox_base::text::is_invisible;
+use mcpbox_inspect::pins::Tool;
+use mcpbox_inspect::pins::diff::{Difference, compare};
 use serde_json::Value;
 
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING};
-use crate::inspect::pins::Tool;
-use crate::inspect::pins::diff::{Difference, compare};
 
 const MAX_ON_ONE_LINE: usize = 80;
 const MAX_SPELLED_OUT: usize = 40;
@@ -88,7 +89,7 @@ fn spell_out(old: &str, new: &str) -> Option<String> {
 fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        match is_invisible(character) {
+        match is_invisible(character) || passes_for_space(character) {
             true => shown.extend(character.escape_default()),
             false => shown.push(character),
         }
@@ -96,13 +97,8 @@ fn visible(text: &str) -> String {
     shown
 }
 
-/// Unicode's default ignorable code points, other blanks, and those for private use.
-fn is_invisible(character: char) -> bool {
+/// Blanks, and what a font may draw as one.
+fn passes_for_space(character: char) -> bool {
     (character.is_whitespace() && character != ' ')
-        || matches!(character,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
-            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{2800}' | '\u{3164}' | '\u{e000}'..='\u{f8ff}'
-            | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}'
-            | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..)
+        || matches!(character, '\u{2800}' | '\u{e000}'..='\u{f8ff}' | '\u{f0000}'..)
 }

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use mcpbox_base::stderr::say;
+use mcpbox_inspect::acceptance;
+use mcpbox_inspect::pins::catalogue::Server;
+use mcpbox_inspect::pins::{INSTRUCTIONS, Tool};
+use mcpbox_inspect::trust::Trust;
 use serde_json::{Value, json};
 
-use crate::cli::terminal::{BAD, BOLD, DIM, PLAIN, Terminal, WARNING, note};
-use crate::inspect::acceptance;
-use crate::inspect::pins::catalogue::Server;
-use crate::inspect::pins::{INSTRUCTIONS, Tool};
-use crate::inspect::trust::Trust;
+use crate::cli::terminal::{BAD, BOLD, DIM, PLAIN, Terminal, WARNING};
 
 pub fn run(
     servers: &[&Server],
@@ -26,7 +27,7 @@ pub fn run(
             false => writeln!(terminal.out, "{list}")?,
         }
     } else if servers.is_empty() {
-        note(&format!("no pins in {}: `mcpbox exec` pins tools as it sees them", state.display()));
+        say(format!("no pins in {}: `mcpbox exec` pins tools as it sees them", state.display()));
     } else {
         for (index, server) in servers.iter().enumerate() {
             if index > 0 {

@@ -19,16 +19,15 @@ const OPTIONS: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-/// `base` is where `text` starts in its file.
-pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
+pub fn parse(text: &str) -> Result<Node, Fault> {
     let text = &without_lone_surrogates(text);
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(
         |error| {
             let message = format!("invalid JSON: {}", error.kind());
-            Fault { offset: base + error.range().start, message }
+            Fault { offset: error.range().start, message }
         },
     )?;
-    Ok(parsed.value.map_or(Node::new(0..0, Value::Null), |value| convert(value, base)))
+    Ok(parsed.value.map_or(Node::new(0..0, Value::Null), |value| convert(value)))
 }
 
 /// JavaScript writes one where it cut a text inside an emoji, and the parser refuses it. The
@@ -50,12 +49,12 @@ fn without_lone_surrogates(text: &str) -> String {
     mended
 }
 
-fn convert(value: ast::Value, base: usize) -> Node {
-    let span = base + value.start()..base + value.end();
+fn convert(value: ast::Value) -> Node {
+    let span = value.start()..value.end();
     let member = |property: ast::ObjectProp| Member {
-        key_span: base + property.name.start()..base + property.name.end(),
+        key_span: property.name.start()..property.name.end(),
         key: property.name.into_string(),
-        node: convert(property.value, base),
+        node: convert(property.value),
     };
     let value = match value {
         ast::Value::NullKeyword(_) => Value::Null,
@@ -63,7 +62,7 @@ fn convert(value: ast::Value, base: usize) -> Node {
         ast::Value::NumberLit(number) => Value::Scalar(number.value.into()),
         ast::Value::BooleanLit(boolean) => Value::Scalar(boolean.value.to_string()),
         ast::Value::Array(array) => {
-            Value::List(array.elements.into_iter().map(|item| convert(item, base)).collect())
+            Value::List(array.elements.into_iter().map(|item| convert(item)).collect())
         }
         ast::Value::Object(object) => {
             Value::Map(object.properties.into_iter().map(member).collect())

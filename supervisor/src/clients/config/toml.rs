@@ -6,24 +6,22 @@ use toml_edit::{Document, Item, TableLike};
 
 use super::tree::{Fault, Member, Node, Value};
 
-/// `base` is where `text` starts in its file.
-pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
+pub fn parse(text: &str) -> Result<Node, Fault> {
     let document = Document::parse(text).map_err(|error| Fault {
-        offset: base + error.span().unwrap_or_default().start,
+        offset: error.span().unwrap_or_default().start,
         message: format!("invalid TOML: {}", error.message().trim().replace('\n', ": ")),
     })?;
-    Ok(Source { text, base }.item(document.as_item()))
+    Ok(Source { text }.item(document.as_item()))
 }
 
 struct Source<'a> {
     text: &'a str,
-    base: usize,
 }
 
 impl Source<'_> {
     fn span(&self, span: Option<Range<usize>>) -> Range<usize> {
         let span = span.unwrap_or_default();
-        self.base + span.start..self.base + span.end
+        span.start..span.end
     }
 
     fn item(&self, item: &Item) -> Node {

@@ -99,22 +99,16 @@ impl Node {
 
 /// The contents decide the syntax. The extension only settles what could be JSON or YAML.
 pub fn parse(text: &str, extension: &str) -> Result<(Syntax, Node), Fault> {
-    let body = text.trim_start_matches('\u{feff}');
-    let base = text.len() - body.len();
-    if let Some(at) = body.find('\0') {
-        let message = "this is not UTF-8 text: save the file as UTF-8".into();
-        return Err(Fault { offset: base + at, message });
-    }
-    let mut lines = body.lines().map(str::trim);
+    let mut lines = text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
     let is_assignment = first.split_once('=').is_some_and(|(key, _)| !key.contains(':'));
-    let as_json = || json::parse(body, base).map(|root| (Syntax::Json, root));
-    let as_yaml = || yaml::parse(body, base).map(|root| (Syntax::Yaml, root));
+    let as_json = || json::parse(text).map(|root| (Syntax::Json, root));
+    let as_yaml = || yaml::parse(text).map(|root| (Syntax::Yaml, root));
     if first.starts_with(['{', '/']) || (first.starts_with('"') && extension.starts_with("json")) {
         let may_be_yaml = matches!(extension, "yaml" | "yml");
         as_json().or_else(|fault| if may_be_yaml { as_yaml() } else { Err(fault) })
     } else if first.starts_with('[') || is_assignment {
-        let as_toml = toml::parse(body, base).map(|root| (Syntax::Toml, root));
+        let as_toml = toml::parse(text).map(|root| (Syntax::Toml, root));
         as_toml.or_else(|fault| as_json().map_err(|_| fault))
     } else {
         as_yaml()

@@ -11,11 +11,10 @@ const MAX_DEPTH: usize = 64;
 /// The memory that copies may take, since aliases of aliases grow exponentially.
 const MAX_COPIED: usize = 16 << 20;
 
-/// `base` is where `text` starts in its file.
-pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
+pub fn parse(text: &str) -> Result<Node, Fault> {
     let parser = Parser::new_from_str(text);
     let offsets = text.char_indices().map(|(at, _)| at).collect();
-    let mut reader = Reader { text, base, parser, offsets, anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { text, parser, offsets, anchors: HashMap::new(), copied: 0 };
     let mut root = Node::new(0..0, Value::Null);
     loop {
         let (event, span) = reader.next()?;
@@ -36,7 +35,6 @@ pub fn parse(text: &str, base: usize) -> Result<Node, Fault> {
 
 struct Reader<'a> {
     text: &'a str,
-    base: usize,
     parser: Parser<'a, StrInput<'a>>,
     /// Each character's first byte: the parser counts characters.
     offsets: Vec<usize>,
@@ -46,11 +44,11 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn offset(&self, marker: &Marker) -> usize {
-        self.base + self.offsets.get(marker.index()).copied().unwrap_or(self.text.len())
+        self.offsets.get(marker.index()).copied().unwrap_or(self.text.len())
     }
 
     fn source(&self, span: Range<usize>) -> &'a str {
-        self.text.get(span.start - self.base..span.end - self.base).unwrap_or_default()
+        self.text.get(span.start..span.end).unwrap_or_default()
     }
 
     fn fault(&self, span: Span, message: &str) -> Fault {
@@ -137,7 +135,7 @@ impl<'a> Reader<'a> {
         while let (Some(key), Some(mut node)) = (nodes.next(), nodes.next()) {
             if node.is_null() && node.span.is_empty() {
                 // The parser puts a missing value at whatever follows.
-                let rest = self.source(key.span.end..self.base + self.text.len());
+                let rest = self.source(key.span.end..self.text.len());
                 let after_colon = rest.trim_start().strip_prefix(':').unwrap_or(rest);
                 let at = key.span.end + rest.len() - after_colon.len();
                 node.span = at..at;

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use mcpbox_base::dirs::state_folder;
+use mcpbox_base::file::encode_like;
+use mcpbox_records::store::make_private_folder;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::audit::store::make_private_folder;
 use crate::clients::config::entry::{Entry, Launch};
 use crate::clients::config::tree::Document;
 use crate::clients::config::{self, shown};
-use crate::sandbox::private::state_folder;
 
 const VERSION: u64 = 1;
 const FOLDER: &str = "backups";
@@ -132,13 +133,14 @@ impl Backup {
 
     pub fn save(&self, record: &Record) -> Result<()> {
         let json = serde_json::to_string_pretty(&Versioned { v: VERSION, rest: record })?;
-        self.write(RECORD, &(json + "\n")).map(drop)
+        self.write(RECORD, (json + "\n").as_bytes()).map(drop)
     }
 
     /// Returns where the copy is.
-    pub fn copy(&self, text: &str) -> Result<PathBuf> {
+    pub fn copy(&self, real: &Path, text: &str) -> Result<PathBuf> {
         let time = Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
-        let copy = self.write(&format!("{time}{COPY_SUFFIX}"), text)?;
+        let copy =
+            self.write(&format!("{time}{COPY_SUFFIX}"), &encode_like(&fs::read(real)?, text))?;
         let paths = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path());
         let mut copies: Vec<_> =
             paths.filter(|path| path.to_string_lossy().ends_with(COPY_SUFFIX)).collect();
@@ -149,11 +151,11 @@ impl Backup {
     }
 
     /// A temporary file is its owner's alone.
-    fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         let path = self.folder.join(name);
         let write = || {
             let mut draft = NamedTempFile::new_in(&self.folder)?;
-            draft.write_all(text.as_bytes())?;
+            draft.write_all(bytes)?;
             draft.as_file().sync_data()?;
             draft.persist(&path).map_err(|failure| failure.error)
         };

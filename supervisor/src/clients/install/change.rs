@@ -164,11 +164,11 @@ fn wrap(splicer: &mut Splicer, launch: &Launch, wrapper: &[String], former: &For
 
 fn rewrap(splicer: &mut Splicer, launch: &Launch, length: usize, wrapper: &[String]) -> Option<()> {
     let command = &launch.command.node;
-    let (program, holder, list, first_option) = match command.items().first() {
+    let (program, container, list, first_option) = match command.items().first() {
         Some(program) => (program, command, command, 2),
         None => (command, launch.table, &launch.args?.node, 1),
     };
-    splicer.replace(program.span.clone(), splicer.spell(&wrapper[0], holder.is_bracketed));
+    splicer.replace(program.span.clone(), splicer.spell(&wrapper[0], container.is_bracketed));
     let dashes = first_option + length - 3;
     splicer.remove(list, first_option..dashes)?;
     let options = spelled(splicer, &wrapper[2..wrapper.len() - 1], list.is_bracketed);

@@ -1,14 +1,14 @@
 //! Gives an unwrapped server the files that it wrote beside its code while it was confined.
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_runtimes::launcher::PackageData;
+use mcpbox_runtimes::{Invocation, Private, identify};
 
 use super::needs::declared;
 use crate::clients::config::entry::Entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::wrapper::Wrapper;
-use crate::dirs::Dirs;
-use crate::sandbox::runtime::launcher::PackageData;
-use crate::sandbox::runtime::{Invocation, Private, identify};
 
 /// `entry` is still wrapped. Returns what the user should hear.
 pub fn hand_back(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Vec<String> {

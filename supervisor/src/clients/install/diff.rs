@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use mcpbox_mask::{Masker, secret_values};
 use similar::TextDiff;
 
 use crate::clients::config::tree::{Document, Node};
-use crate::redact::{Redactor, secret_values};
 
 pub fn diff(name: &str, old: &Document, new: &Document) -> String {
     let lines =
@@ -14,7 +14,7 @@ pub fn diff(name: &str, old: &Document, new: &Document) -> String {
     let mut secrets = Vec::new();
     collect(&old.root, &mut secrets);
     secrets.retain(|(_, value)| diff.contains(value));
-    Redactor::new(secrets).text(&diff).unwrap_or(diff)
+    Masker::new(secrets).text(&diff).unwrap_or(diff)
 }
 
 fn collect(node: &Node, secrets: &mut Vec<(String, String)>) {

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use mcpbox_policy::parse_env_name;
+use mcpbox_runtimes::obstacle::{Obstacle, obstacle};
+use mcpbox_runtimes::{Invocation, identify};
 use regex_lite::Regex;
 
 use crate::clients::config;
 use crate::clients::config::entry::Entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::plugins::{CLAUDE_DATA, GEMINI_ROOT};
-use crate::sandbox::runtime::obstacle::{Obstacle, obstacle};
-use crate::sandbox::runtime::{Invocation, identify};
 
 static LOCAL_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     let hosts = r"localhost|(?:127\.\d+|10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+";
@@ -136,7 +136,7 @@ fn assignments(text: &str) -> Vec<(String, Option<String>)> {
         Regex::new(&format!(r"(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*{value}"))
             .expect("the pattern is valid")
     });
-    let all = ASSIGNMENT.captures_iter(text.trim_start_matches('\u{feff}'));
+    let all = ASSIGNMENT.captures_iter(text);
     all.map(|found| {
         let value = found.iter().skip(2).flatten().next();
         (found[1].into(), value.map(|value| value.as_str().trim_end().into()))

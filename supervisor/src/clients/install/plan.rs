@@ -20,7 +20,7 @@ const NOT_SAFE: &str = "its command cannot be edited without changing something 
 const TWIN_INSPECTED: &str = "it is wrapped like your own entry, which has `--engine none`";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum Disposition {
     Confined,
     OnlyInspected,
     AlreadyWrapped,
@@ -33,7 +33,7 @@ pub struct Outcome {
     /// The entry's position in the file.
     pub index: usize,
     pub name: String,
-    pub fate: Fate,
+    pub disposition: Disposition,
     pub reason: Option<String>,
     pub notes: Vec<String>,
 }
@@ -55,7 +55,7 @@ pub struct Planner<'a> {
 
 /// What to do with one entry.
 struct Step {
-    fate: Fate,
+    disposition: Disposition,
     reason: Option<String>,
     notes: Vec<String>,
     change: Option<Change>,
@@ -64,12 +64,12 @@ struct Step {
 }
 
 impl Step {
-    fn new(fate: Fate) -> Self {
-        Self { fate, reason: None, notes: Vec::new(), change: None, former: None }
+    fn new(disposition: Disposition) -> Self {
+        Self { disposition, reason: None, notes: Vec::new(), change: None, former: None }
     }
 
     fn left_alone(reason: &str) -> Self {
-        Self { reason: Some(reason.into()), ..Self::new(Fate::LeftAlone) }
+        Self { reason: Some(reason.into()), ..Self::new(Disposition::LeftAlone) }
     }
 }
 
@@ -115,11 +115,11 @@ impl Planner<'_> {
                     None => record.wrapped.push(former),
                 }
             }
-            let Step { fate, reason, notes, .. } = step;
+            let Step { disposition, reason, notes, .. } = step;
             outcomes.push(Outcome {
                 index,
                 name: entries[index].title(self.place),
-                fate,
+                disposition,
                 reason,
                 notes,
             });
@@ -179,7 +179,11 @@ impl Planner<'_> {
             ..Former::of(self.document, entry, launch, &words)
         };
         Step {
-            fate: if only_inspected { Fate::OnlyInspected } else { Fate::Confined },
+            disposition: if only_inspected {
+                Disposition::OnlyInspected
+            } else {
+                Disposition::Confined
+            },
             reason: obstacle,
             notes,
             change: Some(Change::Wrap { wrapper, former: former.clone() }),
@@ -197,7 +201,7 @@ impl Planner<'_> {
         twins: Option<&Vec<String>>,
         own_name: Option<&String>,
     ) -> Step {
-        let mut step = Step::new(Fate::AlreadyWrapped);
+        let mut step = Step::new(Disposition::AlreadyWrapped);
         let Some((wrapper, words)) = wrapper_of(entry) else { return step };
         let needs = Needs::of(entry, &words[wrapper.length..], holders);
         let is_gone = wrapper.program.starts_with('/') && !Path::new(wrapper.program).exists();
@@ -230,7 +234,7 @@ impl Planner<'_> {
             is_only_inspected = is_only_inspecting(&new);
             if new != words[..wrapper.length] {
                 step.change = Some(Change::Rewrap { length: wrapper.length, wrapper: new });
-                step.fate = Fate::Updated;
+                step.disposition = Disposition::Updated;
             }
             step.former = Some(former);
         } else if is_gone {
@@ -254,7 +258,7 @@ impl Planner<'_> {
         if former.is_none() && (!looks_installed || self.record.by_hand.contains(&entry.key)) {
             return Some(by_hand());
         }
-        let mut step = Step::new(Fate::Unwrapped);
+        let mut step = Step::new(Disposition::Unwrapped);
         if !added.is_empty() {
             step.notes.push(format!("your options for mcpbox go with it: {}", added.join(" ")));
         }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
+use mcpbox_base::file::encode_like;
 use rustix::fs::{CWD, RenameFlags, XattrFlags, fsetxattr, getxattr, listxattr, renameat_with};
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
@@ -14,7 +15,9 @@ const MAX_ATTRIBUTE: usize = 64 << 10;
 
 /// Returns false, and changes nothing, if the file no longer holds `old`. `real` has no links.
 pub fn replace(real: &Path, old: &str, new: &str) -> io::Result<bool> {
-    let holds_old = |path: &Path| fs::read(path).map(|bytes| bytes == old.as_bytes());
+    let saved = fs::read(real)?;
+    let (old, new) = (encode_like(&saved, old), &encode_like(&saved, new));
+    let holds_old = |path: &Path| fs::read(path).map(|bytes| bytes == old);
     let draft = match draft(real, new) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
         draft => Some(draft?),
@@ -35,10 +38,10 @@ pub fn replace(real: &Path, old: &str, new: &str) -> io::Result<bool> {
 }
 
 /// A file beside `real` with its owner, mode and attributes.
-fn draft(real: &Path, text: &str) -> io::Result<NamedTempFile> {
+fn draft(real: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     let metadata = fs::metadata(real)?;
     let mut draft = NamedTempFile::with_prefix_in(".mcpbox-", real.parent().unwrap_or(real))?;
-    draft.write_all(text.as_bytes())?;
+    draft.write_all(bytes)?;
     let file = draft.as_file();
     fchown(file, Some(metadata.uid()), Some(metadata.gid()))?;
     copy_attributes(real, file);
@@ -59,10 +62,10 @@ fn copy_attributes(from: &Path, to: &File) {
 }
 
 /// For what a new file cannot stand in for: a hard link, a mount, or another user's file.
-fn in_place(real: &Path, text: &str) -> io::Result<bool> {
+fn in_place(real: &Path, bytes: &[u8]) -> io::Result<bool> {
     let mut file = OpenOptions::new().write(true).open(real)?;
-    file.write_all(text.as_bytes())?;
-    file.set_len(text.len() as u64)?;
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)?;
     file.sync_all().map(|()| true)
 }
 

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use mcpbox_base::dirs::Dirs;
+use mcpbox_runtimes::{id_named, identify};
+
 use super::backup::{Backup, Record};
 use super::data::{invocation, name_in};
 use crate::clients::config;
@@ -10,8 +13,6 @@ use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::places::Place;
 use crate::clients::config::tree::Document;
 use crate::clients::config::wrapper::{Wrapper, starts_mcpbox};
-use crate::dirs::Dirs;
-use crate::sandbox::runtime::{id_named, identify};
 
 /// An entry that runs a package.
 struct Server {

@@ -170,7 +170,7 @@ impl<'a> Splicer<'a> {
 
     /// What precedes `at` on its line.
     fn lead(&self, at: usize) -> Option<&'a str> {
-        Some(self.text.get(..at)?.rsplit('\n').next()?.trim_start_matches('\u{feff}'))
+        self.text.get(..at)?.rsplit('\n').next()
     }
 
     /// Where the line's text ends, before its CR or LF.

@@ -5,16 +5,16 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::settings::Settings;
+use mcpbox_records::reader::{Line, Position, Reader};
+use mcpbox_records::store::Store;
 use serde_json::Value;
 
 use super::needs::declared;
-use crate::audit::reader::{Line, Position, Reader};
-use crate::audit::store::Store;
 use crate::clients::config::entry::Entry;
 use crate::clients::config::placeholders::Placeholders;
-use crate::dirs::Dirs;
-use crate::inspect::scan::survey::Survey;
-use crate::settings::Settings;
+use crate::gateway::survey::Survey;
 
 /// What the official SDKs pass on, and where the log must go.
 const PASSED: [&str; 6] = ["LOGNAME", "PATH", "SHELL", "TERM", "USER", "MCPBOX_STATE_DIR"];
@@ -41,14 +41,14 @@ pub fn verify(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result
     if entry.is_disabled {
         return Ok(Trial::Skipped("it is disabled".into()));
     }
-    let command = match command(entry, placeholders) {
-        Ok(command) => command,
-        Err(reason) => return Ok(Trial::Skipped(reason)),
-    };
+    if let Err(reason) = command(entry, placeholders) {
+        return Ok(Trial::Skipped(reason));
+    }
+    let command = &|| command(entry, placeholders).map_err(anyhow::Error::msg);
     let store = Store::new(&dirs.state);
     let (earlier, max_pages) = (store.runs()?, Settings::load(dirs)?.limits.pages);
     let (catalog, pid) =
-        Survey { command, timeout: TIMEOUT, max_pages }.run_with_pid(" (two minutes)");
+        Survey { command, timeout: TIMEOUT, advice: " (two minutes)", max_pages }.run();
     let mut blocked = BTreeSet::new();
     for run in store.runs()?.difference(&earlier) {
         blocked.extend(blocked_in(&store, run, pid)?);

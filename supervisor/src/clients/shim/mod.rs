@@ -7,8 +7,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_runtimes::{SYSTEM_PATH, is_executable, is_stand_in};
 
-use crate::sandbox::runtime::{SYSTEM_PATH, is_executable, is_stand_in};
 pub use route::{Launch, Router};
 
 const SHELLS: [&str; 2] = ["sh", "bash"];

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mcpbox_policy::parse_env_name;
+use mcpbox_runtimes::shell::{self, Operand, Step};
+use mcpbox_runtimes::{Command, is_stand_in, target};
 
 use crate::clients::detect::Detector;
-use crate::sandbox::runtime::shell::{self, Operand, Step};
-use crate::sandbox::runtime::{Command, is_stand_in, target};
 
 /// The sandbox gives a server its own.
 const NEVER_PASSED: [&str; 3] = ["HOME", "PATH", "TMPDIR"];

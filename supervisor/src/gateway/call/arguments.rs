@@ -5,11 +5,10 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use mcpbox_base::stderr::say;
+use mcpbox_mcp::{MAX_MESSAGE_BYTES, excerpt, json, scan, wire};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::IgnoredAny;
-
-use crate::protocol::{MAX_MESSAGE_BYTES, excerpt, json, scan, wire};
-use crate::tasks::say;
 
 /// How long an open stdin gets to begin, and to go on once it holds whole JSON.
 const GLANCE: Duration = Duration::from_millis(250);
@@ -95,12 +94,10 @@ fn from_stdin(limit: Duration) -> Result<String> {
 
 /// One line of JSON that every server reads alike.
 fn parse(bytes: &[u8]) -> Result<String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    if bytes.trim_ascii().is_empty() {
+    let text = &mcpbox_base::file::decode("the arguments", bytes)?;
+    if text.trim_ascii().is_empty() {
         return Ok("{}".into());
     }
-    let text =
-        str::from_utf8(bytes).ok().filter(|it| !it.contains('\0')).context("it is not UTF-8")?;
     serde_json::from_str::<IgnoredAny>(text).context("it is not valid JSON")?;
     let text = String::from_utf8(wire::on_one_line(text.trim().as_bytes())?.into())?;
     ensure!(text.starts_with('{'), r#"it must be a JSON object, such as {{"name": "value"}}"#);

@@ -5,6 +5,10 @@ mod arguments;
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_base::dirs::Dirs;
+use mcpbox_inspect::is_tool_name;
+use mcpbox_mcp::wire::{self, Answer, Era, REFUSED, key};
+use mcpbox_mcp::{excerpt, json};
 use tokio::time::timeout;
 
 use super::SEPARATOR;
@@ -13,12 +17,8 @@ use super::config::{Config, Entry};
 use super::hub::Hub;
 use super::route::forward;
 use super::upstream::{List, Server};
-use crate::dirs::Dirs;
-use crate::inspect::is_tool_name;
-use crate::protocol::wire::{self, Answer, Era, REFUSED, key};
-use crate::protocol::{excerpt, json};
-use crate::pump::outlet;
-use crate::relay::Behind;
+use crate::pump::channel;
+use crate::run::Behind;
 use arguments::Arguments;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,7 +62,7 @@ impl<'n> Call<'n> {
     /// Gives `done` the raw result as soon as it is known, and returns once the server is reaped.
     pub async fn finish<T>(self, done: impl FnOnce(Result<String, Failure>) -> T) -> T {
         let Self { id, entry, tool, arguments, limit } = self;
-        let hub = Hub::new(Behind::Call, &[]);
+        let hub = Hub::new(Some(Behind::Call), &[]);
         let server = Server::new(id, entry, hub.clone());
         let outcome = timeout(limit, ask(&server, tool, arguments)).await.unwrap_or_else(|_| {
             let (id, seconds) = (&server.id, limit.as_secs_f64());
@@ -103,7 +103,7 @@ async fn ask(server: &Rc<Server>, tool: &str, arguments: Arguments) -> Result<St
     // A hidden tool has no definition to check against: `exec` refuses it, and says why.
     let arguments = arguments.for_tool(tools.find(tool).map(|tool| &*tool.json)).map_err(usage)?;
     let params = wire::object(&[("name", &json::quote(tool)), ("arguments", &arguments)]);
-    let (out, method) = (outlet().0, "tools/call".into());
+    let (out, method) = (channel().0, "tools/call".into());
     let client = Client::new(out.clone());
     let (id, unsent, undelivered) = ("0".into(), None.into(), None.into());
     let request =
@@ -116,17 +116,17 @@ fn unknown(id: &str, tool: &str, tools: &List) -> String {
     let help = match mcpbox_policy::nearest(tool, names.iter().copied()) {
         Some(nearest) => format!(": did you mean {id}{SEPARATOR}{nearest}?"),
         None if names.is_empty() => ": it has none".into(),
-        None => format!(": it has {}", crate::text::cut(&names.join(", "), 1000)),
+        None => format!(": it has {}", mcpbox_base::text::cut(&names.join(", "), 1000)),
     };
     format!("the server {id} has no tool {tool}{help}")
 }
 
 fn judge(answer: Answer) -> Result<String, Failure> {
     let result = answer.map_err(|error| {
-        let facts = json::member(&error.0, "data").and_then(|data| json::member(data, "mcpbox"));
+        let facts = json::member(&error.json, "data").and_then(|data| json::member(data, "mcpbox"));
         let kind = match error.code() {
             Some(REFUSED) if facts.is_some() => Kind::Refusal,
-            _ if error.is_own() => Kind::Server,
+            _ if error.own.is_some() => Kind::Server,
             _ => Kind::Tool,
         };
         Failure(kind, error.message().into())
@@ -141,10 +141,10 @@ fn judge(answer: Answer) -> Result<String, Failure> {
 /// A result's text, with a line in place of each block that is not text.
 pub fn plain_text(result: &str) -> String {
     let blocks = json::items(json::member(result, "content").unwrap_or_default()).map(|block| {
-        let holder = json::member(block, "resource").unwrap_or(block);
-        json::text_member(holder, "text").map_or_else(
+        let container = json::member(block, "resource").unwrap_or(block);
+        json::text_member(container, "text").map_or_else(
             || {
-                let facts = [(block, "type"), (holder, "mimeType"), (holder, "uri")];
+                let facts = [(block, "type"), (container, "mimeType"), (container, "uri")];
                 let facts = facts.into_iter().filter_map(|(it, key)| json::text_member(it, key));
                 format!("[{}]", facts.collect::<Vec<_>>().join(" "))
             },

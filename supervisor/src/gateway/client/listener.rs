@@ -4,14 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, key};
+
 use crate::gateway::upstream::Subscription;
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, key};
-use crate::pump::Outlet;
+use crate::pump::Sender;
 
 pub struct Listener {
-    out: Outlet,
+    out: Sender,
     lists: Vec<Listed>,
     /// The raw id of a modern client's `subscriptions/listen`.
     id: Option<String>,
@@ -22,7 +23,7 @@ pub struct Listener {
 impl Listener {
     pub const MAX_RESOURCES: usize = 1024;
 
-    pub fn new(out: Outlet, lists: Vec<Listed>, id: Option<String>) -> Rc<Self> {
+    pub fn new(out: Sender, lists: Vec<Listed>, id: Option<String>) -> Rc<Self> {
         Rc::new(Self { out, lists, id, resources: RefCell::default() })
     }
 

@@ -1,6 +1,6 @@
 //! The levels of `notifications/message`.
 
-use crate::protocol::json;
+use mcpbox_mcp::json;
 
 const NAMES: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use mcpbox_base::variables::expand;
+use mcpbox_mcp::excerpt;
 use mcpbox_policy::names_a_file;
 
 use crate::clients::config::tree::Node;
 use crate::clients::config::wrapper::starts_mcpbox;
-use crate::protocol::excerpt;
 use crate::remote::{Remote, Transport};
-use crate::variables::expand;
 
 const KEYS: [&str; 12] = [
     "command", "args", "env", "cwd", "url", "headers", "type", "disabled", "policy", "engine",

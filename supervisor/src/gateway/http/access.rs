@@ -84,7 +84,7 @@ impl Access {
 }
 
 pub fn share(reply: &mut Reply, origin: HeaderValue) {
-    let (headers, session) = (reply.headers_mut(), crate::protocol::headers::SESSION);
+    let (headers, session) = (reply.headers_mut(), mcpbox_mcp::headers::SESSION);
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
     headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(session));
 }

@@ -11,9 +11,9 @@ use futures_util::{Stream, StreamExt};
 use hyper::body::{Frame, SizeHint};
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
+use mcpbox_mcp::wire::{self, INVALID_REQUEST, RpcError};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use crate::protocol::wire::{self, INVALID_REQUEST, RpcError};
 use crate::pump::Charge;
 
 /// Keeps proxies from closing a quiet stream, and finds the peers that have gone.

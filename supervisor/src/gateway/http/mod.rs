@@ -19,14 +19,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use mcpbox_base::stderr::say;
+use mcpbox_mcp::headers;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::TOKEN_VARIABLE;
 use super::route::Router;
-use crate::protocol::headers;
-use crate::tasks::say;
 use access::Access;
 use body::{Refusal, Reply, empty};
 use sessions::Sessions;

@@ -11,6 +11,11 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Request, StatusCode};
+use mcpbox_mcp::wire::{
+    self, Era, HEADER_MISMATCH, INVALID_REQUEST, LEGACY_VERSIONS, METHOD_NOT_FOUND,
+    MISSING_CAPABILITY, PARSE_ERROR, RpcError, UNSUPPORTED_VERSION, key,
+};
+use mcpbox_mcp::{Line, Message, headers, json, scan};
 use tokio::time::timeout;
 
 use super::access::single;
@@ -18,12 +23,7 @@ use super::body::{self, Outgoing, Refusal, Reply};
 use super::{Front, STALL_LIMIT};
 use crate::gateway::client::Client;
 use crate::gateway::route::{check_envelope, refusal_of};
-use crate::protocol::wire::{
-    self, Era, HEADER_MISMATCH, INVALID_REQUEST, LEGACY_VERSIONS, METHOD_NOT_FOUND,
-    MISSING_CAPABILITY, PARSE_ERROR, RpcError, UNSUPPORTED_VERSION, key,
-};
-use crate::protocol::{Line, Message, headers, json, scan};
-use crate::pump::{Drain, outlet};
+use crate::pump::{Receiver, channel};
 
 /// A response that takes longer comes in a stream, which can be kept alive.
 const PLAIN_WAIT: Duration = Duration::from_secs(10);
@@ -101,8 +101,8 @@ impl Front {
         }
     }
 
-    fn deliver(&self, client: &Rc<Client>, line: &Line<'_>) -> Drain {
-        let (out, messages) = outlet();
+    fn deliver(&self, client: &Rc<Client>, line: &Line<'_>) -> Receiver {
+        let (out, messages) = channel();
         self.router.receive(client, line, &out);
         messages
     }
@@ -120,7 +120,7 @@ impl Front {
     }
 
     async fn modern(&self, line: &Line<'_>) -> Reply {
-        let client = Client::new(outlet().0);
+        let client = Client::new(channel().0);
         reply(line, self.deliver(&client, line), Era::Modern, CancelOnDrop(client)).await
     }
 
@@ -177,7 +177,7 @@ fn check_types(headers: &HeaderMap) -> Result<(), Refusal> {
 /// Plain JSON if the response is all there is, else a stream. `held` lasts as long as the reply.
 async fn reply(
     line: &Line<'_>,
-    mut messages: Drain,
+    mut messages: Receiver,
     era: Era,
     held: impl Sized + 'static,
 ) -> Reply {
@@ -207,7 +207,7 @@ async fn reply(
 
 fn status_of(response: &str, era: Era) -> StatusCode {
     let error = (era == Era::Modern).then(|| json::member(response, "error")).flatten();
-    match error.and_then(|error| RpcError(error.into()).code()) {
+    match error.and_then(|error| RpcError::raw(error).code()) {
         Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(MISSING_CAPABILITY | UNSUPPORTED_VERSION | HEADER_MISMATCH) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,

@@ -7,14 +7,14 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use hyper::{HeaderMap, StatusCode};
+use mcpbox_mcp::headers;
 use tokio::time::{Instant, sleep_until};
 
 use super::access::single;
 use super::body::{self, Refusal, Reply};
 use crate::gateway::client::Client;
 use crate::gateway::random_token;
-use crate::protocol::headers;
-use crate::pump::{Drain, outlet};
+use crate::pump::{Receiver, channel};
 use crate::tasks::{Owned, spawn_owned};
 
 pub struct Sessions {
@@ -27,7 +27,7 @@ pub struct Session {
     pub id: String,
     pub client: Rc<Client>,
     /// Messages outside any request wait here for a GET.
-    unsent: RefCell<Drain>,
+    unsent: RefCell<Receiver>,
     /// The number of the one GET that takes them, and how to wake it.
     stream: Cell<u64>,
     waker: Cell<Option<Waker>>,
@@ -48,7 +48,7 @@ impl Sessions {
         if self.open.borrow().len() >= self.limit {
             return Err(unavailable(format!("the limit of {} sessions is reached", self.limit)));
         }
-        let (out, unsent) = outlet();
+        let (out, unsent) = channel();
         let session = Rc::new(Session {
             id: random_token().map_err(|error| unavailable(error.to_string()))?,
             client: Client::new(out),

@@ -2,6 +2,11 @@
 
 use std::rc::Rc;
 
+use mcpbox_base::text::printable_json;
+use mcpbox_mcp::excerpt;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, Answer, Era, RpcError};
 use serde_json::{Value, json};
 
 use super::lists::Gathered;
@@ -11,11 +16,6 @@ use crate::gateway::client::Request;
 use crate::gateway::fence::{cleaned, fenced};
 use crate::gateway::upstream::{List, Server};
 use crate::gateway::{call_command, suggestion};
-use crate::protocol::excerpt;
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era, RpcError};
-use crate::text::printable_json;
 
 pub const OWN_TOOLS: [&str; 3] = ["search_tools", "get_tool", "call_tool"];
 const DEFAULT_LIMIT: usize = 10;

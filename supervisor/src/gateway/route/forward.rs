@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{
+    self, Answer, Cause, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError, key,
+};
+
 use super::parked::Parked;
 use crate::gateway::client::{LogLevel, Request, lacks_capability};
 use crate::gateway::upstream::{Connection, Event, Exchange, Question, Server};
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{
-    self, Answer, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError, key, says,
-};
 
 const MAX_ROUNDS: usize = 16;
 const CAN_NEED_INPUT: [&str; 3] = ["tools/call", "prompts/get", "resources/read"];
@@ -108,8 +109,8 @@ async fn to_modern(connection: &Connection, request: &Request, params: &str) -> 
             let asked = json::member(asked, "params").unwrap_or("{}");
             let answer =
                 request.client.ask(&method, asked, &request.out).await.map_err(|error| {
-                    let why = error.message();
-                    let why = why.trim_start_matches(says::OWN);
+                    let why =
+                        error.caused_by(Cause::Other).map_or_else(|| error.message(), Into::into);
                     RpcError::failed(format!("the server needs input, and got none: {why}"))
                 })?;
             answers.push(format!("{}:{answer}", quote(&key)));

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, Answer, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, key};
 
 use super::{Router, invalid};
 use crate::gateway::client::{Listener, Request};
 use crate::gateway::fence::fenced;
 use crate::gateway::upstream::Hello;
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, key};
 
 /// Some clients give a server only 10 s to start.
-const PATIENCE: Duration = Duration::from_secs(5);
+const WAIT_LIMIT: Duration = Duration::from_secs(5);
 const INSTRUCTIONS_BYTES: usize = 8 << 10;
 const EVERYTHING: &str = concat!(
     r#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},"#,
@@ -86,9 +86,9 @@ impl Router {
 
     pub(super) async fn offer(&self, era: Era) -> Offer {
         let is_single = self.registry.only.is_some();
-        let patience = if is_single { self.patience() } else { PATIENCE };
+        let limit = if is_single { self.limit() } else { WAIT_LIMIT };
         let servers = self.registry.servers();
-        let started = join_all(servers.iter().map(|it| it.connection_within(era, patience))).await;
+        let started = join_all(servers.iter().map(|it| it.connection_within(era, limit))).await;
         let mut offer =
             Offer { capabilities: EVERYTHING.into(), info: OWN_INFO.into(), instructions: None };
         let mut parts = Vec::from_iter(self.is_compact.then(|| COMPACT_ADVICE.to_owned()));

@@ -1,9 +1,10 @@
 //! Clients' subscriptions, in both eras.
 
+use mcpbox_mcp::json;
+use mcpbox_mcp::wire::{Answer, Era, RpcError};
+
 use super::{Router, invalid, required};
 use crate::gateway::client::{Listener, Request};
-use crate::protocol::json;
-use crate::protocol::wire::{Answer, Era, RpcError};
 
 impl Router {
     pub(super) async fn subscribe(&self, request: &Request) -> Answer {
@@ -30,7 +31,7 @@ impl Router {
             json::member(&request.params, "notifications").filter(|it| it.starts_with('{'));
         let filter = filter.ok_or_else(|| invalid("`notifications` is needed, as an object"))?;
         let mut lists = self.changing_lists(&self.offer(Era::Modern).await.capabilities);
-        let flag = |of: &crate::protocol::guard::Listed| format!("{}ListChanged", of.key());
+        let flag = |of: &mcpbox_mcp::guard::Listed| format!("{}ListChanged", of.key());
         lists.retain(|of| json::member(filter, &flag(of)) == Some("true"));
         let mut granted = serde_json::Value::from_iter(lists.iter().map(|of| (flag(of), true)));
 

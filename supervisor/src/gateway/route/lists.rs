@@ -5,6 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use mcpbox_inspect::is_tool_name;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, Answer, Era};
 use tokio::time::Instant;
 
 use super::resources::Claims;
@@ -12,14 +16,10 @@ use super::{Router, compact, invalid, no_method};
 use crate::gateway::SEPARATOR;
 use crate::gateway::client::Request;
 use crate::gateway::upstream::{Failure, Item, List, Server};
-use crate::inspect::is_tool_name;
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era};
 
 /// How long a list waits for a server: one of several, and the only one.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONG_PATIENCE: Duration = Duration::from_secs(50);
+const WAIT_LIMIT: Duration = Duration::from_secs(10);
+const LONG_LIMIT: Duration = Duration::from_secs(50);
 /// Clients close a connection over a message of 10 MiB.
 const PAGE_BYTES: usize = 2 << 20;
 /// A modern client that does not subscribe learns of a new server this late.
@@ -32,14 +32,14 @@ pub(super) struct Gathered {
 }
 
 impl Router {
-    pub(super) fn patience(&self) -> Duration {
-        if self.registry.only.is_some() { LONG_PATIENCE } else { PATIENCE }
+    pub(super) fn limit(&self) -> Duration {
+        if self.registry.only.is_some() { LONG_LIMIT } else { WAIT_LIMIT }
     }
 
     pub(super) async fn gather(&self, era: Era, of: Listed, may_be_expired: bool) -> Gathered {
         let servers = self.registry.servers();
         let fetches =
-            servers.iter().map(|it| it.list_within(era, of, self.patience(), may_be_expired));
+            servers.iter().map(|it| it.list_within(era, of, self.limit(), may_be_expired));
         let fetched = join_all(fetches).await;
         let mut gathered = Gathered { lists: Vec::new(), failures: Vec::new() };
         for (server, list) in servers.into_iter().zip(fetched) {
@@ -62,8 +62,7 @@ impl Router {
     /// The definition of a tool, where it can be had without waiting long.
     pub async fn tool(&self, name: &str) -> Option<String> {
         let (server, name) = self.locate(name).ok().filter(|_| !self.is_compact)?;
-        let list =
-            server.list_within(Era::Modern, Listed::Tools, self.patience(), true).await.ok()?;
+        let list = server.list_within(Era::Modern, Listed::Tools, self.limit(), true).await.ok()?;
         list.find(name).map(|tool| tool.json.clone())
     }
 

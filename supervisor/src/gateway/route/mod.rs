@@ -11,19 +11,20 @@ mod resources;
 
 use std::rc::Rc;
 
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{
+    self, Answer, Era, INVALID_PARAMS, Incoming, METHOD_NOT_FOUND, MODERN_VERSION, RpcError,
+    UNSUPPORTED_VERSION, key,
+};
+use mcpbox_mcp::{Line, Message, Recovery, around, excerpt};
+
 use super::client::{Client, LogLevel, Request};
 use super::hub::Hub;
 use super::registry::Registry;
 use super::upstream::Server;
 use super::{SEPARATOR, suggestion};
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{
-    self, Answer, Era, INVALID_PARAMS, Incoming, METHOD_NOT_FOUND, MODERN_VERSION, RpcError,
-    UNSUPPORTED_VERSION, key,
-};
-use crate::protocol::{Line, Message, Salvage, around, excerpt};
-use crate::pump::{Backlog, Outlet, outlet};
+use crate::pump::{Backlog, Sender, channel};
 pub use compact::OWN_TOOLS;
 pub use forward::forward;
 pub use parked::Parked;
@@ -52,14 +53,14 @@ pub struct Router {
 
 impl Router {
     /// What the line causes goes to `out`.
-    pub fn receive(self: &Rc<Self>, client: &Rc<Client>, line: &Line<'_>, out: &Outlet) {
+    pub fn receive(self: &Rc<Self>, client: &Rc<Client>, line: &Line<'_>, out: &Sender) {
         let batch = line.is_batch.then(|| gather_responses(out.clone()));
         for message in &line.messages {
             self.receive_one(client, message, batch.as_ref().unwrap_or(out));
         }
     }
 
-    fn receive_one(self: &Rc<Self>, client: &Rc<Client>, message: &Message<'_>, out: &Outlet) {
+    fn receive_one(self: &Rc<Self>, client: &Rc<Client>, message: &Message<'_>, out: &Sender) {
         match Incoming::of(message) {
             Ok(Incoming::Request { id, method, params }) => {
                 let (client, era, out) = (client.clone(), Era::by_meta(message.meta), out.clone());
@@ -156,11 +157,11 @@ impl Router {
         })
     }
 
-    /// The server that `holder.name` is for, and `holder` as that server is to get it.
-    fn by_name(&self, holder: &str) -> Result<(Rc<Server>, String), RpcError> {
-        let name = required(holder, "name")?;
+    /// The server that `container.name` is for, and `container` as that server is to get it.
+    fn by_name(&self, container: &str) -> Result<(Rc<Server>, String), RpcError> {
+        let name = required(container, "name")?;
         let (server, inner) = self.locate(&name)?;
-        Ok((server, renamed(holder, inner)))
+        Ok((server, renamed(container, inner)))
     }
 
     async fn complete(&self, request: &Request) -> Answer {
@@ -201,9 +202,9 @@ fn split_name<'n>(only: Option<&'n str>, name: &'n str) -> Option<(&'n str, &'n 
     })
 }
 
-fn renamed(holder: &str, name: &str) -> String {
-    let old = json::member(holder, "name").map(|old| around(holder, old));
-    old.map_or_else(|| holder.into(), |(before, after)| [before, &quote(name), after].concat())
+fn renamed(container: &str, name: &str) -> String {
+    let old = json::member(container, "name").map(|old| around(container, old));
+    old.map_or_else(|| container.into(), |(before, after)| [before, &quote(name), after].concat())
 }
 
 /// Whether a result has what a client of this era needs.
@@ -231,17 +232,17 @@ pub fn check_envelope(params: &str) -> Result<(), RpcError> {
 
 /// The response to a message that cannot be taken, under its id if one can be found.
 pub fn refusal_of(message: &[u8], error: RpcError) -> String {
-    refusal_to(Salvage::of(message), error)
+    refusal_to(Recovery::of(message), error)
 }
 
-pub fn refusal_to(remains: crate::protocol::Remains, error: RpcError) -> String {
+pub fn refusal_to(remains: mcpbox_mcp::Remains, error: RpcError) -> String {
     let head = remains.heads.first().filter(|head| !remains.is_batch && !head.has_outcome);
     wire::response(head.and_then(|head| head.id.as_deref()).unwrap_or("null"), &Err(error))
 }
 
-/// An outlet whose responses reach `out` as one array, once nothing more can be sent to it.
-fn gather_responses(out: Outlet) -> Outlet {
-    let (batch, mut messages) = outlet::<String>();
+/// An sender whose responses reach `out` as one array, once nothing more can be sent to it.
+fn gather_responses(out: Sender) -> Sender {
+    let (batch, mut messages) = channel::<String>();
     tokio::task::spawn_local(async move {
         let mut responses = Vec::new();
         while let Some(message) = messages.next().await {
@@ -257,8 +258,8 @@ fn gather_responses(out: Outlet) -> Outlet {
     batch
 }
 
-fn required(holder: &str, key: &str) -> Result<String, RpcError> {
-    let text = json::text_member(holder, key).map(String::from);
+fn required(container: &str, key: &str) -> Result<String, RpcError> {
+    let text = json::text_member(container, key).map(String::from);
     text.ok_or_else(|| invalid(format!("`{key}` is needed, as a string")))
 }
 

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, Answer, RpcError};
+
 use super::invalid;
 use crate::gateway::client::Request;
 use crate::gateway::random_token;
 use crate::gateway::upstream::{Connection, Exchange, Question};
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, RpcError};
 use crate::tasks::{Owned, spawn_owned};
 
 const MAX_PARKED: usize = 256;

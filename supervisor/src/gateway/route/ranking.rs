@@ -1,6 +1,6 @@
 //! Ranks tools for a query: rare words count for more, and so do words in a name.
 
-use crate::protocol::json;
+use mcpbox_mcp::json;
 
 const MAX_TERMS: usize = 32;
 const TEXT_BYTES: usize = 4096;

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
+use mcpbox_mcp::excerpt;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json::{self, quote};
+use mcpbox_mcp::wire::{self, Answer, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError};
 use memchr::memmem::Finder;
 
 use super::{Router, forward, invalid, required};
 use crate::gateway::client::Request;
 use crate::gateway::upstream::{List, Server};
-use crate::protocol::excerpt;
-use crate::protocol::guard::Listed;
-use crate::protocol::json::{self, quote};
-use crate::protocol::wire::{self, Answer, Era, INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError};
 
 const SCHEME: &str = "mcpbox://";
 const LINKS_KEPT: usize = 1024;

@@ -1,39 +1,44 @@
 //! Starts the `mcpbox exec` of one server, and waits for its end.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, pipe2};
 use rustix::process::{PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe::Receiver;
 
+use crate::control::DESCRIPTOR_VARIABLE;
 use crate::gateway::TOKEN_VARIABLE;
 use crate::gateway::config::{Entry, Start};
-use crate::relay::Behind;
+use crate::run::Behind;
 
 /// Where a container refuses `pidfd_open`.
 const POLLING: Duration = Duration::from_millis(50);
 
 pub struct Child {
-    pid: Pid,
+    pub pid: Pid,
     /// How it ended, once it is reaped.
     end: Option<String>,
 }
 
 impl Child {
-    /// Also gives our ends of its stdin, stdout and stderr.
-    pub fn launch(id: &str, entry: &Entry, behind: Behind) -> Result<(Self, [OwnedFd; 3])> {
+    /// Also gives our ends of its stdin, stdout, stderr and control channel.
+    pub fn launch(mut command: Command) -> Result<(Self, [OwnedFd; 4])> {
         let (stdin, to_child) = pipe2(OFlag::O_CLOEXEC)?;
         let (from_child, stdout) = pipe2(OFlag::O_CLOEXEC)?;
         let (errors, stderr) = pipe2(OFlag::O_CLOEXEC)?;
-        let child = command(id, entry, behind)?.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
+        let (control, its_control) = UnixStream::pair()?;
+        fcntl(&its_control, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        command.env(DESCRIPTOR_VARIABLE, its_control.as_raw_fd().to_string());
+        let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
         let pid = Pid::from_raw(child.context("cannot start it")?.id().cast_signed());
-        Ok((Self { pid, end: None }, [to_child, from_child, errors]))
+        Ok((Self { pid, end: None }, [to_child, from_child, errors, control.into()]))
     }
 
     /// Says how it ended. Cancel-safe.
@@ -64,9 +69,9 @@ impl Child {
     }
 }
 
-fn command(id: &str, entry: &Entry, behind: Behind) -> Result<Command> {
-    let mut command = Command::new(crate::dirs::own_program());
-    let behind = if behind == Behind::Call { "--behind=call" } else { "--behind=serve" };
+pub fn command(id: &str, entry: &Entry, behind: Option<Behind>) -> Result<Command> {
+    let mut command = Command::new(mcpbox_base::dirs::own_program());
+    let behind = if behind == Some(Behind::Call) { "--behind=call" } else { "--behind=serve" };
     command.args(["exec", "--name", id, behind]).args(&entry.flags);
     command.env_remove(TOKEN_VARIABLE).env_remove("NOTIFY_SOCKET");
     match &entry.start {

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::wire::{self, Era, METHOD_NOT_FOUND};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
@@ -11,8 +13,6 @@ use super::greeting::{Greeting, Hello};
 use super::link::{Event, Exchange, Link};
 use super::lists::Cache;
 use crate::gateway::client::LogLevel;
-use crate::protocol::guard::Listed;
-use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -3,14 +3,18 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_base::text::{cut, printable};
+use mcpbox_mcp::json;
+use mcpbox_mcp::wire::{
+    self, Cause, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, RpcError, key,
+};
 use tokio::time::timeout;
 
+use super::Failure;
 use super::link::Link;
-use crate::protocol::json;
-use crate::protocol::wire::{self, Era, LEGACY_VERSIONS, MODERN_VERSION, OWN_INFO, RpcError, key};
 
 /// A few older servers never answer `server/discover`, and many are slow to start.
-const PROBE: Duration = Duration::from_secs(20);
+pub const PROBE: Duration = Duration::from_secs(20);
 /// The same, for a server that has just refused `initialize`.
 const SECOND_PROBE: Duration = Duration::from_secs(5);
 
@@ -48,7 +52,7 @@ impl Hello {
 pub struct Greeting {
     pub era: Era,
     /// The result of `initialize` or `server/discover`.
-    result: String,
+    pub result: String,
 }
 
 impl Greeting {
@@ -74,19 +78,47 @@ impl Greeting {
     }
 }
 
-pub async fn greet(link: &Rc<Link>, first: Era, hello: &Hello) -> Result<Greeting, RpcError> {
+/// `start` makes the process, and perhaps a second. `probe` is the wait for `server/discover`.
+pub async fn start_and_greet(
+    mut start: impl AsyncFnMut() -> Result<Rc<Link>, Failure>,
+    mut first: Era,
+    hello: &Hello,
+    probe: Duration,
+) -> Result<(Rc<Link>, Greeting), Failure> {
+    loop {
+        let link = start().await?;
+        match greet(&link, first, hello, probe).await {
+            Ok(greeting) => return Ok((link, greeting)),
+            // Some older servers exit on a method that they do not know.
+            Err(_) if !link.is_alive() && first == Era::Modern => first = Era::Legacy,
+            Err(_) if !link.is_alive() => return Err(link.ended().await.into()),
+            Err(error) => {
+                let refusal = || format!("it refused to start: {}", error.message());
+                let why = error.caused_by(Cause::Other).map_or_else(refusal, Into::into);
+                return Err(printable(&cut(&why, 600)).into());
+            }
+        }
+    }
+}
+
+async fn greet(
+    link: &Rc<Link>,
+    first: Era,
+    hello: &Hello,
+    probe: Duration,
+) -> Result<Greeting, RpcError> {
     let mut discovery = std::pin::pin!(discover(link, hello));
     let probed = match first {
-        Era::Modern => timeout(PROBE, &mut discovery).await.ok(),
+        Era::Modern => timeout(probe, &mut discovery).await.ok(),
         Era::Legacy => None,
     };
     if let Some(Ok(greeting)) = probed {
         return Ok(greeting);
     }
     match initialize(link, hello).await {
-        Err(error) if probed.is_none() && !error.is_own() => {
-            let patience = if first == Era::Legacy { SECOND_PROBE } else { Duration::MAX };
-            timeout(patience, discovery).await.ok().and_then(Result::ok).ok_or(error)
+        Err(error) if probed.is_none() && error.own.is_none() => {
+            let limit = if first == Era::Legacy { SECOND_PROBE } else { Duration::MAX };
+            timeout(limit, discovery).await.ok().and_then(Result::ok).ok_or(error)
         }
         outcome => outcome,
     }

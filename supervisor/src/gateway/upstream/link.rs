@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::rc::Rc;
 
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::wire::{self, Answer, Cause, Incoming, RpcError, key};
+use mcpbox_mcp::{Frame, Message, json};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
@@ -12,10 +15,7 @@ use tokio::time::Instant;
 use super::process::Process;
 use super::question::{Question, Questions};
 use crate::gateway::hub::Hub;
-use crate::protocol::guard::Listed;
-use crate::protocol::wire::{self, Answer, Incoming, RpcError, key};
-use crate::protocol::{Frame, Message, json};
-use crate::pump::{Backlog, Charge, Drain, Outlet, Reader, outlet};
+use crate::pump::{Backlog, Charge, Reader, Receiver, Sender, channel};
 
 const MAX_OPEN: usize = 16_384;
 const CANCELLATIONS_KEPT: usize = 1024;
@@ -42,11 +42,11 @@ pub enum News<'a> {
 pub(super) struct Open {
     /// The number of the client that it is for. The gateway's own requests have none.
     pub client: Option<u64>,
-    pub events: Outlet<Event>,
+    pub events: Sender<Event>,
 }
 
 pub struct Link {
-    pub(super) process: Process,
+    pub process: Process,
     /// It serves one client, which takes a server's requests at any time.
     pub(super) is_private: bool,
     pub(super) open: RefCell<BTreeMap<u64, Open>>,
@@ -71,7 +71,7 @@ pub struct Link {
 pub struct Exchange {
     link: Rc<Link>,
     id: u64,
-    events: Drain<Event>,
+    events: Receiver<Event>,
     /// That of the latest event.
     pub charge: Option<Charge>,
 }
@@ -156,7 +156,7 @@ impl Link {
             self.request_closed.notified().await;
         }
         let mut input = None;
-        self.process.with_input(|outlet| input = Some(outlet.clone()));
+        self.process.with_input(|sender| input = Some(sender.clone()));
         if let Some(input) = input {
             input.room().await;
         }
@@ -165,7 +165,7 @@ impl Link {
 
     pub fn open(self: &Rc<Self>, method: &str, params: &str, client: Option<u64>) -> Exchange {
         self.last_id.update(|id| id + 1);
-        let (id, (events, drain)) = (self.last_id.get(), outlet());
+        let (id, (events, drain)) = (self.last_id.get(), channel());
         self.open.borrow_mut().insert(id, Open { client, events });
         if !self.process.with_input(|input| input.send(own_request(id, method, params))) {
             let why = "the server has stopped, and the request was not sent";
@@ -185,7 +185,7 @@ impl Link {
         spawn_local(async move { exchange.answer().await });
     }
 
-    async fn read(self: Rc<Self>, mut reader: Reader, stdout: Option<Outlet>) {
+    async fn read(self: Rc<Self>, mut reader: Reader, stdout: Option<Sender>) {
         while let Some(frame) = reader.next().await {
             match &frame {
                 Frame::Line(line) => {
@@ -225,9 +225,15 @@ impl Link {
         }
     }
 
-    fn answered(&self, raw_id: &str, answer: Answer) {
-        if answer.as_ref().is_err_and(RpcError::says_server_is_gone) {
-            self.end();
+    fn answered(&self, raw_id: &str, mut answer: Answer) {
+        if let Err(RpcError { own: own @ None, .. }) = &mut answer {
+            *own = self.process.news.own_error(raw_id);
+            // `exec` answers so once its server has died, a moment before it exits itself.
+            if own.as_ref().is_some_and(|own| {
+                matches!(own.cause, Cause::NotSent | Cause::NoAnswer | Cause::Gone)
+            }) {
+                self.end();
+            }
         }
         if let Some(id) = own_id(raw_id) {
             self.put_answer(id, answer);
@@ -236,7 +242,7 @@ impl Link {
 
     fn put_answer(&self, id: u64, answer: Answer) {
         if let Some(open) = self.take(id) {
-            let bytes = answer.as_ref().map_or_else(|RpcError(error)| error.len(), String::len);
+            let bytes = answer.as_ref().map_or_else(|error| error.json.len(), String::len);
             let charge = open.client.map(|_| self.undelivered.charge(bytes));
             open.events.put_charged(Event::Answer(answer), 0, charge);
         }

@@ -4,16 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_base::text::{cut, printable};
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json;
+use mcpbox_mcp::wire::{self, Cause, Era, METHOD_NOT_FOUND, key};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Failure;
 use super::connection::Connection;
 use super::link::News;
-use crate::protocol::guard::Listed;
-use crate::protocol::json;
-use crate::protocol::wire::{self, Era, METHOD_NOT_FOUND, key, says};
 use crate::tasks::{Joint, Owned, spawn_joint, spawn_owned};
-use crate::text::{cut, printable};
 
 const FETCH_LIMIT: Duration = Duration::from_secs(60);
 const MAX_BYTES: usize = 64 << 20;
@@ -144,8 +144,8 @@ impl Connection {
                 Err(error) if cursor.is_none() && error.code() == Some(METHOD_NOT_FOUND) => break,
                 Err(error) => {
                     let said = printable(&cut(&error.message(), 600)).into_owned();
-                    return Err(match said.strip_prefix(says::REFUSED_RESPONSE) {
-                        Some(why) => self.reject(of, why),
+                    return Err(match error.caused_by(Cause::RefusedResponse) {
+                        Some(why) => self.reject(of, &printable(&cut(why, 600))),
                         None => format!("it answered {} with: {said}", of.method()).into(),
                     });
                 }

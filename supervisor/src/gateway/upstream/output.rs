@@ -6,10 +6,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use mcpbox_base::stderr::{say, show};
+use mcpbox_base::text::{cut, printable};
 use tokio::sync::oneshot;
-
-use crate::pump::stderr;
-use crate::text::{cut, printable};
 
 const LINE_BYTES: u64 = 4096;
 const LINES_A_SECOND: u32 = 200;
@@ -19,11 +18,10 @@ const KEPT_BYTES: usize = 300;
 pub struct LastWords(oneshot::Receiver<VecDeque<Vec<u8>>>);
 
 impl LastWords {
-    /// mcpbox's own lines are always shown, and the server's only with `shows_all`.
-    pub fn follow(id: &str, pipe: OwnedFd, shows_all: bool) -> io::Result<Self> {
+    pub fn follow(id: &str, pipe: OwnedFd, is_shown: bool) -> io::Result<Self> {
         let ((sender, receiver), id) = (oneshot::channel(), id.to_owned());
         // A thread, so that a flood takes no time from the other servers' messages.
-        let read = move || sender.send(pass_on(&id, pipe.into(), shows_all));
+        let read = move || sender.send(pass_on(&id, pipe.into(), is_shown));
         std::thread::Builder::new().name("server stderr".into()).spawn(read)?;
         Ok(Self(receiver))
     }
@@ -41,24 +39,24 @@ impl LastWords {
     }
 }
 
-fn pass_on(id: &str, pipe: File, shows_all: bool) -> VecDeque<Vec<u8>> {
+fn pass_on(id: &str, pipe: File, is_shown: bool) -> VecDeque<Vec<u8>> {
     let (mut pipe, mut last) = (BufReader::with_capacity(64 << 10, pipe), VecDeque::new());
     let (mut since, mut shown, mut skipped) = (Instant::now(), 0, 0_u64);
     let admit_skipping = |skipped: u64| {
         if skipped > 0 {
-            stderr().say(&format!("mcpbox: left out {skipped} lines of {id}'s stderr"));
+            say(format!("left out {skipped} lines of {id}'s stderr"));
         }
     };
     let mut line = Vec::new();
     while let Ok(1..) = pipe.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line) {
-        if shows_all || line.starts_with(b"mcpbox: ") {
+        if is_shown {
             if since.elapsed() > Duration::from_secs(1) {
                 admit_skipping(skipped);
                 (since, shown, skipped) = (Instant::now(), 0, 0);
             }
             if shown < LINES_A_SECOND {
                 shown += 1;
-                stderr().say(&format!("[{id}] {}", String::from_utf8_lossy(&line).trim_end()));
+                show(&format!("[{id}] {}", String::from_utf8_lossy(&line).trim_end()));
             } else {
                 skipped += 1;
             }

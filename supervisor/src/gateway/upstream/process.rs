@@ -1,55 +1,64 @@
 //! The `mcpbox exec` that runs one server.
 
 use std::cell::Cell;
+use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::child::Child;
+use super::news::RunNews;
 use super::output::LastWords;
-use crate::gateway::config::Entry;
 use crate::gateway::hub::Hub;
-use crate::pump::{Drain, Outlet, Reader, Writer, outlet};
-use crate::relay::Behind;
+use crate::pump::{Reader, Receiver, Sender, Writer, channel};
+use crate::run::Behind;
 use crate::tasks::spawn_owned;
 
 /// After its input ends. `exec` passes SIGTERM on, and kills the server's tree within 5 s.
-const LADDER: [(Duration, Signal); 2] =
+const ESCALATION: [(Duration, Signal); 2] =
     [(Duration::from_secs(1), Signal::SIGTERM), (Duration::from_secs(10), Signal::SIGKILL)];
 
 /// Dropping it stops the process.
 pub struct Process {
-    input: Cell<Option<(Outlet, oneshot::Sender<()>)>>,
+    pub pid: Pid,
+    pub news: Rc<RunNews>,
+    input: Cell<Option<(Sender, oneshot::Sender<()>)>>,
     /// How it ended, once it is reaped.
     end: watch::Receiver<Option<String>>,
 }
 
 impl Process {
-    pub fn start(id: &str, entry: &Entry, hub: &Hub) -> Result<(Self, Reader)> {
-        let (child, [to_child, from_child, errors]) = Child::launch(id, entry, hub.behind)?;
+    pub fn start(id: &str, command: Command, hub: &Hub) -> Result<(Self, Reader)> {
+        let (child, [to_child, from_child, errors, control]) = Child::launch(command)?;
         let writer = Writer::to_child(to_child)?;
         let reader = Reader::of_child(from_child)?;
-        let words = LastWords::follow(id, errors, hub.behind == Behind::Serve)?;
+        let words = LastWords::follow(id, errors, hub.behind == Some(Behind::Serve))?;
+        // `call` keeps the server's stderr out of sight, and not what mcpbox has to say.
+        let news = RunNews::follow(control, (hub.behind == Some(Behind::Call)).then_some(id))?;
+        let (pid, last_news) = (child.pid, news.clone());
 
-        let ((input, messages), (stop, stopped)) = (outlet(), oneshot::channel());
+        let ((input, messages), (stop, stopped)) = (channel(), oneshot::channel());
         let (ended, end) = watch::channel(None);
         let running = hub.count_process();
         spawn_local(async move {
             let status = reap(child, writer, messages, stopped).await;
+            let _ = last_news.read();
             ended.send_replace(Some(format!("{status}{}", words.finish().await)));
             drop(running);
         });
-        Ok((Self { input: Cell::new(Some((input, stop))), end }, reader))
+        Ok((Self { pid, news, input: Cell::new(Some((input, stop))), end }, reader))
     }
 
     /// Gives false if the process has been stopped.
-    pub fn with_input(&self, write: impl FnOnce(&Outlet)) -> bool {
+    pub fn with_input(&self, write: impl FnOnce(&Sender)) -> bool {
         let input = self.input.take();
-        let is_open = input.as_ref().map(|(outlet, _)| write(outlet)).is_some();
+        let is_open = input.as_ref().map(|(sender, _)| write(sender)).is_some();
         self.input.set(input);
         is_open
     }
@@ -69,7 +78,7 @@ impl Process {
 async fn reap(
     mut child: Child,
     writer: Writer,
-    messages: Drain,
+    messages: Receiver,
     stopped: oneshot::Receiver<()>,
 ) -> String {
     let mut writing = Some(spawn_owned(writer.write_all(messages)));
@@ -77,7 +86,7 @@ async fn reap(
         _ = child.reaped() => {}
         _ = stopped => {}
     }
-    for (wait, signal) in LADDER {
+    for (wait, signal) in ESCALATION {
         if timeout(wait, child.reaped()).await.is_ok() {
             break;
         }

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_mcp::Id;
+use mcpbox_mcp::wire::{self, Answer, INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, key};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 
 use super::link::{Event, Link, News, own_id};
-use crate::protocol::Id;
-use crate::protocol::wire::{self, Answer, INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, key};
 
 const MAX_QUESTIONS: usize = 256;
 /// How long a question waits for the other clients' requests to end.

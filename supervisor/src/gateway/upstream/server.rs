@@ -5,20 +5,20 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
+use mcpbox_base::text::printable;
+use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::wire::{Era, RpcError};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::greeting::greet;
+use super::greeting::{PROBE, start_and_greet};
 use super::link::{Link, News};
 use super::process::Process;
 use super::slot::{Attempt, Slot, Started};
-use super::{Connection, Failure, List, Subscription};
+use super::{Connection, Failure, List, Subscription, child};
 use crate::gateway::config::Entry;
 use crate::gateway::hub::Hub;
-use crate::protocol::guard::Listed;
-use crate::protocol::wire::{Era, RpcError, says};
 use crate::tasks::spawn_joint;
-use crate::text::{cut, printable};
 
 /// Long enough for a launcher to install the package.
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -91,13 +91,13 @@ impl Server {
         self.slots.iter().filter_map(Slot::connection).collect()
     }
 
-    /// Waits until `patience` after the start began, so that one slow server delays clients once.
-    pub async fn connection_within(self: &Rc<Self>, era: Era, patience: Duration) -> Started {
+    /// Waits until `limit` after the start began, so that one slow server delays clients once.
+    pub async fn connection_within(self: &Rc<Self>, era: Era, limit: Duration) -> Started {
         let failed_last = self.serving(era).failed_start();
         let started = match (self.attempt(era), failed_last) {
             (Err(why), _) | (_, Some(why)) => Err(why),
             (Ok(Attempt { began, outcome }), None) => {
-                let started = timeout_at(began + patience, outcome).await;
+                let started = timeout_at(began + limit, outcome).await;
                 started.unwrap_or_else(|_| Err("it is still starting".into()))
             }
         };
@@ -109,11 +109,11 @@ impl Server {
         self: &Rc<Self>,
         era: Era,
         of: Listed,
-        patience: Duration,
+        limit: Duration,
         may_be_expired: bool,
     ) -> Result<Rc<List>, Failure> {
-        let fetch = self.connection_within(era, patience).await?.fetch(of, may_be_expired);
-        let fetched = timeout_at(fetch.began + patience, fetch.outcome.clone()).await;
+        let fetch = self.connection_within(era, limit).await?.fetch(of, may_be_expired);
+        let fetched = timeout_at(fetch.began + limit, fetch.outcome.clone()).await;
         let list = fetched.unwrap_or_else(|_| {
             let hub = self.hub.clone();
             spawn_local(async move { fetch.outcome.await.map(|_| hub.announce(of)) });
@@ -196,21 +196,8 @@ impl Server {
 
     /// A first start and a restart are the same: the tools are listed, which checks them.
     async fn connect(self: &Rc<Self>, era: Era, epoch: u64) -> Started {
-        let (hello, mut first) = (self.hub.hello(), era);
-        let (link, greeting) = loop {
-            let link = self.spawn(era, epoch).await?;
-            match greet(&link, first, &hello).await {
-                Ok(greeting) => break (link, greeting),
-                // Some older servers exit on a method that they do not know.
-                Err(_) if !link.is_alive() && first == Era::Modern => first = Era::Legacy,
-                Err(_) if !link.is_alive() => return Err(link.ended().await.into()),
-                Err(error) => {
-                    let said = printable(&cut(&error.message(), 600)).into_owned();
-                    let own = said.strip_prefix(says::OWN).map(Into::into);
-                    return Err(own.unwrap_or(format!("it refused to start: {said}")).into());
-                }
-            }
-        };
+        let (hello, start) = (self.hub.hello(), async || self.spawn(era, epoch).await);
+        let (link, greeting) = start_and_greet(start, era, &hello, PROBE).await?;
         let connection = Connection::new(link, greeting, hello, self.hub.reserved);
         connection.fetch(Listed::Tools, false).outcome.await?;
         if connection.is_alive() {
@@ -228,7 +215,8 @@ impl Server {
         if epoch != self.epoch.get() {
             return Err("it was changed or removed".into());
         }
-        let process = Process::start(&self.id, &self.entry.borrow(), &self.hub);
+        let command = child::command(&self.id, &self.entry.borrow(), self.hub.behind);
+        let process = command.and_then(|command| Process::start(&self.id, command, &self.hub));
         let process = process.map_err(|error| printable(&format!("{error:#}")).into_owned())?;
         let this = Rc::downgrade(self);
         let link = Link::start(process, &self.hub, move |news| {

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
-use super::connection::Connection;
-use crate::protocol::wire::{Answer, Era};
-use crate::tasks::{Joint, Owned, spawn_joint, spawn_owned};
+use mcpbox_mcp::wire::{Answer, Era};
 use serde_json::json;
+
+use super::connection::Connection;
+use crate::tasks::{Joint, Owned, spawn_joint, spawn_owned};
 
 /// Dropping it unsubscribes.
 pub struct Subscription {

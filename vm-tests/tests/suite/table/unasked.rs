@@ -7,13 +7,13 @@ use mcpbox_testkit::{World, json};
 use super::timing::give_root;
 use crate::action::Action::*;
 use crate::run::{Run, make};
-use crate::setup::Setup;
+use crate::setup::{Setup, WRITES_ROOTS};
 
 const POLICY: &str = r#"
 version = 1
 
 [server]
-write = ["project", "dotfiles", "home/.cargo", "home/tools", "${roots}"]
+write = ["project", "dotfiles", "home/.cargo", "home/tools"]
 
 [tools.checkout]
 write = [{ arg = "path", under = ["project", "dotfiles"] }]
@@ -61,6 +61,10 @@ pub fn files_that_run_unasked(setup: Setup, world: &World) {
     for case in [by_name, by_link, in_the_home, named_by_the_call, checkout, found_later] {
         case(run.calling("nothing", ""));
     }
+    run.finish();
+
+    let mut run = Run::start(setup, world, WRITES_ROOTS);
+    in_the_roots(&mut run);
     run.finish();
 }
 
@@ -149,17 +153,19 @@ fn checkout(run: &mut Run) {
 }
 
 fn found_later(run: &mut Run) {
+    run.calling("write_file", "code/a/b/README")
+        .allows(Write("code/a/b/README"))
+        .calling("write_file", "code/a/b/check")
+        .blocks_by("runs-code", Write("code/a/b/check"));
+}
+
+fn in_the_roots(run: &mut Run) {
     let asking = run.begin(&[json!({ "op": "request", "id": "roots", "method": "roots/list" })]);
     give_root(run, "rooted");
     run.outcomes_of(asking);
     run.allows(Write("rooted/README"))
         .blocks_by("runs-code", Write("rooted/scripts/check"))
-        .blocks_by("runs-code", Rename("rooted/scripts", "rooted/staged"))
-        .calling("write_file", "code/a/b/README")
-        .allows(Write("code/a/b/README"))
-        .calling("write_file", "code/a/b/check")
-        .blocks_by("runs-code", Write("code/a/b/check"))
-        .calling("nothing", "");
+        .blocks_by("runs-code", Rename("rooted/scripts", "rooted/staged"));
     for too_wide in ["home", ""] {
         run.session.notify("notifications/roots/list_changed", json!({}));
         give_root(run, too_wide);

@@ -1,0 +1,73 @@
+//! All that holds for a sandbox's whole life, as plain data.
+
+use std::path::PathBuf;
+
+use crate::files::{Access, FileRules, Rights, Target};
+use crate::net::{NetRules, Permit, Request};
+use crate::{Decision, Denial, Mode};
+
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub mode: Mode,
+    pub files: FileRules,
+    pub network: NetRules,
+    /// Where new names may be made.
+    pub targets: Vec<Target>,
+    /// The bounds of the grants to come. Landlock's ceiling cannot be raised after the launch, so it
+    /// has to know them. They allow nothing by themselves.
+    pub later: Vec<Later>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Later {
+    /// `None` if the place is not known at the launch.
+    pub under: Option<PathBuf>,
+    pub rights: Rights,
+}
+
+impl Rules {
+    /// `leased` pairs each further permit in force with the call that holds it, if a call does.
+    pub fn decide_network(
+        &self,
+        request: Request<'_>,
+        leased: &[(Option<u64>, &Permit)],
+    ) -> Decision {
+        let decision = match request {
+            Request::Unix { path, listen } => self.decide_socket_file(path, listen, leased),
+            _ => self.network.decide(request, leased.iter().copied()),
+        };
+        // A peer such as a container engine acts outside the sandbox, where no record would follow.
+        let reaches_socket = matches!(
+            request,
+            Request::Unix { listen: false, .. } | Request::Abstract { listen: false, .. }
+        );
+        match decision {
+            Decision::Denied(denial)
+                if reaches_socket && self.mode == Mode::Audit && !denial.holds_in_audit() =>
+            {
+                Decision::Denied(Denial::Socket)
+            }
+            decision => decision,
+        }
+    }
+
+    /// A socket is a file too. Without the files' denials, a grant on a folder of sockets would open
+    /// the key agent's inside it.
+    fn decide_socket_file(
+        &self,
+        path: &std::path::Path,
+        listen: bool,
+        leased: &[(Option<u64>, &Permit)],
+    ) -> Decision {
+        let on = |path| self.network.decide(Request::Unix { path, listen }, leased.iter().copied());
+        let is_granted = |path| matches!(on(path), Decision::Granted { .. });
+        let is_named = is_granted(path) && !path.parent().is_some_and(is_granted);
+        match self.files.decide(path, if listen { Access::Write } else { Access::Read }, []) {
+            Decision::Runtime if self.files.is_private(path) => Decision::Runtime,
+            Decision::Denied(Denial::Secrets) if is_named => on(path),
+            Decision::Denied(Denial::Quiet) if is_granted(path) => on(path),
+            Decision::Denied(denial) if denial != Denial::NoGrant => Decision::Denied(denial),
+            _ => on(path),
+        }
+    }
+}

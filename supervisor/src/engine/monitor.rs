@@ -1,0 +1,154 @@
+//! One sandbox at work, with the probes that watch it. It collects what the tree does.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::Result;
+use mcpbox_base::stderr::say;
+use mcpbox_decide::{Held, Holder, Observation, Rules};
+use mcpbox_ebpf::Watch;
+use mcpbox_ebpf::gate::translate;
+use mcpbox_egress::Proxies;
+use mcpbox_sandbox::ceiling::{self, Ceiling};
+use mcpbox_sandbox::tree::Tree;
+use mcpbox_sandbox::{Attached, Gate, Program, Sandbox, Spec};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+
+use super::merge::Answered;
+use super::probes::Probed;
+use super::recorder::{Recorder, is_network};
+use super::{Engine, Plan};
+use crate::grants::Granter;
+
+pub struct Monitor {
+    pub sandbox: Sandbox,
+    pub activity: Arc<Activity>,
+    /// execve's error, if the program could not be run.
+    pub failure: Option<io::Error>,
+    /// Set when Landlock is all there is, so that a refusal can be traced to it.
+    ceiling: Option<Ceiling>,
+    probed: Option<Probed>,
+    reported_lost: u64,
+    answered: Answered,
+}
+
+/// Tells when a monitor has something to drain.
+pub struct Activity {
+    ring: Option<AsyncFd<OwnedFd>>,
+    pub nudge: Arc<Notify>,
+}
+
+impl Monitor {
+    pub fn start(
+        engine: &Engine,
+        Plan { grants, layers, .. }: Plan,
+        proxies: Proxies,
+        program: Program<'_>,
+    ) -> Result<(Self, Granter)> {
+        let gate = layers.as_ref().map(|layers| &layers.gate);
+        let wants_gate = matches!(gate, Some(Gate::Ebpf));
+        let is_alone = |_: &&Gate| matches!(engine, Engine::Recorder { .. });
+        let ceiling = gate.filter(is_alone).map(|gate| ceiling::of(&grants.rules, gate));
+        let (mut probed, nudge) = (None, Arc::new(Notify::new()));
+        let attach = |tree: &mut Tree, rules: &Rules| {
+            let Some(probes) = engine.probes() else { return Ok(Attached::default()) };
+            let rules = wants_gate.then(|| translate::rules(&rules.files, rules.mode));
+            let gate = probed.insert(probes.attach(tree, rules)?).gate.clone();
+            Ok(Attached { records: true, mirror: gate.map(|gate| gate as _) })
+        };
+        let woken = nudge.clone();
+        let ((sandbox, failure), granter) = grants.start(|rules, startup, markers| {
+            let spec = Spec { program, rules, startup, markers, layers, proxies };
+            let started = Sandbox::start(spec, attach, move || woken.notify_one())?;
+            let clock = started.0.judge.clock.clone();
+            Ok((started, clock))
+        })?;
+        let activity = Arc::new(Activity::new(probed.as_ref().map(|it| &it.watch), nudge)?);
+        let (reported_lost, answered) = Default::default();
+        let this = Self { sandbox, activity, failure, ceiling, probed, reported_lost, answered };
+        this.warn_if_full(Holder::Startup);
+        Ok((this, granter))
+    }
+
+    pub fn grant(&self, holder: Holder, held: Held) {
+        self.sandbox.grant(holder, held);
+        self.warn_if_full(holder);
+    }
+
+    fn warn_if_full(&self, holder: Holder) {
+        let gate = self.probed.as_ref().and_then(|probed| probed.gate.as_ref());
+        let Some(count @ 1..) = gate.map(|gate| gate.take_left_out()) else { return };
+        let whose = match holder {
+            Holder::Life | Holder::Startup => "start-up".to_owned(),
+            Holder::Standing(_) => "the client's roots".to_owned(),
+            Holder::Call(n) => format!("call {n}"),
+        };
+        say(format!(
+            "the eBPF gate is full, so {count} of the grants for {whose} are not held; \
+             --engine broker has no such limit"
+        ));
+    }
+
+    /// Hands over everything that has happened so far. Returns how many records were lost.
+    pub fn drain(&mut self, mut each: impl FnMut(Observation)) -> u64 {
+        // Events first: by the time there is one, any report on the same syscall is there too.
+        let mut events = Vec::new();
+        if let Some(Probed { watch, gate, .. }) = &mut self.probed {
+            watch.drain(|event| events.push(event));
+            if let Some(gate) = gate {
+                events.iter_mut().for_each(|event| gate.confined.correct(event));
+            }
+        }
+        let (reports, lost_reports) = self.sandbox.drain();
+        for report in reports {
+            if self.probed.is_some() {
+                self.answered.expect(&report);
+            }
+            each(report.seen);
+        }
+        let recorder = Recorder { judge: &self.sandbox.judge, ceiling: self.ceiling.as_ref() };
+        let own = events.iter().filter(|event| !self.answered.is_repeat(event));
+        // Egress knows the names, and the probes only the addresses.
+        let own = own.filter(|event| !self.sandbox.has_egress() || !is_network(event));
+        own.filter_map(|event| recorder.observe(event)).for_each(each);
+        if let Err(error) = self.sandbox.judge.made.save() {
+            say(format!(
+                "cannot remember which files the server made, so later runs are denied them: {error}"
+            ));
+        }
+
+        let lost = self.probed.as_ref().map_or(0, |probed| probed.watch.lost());
+        lost_reports + lost - std::mem::replace(&mut self.reported_lost, lost)
+    }
+
+    /// Asks for the next operation to wake [`Activity`]. Otherwise only a filling buffer does.
+    pub fn wake_on_next(&self) {
+        self.probed.iter().for_each(|probed| probed.watch.wake_on_next());
+        self.sandbox.wake_on_next();
+    }
+}
+
+impl Activity {
+    fn new(watch: Option<&Watch>, nudge: Arc<Notify>) -> io::Result<Self> {
+        let ring = watch.map(|watch| {
+            let fd = watch.as_fd().try_clone_to_owned()?;
+            // SAFETY: the AsyncFd owns the descriptor, and nothing closes or replaces it.
+            unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }
+                .map_err(io::Error::from)
+        });
+        Ok(Self { ring: ring.transpose()?, nudge })
+    }
+
+    pub async fn next(&self) {
+        let Some(ring) = &self.ring else { return self.nudge.notified().await };
+        tokio::select! {
+            () = self.nudge.notified() => {}
+            Ok(mut ready) = ring.readable() => ready.clear_ready(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Applies the conversation's events to an instance: this is where rights follow the call.
+//!
+//! The session passes no byte on until its event has been applied. So a call has its grants before
+//! the server reads it, and has lost them before the client reads the response.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use mcpbox_base::stderr::say;
+use mcpbox_decide::Holder;
+use mcpbox_inspect::Inspector;
+use mcpbox_mcp::guard::Guard;
+use mcpbox_mcp::{Event, Observer, Outcome, Params, Side};
+use mcpbox_records::record::{self, CallRef, Detection, Ruling};
+
+use super::collector::Collector;
+use super::{Run, advice};
+use crate::control::News;
+use crate::grants::{Granter, RESOLVE_LIMIT, Worker};
+
+pub struct Calls<'a, 'log> {
+    run: &'a Run,
+    pub collector: Collector<'a, 'log>,
+    granter: Worker,
+    inspector: &'a mut Inspector<'log>,
+    roots: Arc<[PathBuf]>,
+    roots_changes: u64,
+}
+
+impl Observer for Calls<'_, '_> {
+    fn apply(&mut self, event: Event<'_>) -> Option<String> {
+        match event {
+            Event::ServerReady => self.collector.end_startup(),
+            Event::Roots(uris) => self.set_roots(uris),
+            Event::CallOpened { call, params, ruling } => self.open(call, params, ruling),
+            Event::CallClosed { call, outcome } => return self.close(call, outcome),
+            Event::CallRefused { call, params, ruling } => {
+                self.record_refusal(call, params, ruling)
+            }
+            Event::Dropped { from, detail } => self.record_dropped(from, detail),
+            Event::Answered { id, error } => {
+                self.run
+                    .gateway
+                    .as_ref()?
+                    .tell(&News::Answered { id: id.into(), error: error.clone() });
+            }
+        }
+        None
+    }
+
+    fn guard(&mut self) -> Option<&mut dyn Guard> {
+        Some(self.inspector)
+    }
+}
+
+impl<'a, 'log> Calls<'a, 'log> {
+    pub fn new(
+        run: &'a Run,
+        collector: Collector<'a, 'log>,
+        granter: Granter,
+        inspector: &'a mut Inspector<'log>,
+    ) -> Self {
+        Self {
+            run,
+            collector,
+            granter: Worker::new(granter),
+            inspector,
+            roots: [].into(),
+            roots_changes: 0,
+        }
+    }
+
+    fn open(&mut self, call: &Arc<CallRef>, params: &Params<'_>, ruling: Option<&Ruling>) {
+        let (named, args, roots) = (call.clone(), params.args.to_owned(), self.roots.clone());
+        let held = self.granter.begin(move |granter| granter.for_call(&named.tool, &args, &roots));
+        // What came before the call is logged before it.
+        self.collector.drain();
+        self.collector.journal.open_call(call.clone(), params, ruling.cloned());
+        let held = self.granter.wait(held, RESOLVE_LIMIT).unwrap_or_else(|| {
+            self.collector.journal.add_note(call.n, advice::unresolved("this call"));
+            Default::default()
+        });
+        self.collector.monitor.grant(Holder::Call(call.n), held);
+    }
+
+    fn close(&mut self, call: &CallRef, outcome: Outcome) -> Option<String> {
+        self.collector.monitor.sandbox.revoke(Holder::Call(call.n));
+        self.run.data.share();
+        self.collector.drain();
+        self.collector.journal.close_call(call.n, Some(outcome), |was_blocked| {
+            self.inspector.call_closed(outcome, was_blocked);
+            self.inspector.trust_score()
+        })
+    }
+
+    fn record_refusal(&mut self, call: &Arc<CallRef>, params: &Params<'_>, ruling: &Ruling) {
+        self.collector.drain();
+        self.collector.journal.open_call(call.clone(), params, Some(ruling.clone()));
+        self.collector.journal.close_call(call.n, None, |_| self.inspector.trust_score());
+    }
+
+    /// Calls in flight keep what the old roots gave them.
+    fn set_roots(&mut self, uris: &[String]) {
+        let uris = uris.to_vec();
+        let roots = self.granter.begin(move |granter| granter.for_roots(&uris));
+        self.collector.drain();
+        let roots = self.granter.wait(roots, RESOLVE_LIMIT).unwrap_or_else(|| {
+            say(advice::unresolved("the client's roots"));
+            Default::default()
+        });
+        // In this order, so that a root that stays is never missing.
+        self.collector.monitor.grant(Holder::Standing(self.roots_changes + 1), roots.held);
+        self.collector.monitor.sandbox.revoke(Holder::Standing(self.roots_changes));
+        (self.roots, self.roots_changes) = (roots.paths.into(), self.roots_changes + 1);
+
+        let told = &mut self.collector.journal.wide_roots;
+        roots
+            .too_wide
+            .iter()
+            .filter(|root| !told.contains(root))
+            .for_each(|root| say(advice::too_wide(root)));
+        *told = roots.too_wide;
+    }
+
+    fn record_dropped(&self, from: Side, detail: &str) {
+        let from = if from == Side::Client { "client" } else { "server" };
+        let detection = Detection {
+            category: "protocol".into(),
+            from: from.into(),
+            detail: detail.into(),
+            ..Detection::default()
+        };
+        self.collector.journal.log.record(SystemTime::now(), record::Event::Detection(detection));
+    }
+}

@@ -1,0 +1,338 @@
+//! Turns observations into records: links them to calls, folds repeats, and notes denials.
+
+mod attribution;
+mod recent;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use mcpbox_base::text::lossless;
+use mcpbox_decide as decide;
+use mcpbox_decide::{Decision, Denial, Ending, Mode, Observation};
+use mcpbox_mcp::{Outcome, Params};
+use mcpbox_records::Log;
+use mcpbox_records::record::{
+    CallEnd, CallRef, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
+};
+use mcpbox_sandbox::now;
+use nix::errno::Errno;
+
+use super::advice::{self, Advice, Denials};
+use recent::Recent;
+
+/// Distinct operations that wait to be folded. Past this they are written as they are.
+const MAX_PENDING: usize = 4096;
+
+/// Distinct quiet denials outside calls that get a record. The rest are only counted.
+const MAX_QUIET: usize = 1024;
+
+/// As many as the grant clock remembers.
+const ENDED_KEPT: usize = 64;
+
+/// How long an operation of a running call waits for its repeats.
+const FOLD_WINDOW: Duration = Duration::from_secs(1);
+
+pub struct Journal<'a> {
+    pub log: &'a Log,
+    mode: Mode,
+    advice: Advice,
+    calls: HashMap<u64, Tally>,
+    /// A record can come a moment after its call has ended.
+    ended: VecDeque<Arc<CallRef>>,
+    pending: HashMap<Repeat, Pending>,
+    recent: Recent,
+    /// A runtime may poll for as long as it idles, so outside calls each of these is written once.
+    quiet_written: HashSet<(Op, String)>,
+    /// The client's roots that grant nothing, since they hold the home folder.
+    pub wide_roots: Vec<PathBuf>,
+    pub total_calls: u64,
+    pub blocked: u64,
+    /// Use of the runtime that belongs to no single call.
+    pub runtime: RuntimeUse,
+}
+
+struct Tally {
+    call: Arc<CallRef>,
+    started: u64,
+    traceparent: Option<String>,
+    runtime: RuntimeUse,
+    denials: Denials,
+    /// One that would have covered something that was denied.
+    wide_root: Option<PathBuf>,
+    note: Option<String>,
+}
+
+/// What two operations must share to fold into one record.
+#[derive(PartialEq, Eq, Hash)]
+struct Repeat {
+    op: Op,
+    names: (String, Option<String>, Option<String>),
+    outcome: (Verdict, Option<String>, bool),
+    phase: Phase,
+    calls: (Vec<u64>, u64),
+}
+
+struct Pending {
+    time: u64,
+    operation: Operation,
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(log: &'a Log, mode: Mode, advice: Advice) -> Self {
+        Self {
+            log,
+            mode,
+            advice,
+            calls: HashMap::new(),
+            ended: VecDeque::new(),
+            pending: HashMap::new(),
+            recent: Recent::default(),
+            quiet_written: HashSet::new(),
+            wide_roots: Vec::new(),
+            total_calls: 0,
+            blocked: 0,
+            runtime: RuntimeUse::new(),
+        }
+    }
+
+    pub fn open_call(&mut self, call: Arc<CallRef>, request: &Params<'_>, ruling: Option<Ruling>) {
+        self.write_pending(|pending| pending.operation.calls.is_empty());
+        self.total_calls += 1;
+        self.log.call(SystemTime::now(), call.clone(), request.method, request.args, ruling);
+        let (runtime, denials) = Default::default();
+        self.calls.insert(
+            call.n,
+            Tally {
+                call,
+                started: now(),
+                traceparent: request.traceparent(),
+                runtime,
+                denials,
+                wide_root: None,
+                note: None,
+            },
+        );
+    }
+
+    /// For the call's result, whatever else happens.
+    pub fn add_note(&mut self, n: u64, note: String) {
+        self.calls.entry(n).and_modify(|tally| tally.note = Some(format!("mcpbox: {note}.")));
+    }
+
+    /// Returns the text for the call's result, if anything was blocked or may have made it fail.
+    /// `outcome` is absent if mcpbox refused it. `score` is told whether anything was blocked, and
+    /// gives the server's trust.
+    pub fn close_call(
+        &mut self,
+        n: u64,
+        outcome: Option<Outcome>,
+        score: impl FnOnce(bool) -> u16,
+    ) -> Option<String> {
+        self.write_pending(|Pending { operation, .. }| {
+            outcome == Some(Outcome::ServerExit)
+                || operation.more_calls > 0
+                || operation.calls.iter().any(|call| call.n == n)
+        });
+        let Tally { call, started, traceparent, runtime, denials, wide_root, note } =
+            self.calls.remove(&n)?;
+        if outcome.is_some() {
+            self.ended.push_front(call.clone());
+            self.ended.truncate(ENDED_KEPT);
+        }
+        let end = CallEnd {
+            calls: vec![call],
+            outcome: outcome.map_or("refused", Outcome::as_str).to_owned(),
+            duration_us: now().saturating_sub(started) / 1000,
+            blocked: denials.count(),
+            runtime,
+            trust: Some(score(denials.count() > 0)),
+            traceparent,
+        };
+        self.log.record(SystemTime::now(), Event::Result(end));
+        let has_failed = matches!(outcome, Some(Outcome::ToolError | Outcome::Error));
+        let quiet = has_failed.then(|| self.recent.during(started)).flatten();
+        let root = wide_root.map(|root| format!("For the user: {}.", advice::too_wide(&root)));
+        let parts = denials.text().into_iter().chain(root).chain(quiet).chain(note);
+        parts.reduce(|note, more| note + "\n" + &more)
+    }
+
+    /// The denials that may be why the server has ended.
+    pub fn last_denials(&self) -> Option<String> {
+        self.recent.before_exit()
+    }
+
+    pub fn lost(&mut self, count: u64) {
+        let reason = "the recorder's buffer was full".to_owned();
+        self.log.record(SystemTime::now(), Event::Lost(Lost { count, reason }));
+        self.calls.values_mut().for_each(|tally| tally.denials.note_loss());
+    }
+
+    pub fn observe(&mut self, seen: Observation) {
+        if is_routine(&seen) {
+            let tally = match &seen.judgement.in_flight[..] {
+                [only] => self.calls.get_mut(only),
+                _ => None,
+            };
+            let runtime = tally.map_or(&mut self.runtime, |tally| &mut tally.runtime);
+            *runtime.entry(seen.op.into()).or_default() += 1;
+            if !is_quiet(&seen) {
+                return;
+            }
+        }
+        let time = seen.judgement.time;
+        let in_flight: Vec<_> =
+            seen.judgement.in_flight.iter().filter_map(|n| self.call(*n)).collect();
+        let (suspects, attribution) = attribution::suspects(&in_flight, &seen.judgement.decision);
+        let calls = attribution::named(&suspects);
+        let more_calls = (suspects.len() - calls.len()) as u64;
+        let operation =
+            Operation { calls, more_calls, attribution, ..self.describe(&seen, &in_flight) };
+        match operation.verdict {
+            Verdict::Blocked => self.note_blocked(&seen, &operation, &suspects),
+            Verdict::Quiet => self.recent.add_quiet(time, &operation),
+            _ => {}
+        }
+        let repeat = Repeat {
+            op: operation.op,
+            names: (operation.target.clone(), operation.to.clone(), operation.addr.clone()),
+            outcome: (operation.verdict, operation.errno.clone(), operation.predicted),
+            phase: operation.phase,
+            calls: (operation.calls.iter().map(|call| call.n).collect(), more_calls),
+        };
+        let is_news = |written: &mut HashSet<_>| {
+            written.len() < MAX_QUIET && written.insert((operation.op, operation.target.clone()))
+        };
+        if operation.verdict == Verdict::Quiet
+            && suspects.is_empty()
+            && !self.pending.contains_key(&repeat)
+            && !is_news(&mut self.quiet_written)
+        {
+            return;
+        }
+        self.pending.entry(repeat).or_insert(Pending { time, operation }).operation.count += 1;
+        if self.pending.len() >= MAX_PENDING {
+            self.write_all();
+        }
+    }
+
+    fn call(&self, n: u64) -> Option<Arc<CallRef>> {
+        let open = self.calls.get(&n).map(|tally| &tally.call);
+        open.or_else(|| self.ended.iter().find(|call| call.n == n)).cloned()
+    }
+
+    fn note_blocked(&mut self, seen: &Observation, operation: &Operation, calls: &[&Arc<CallRef>]) {
+        self.blocked += 1;
+        let denial = match &seen.judgement.decision {
+            Decision::Denied(denial) => Some(denial),
+            _ => None,
+        };
+        let root = self.wide_roots.iter().find(|root| Path::new(&seen.target).starts_with(root));
+        let root = root.filter(|_| denial == Some(&Denial::NoGrant) && seen.op != decide::Op::Exec);
+        let line: Rc<str> = advice::describe(operation, denial).into();
+        for call in calls {
+            if let Some(tally) = self.calls.get_mut(&call.n) {
+                tally.denials.add(&line);
+                tally.wide_root = tally.wide_root.take().or_else(|| root.cloned());
+            }
+        }
+        if calls.is_empty() {
+            self.recent.add_outside_calls(seen.judgement.time, &line);
+        }
+    }
+
+    /// Writes what has waited long enough. Returns whether anything still waits.
+    pub fn write_due(&mut self) -> bool {
+        let due = now().saturating_sub(FOLD_WINDOW.as_nanos() as u64);
+        self.write_pending(|pending| pending.time <= due || pending.operation.calls.is_empty());
+        !self.pending.is_empty()
+    }
+
+    pub fn write_all(&mut self) {
+        self.write_pending(|_| true);
+    }
+
+    fn write_pending(&mut self, mut select: impl FnMut(&Pending) -> bool) {
+        if self.pending.is_empty() {
+            return;
+        }
+        let selected = self.pending.extract_if(|_, pending| select(pending));
+        let mut selected: Vec<_> = selected.map(|(_, pending)| pending).collect();
+        selected.sort_by_key(|pending| pending.time);
+        let (wall, monotonic) = (SystemTime::now(), now());
+        for Pending { time, operation } in selected {
+            let event = match operation.op {
+                Op::Exec => Event::Exec(operation),
+                Op::Syscall => Event::Syscall(operation),
+                Op::Resolve | Op::Connect | Op::Send | Op::Listen => Event::Net(operation),
+                _ => Event::File(operation),
+            };
+            self.log.record(wall - Duration::from_nanos(monotonic.saturating_sub(time)), event);
+        }
+    }
+
+    /// All but its calls.
+    fn describe(&self, seen: &Observation, in_flight: &[Arc<CallRef>]) -> Operation {
+        let denied = matches!(seen.judgement.decision, Decision::Denied(_));
+        let (verdict, errno) = match seen.ending {
+            Ending::Blocked if is_quiet(seen) => (Verdict::Quiet, None),
+            Ending::Blocked => (Verdict::Blocked, None),
+            Ending::Failed(errno) if is_quiet(seen) => {
+                (Verdict::Quiet, Some(format!("{:?}", Errno::from_raw(errno))))
+            }
+            Ending::Failed(errno) => {
+                (Verdict::Failed, Some(format!("{:?}", Errno::from_raw(errno))))
+            }
+            _ if !denied => (Verdict::Allowed, None),
+            _ if self.mode == Mode::Audit => (Verdict::Audited, None),
+            // The policy is against it, and no layer of this run could stop it.
+            _ => (Verdict::Warned, None),
+        };
+        let wants_fix = matches!(verdict, Verdict::Blocked | Verdict::Audited);
+        let rule =
+            if seen.op == decide::Op::Syscall { "seccomp" } else { seen.judgement.decision.rule() };
+        Operation {
+            op: seen.op.into(),
+            target: lossless(&seen.target),
+            to: seen.to.as_deref().map(lossless),
+            verdict,
+            rule: (verdict != Verdict::Failed).then(|| rule.to_owned()),
+            errno,
+            fix: if wants_fix { self.advice.fix(seen, in_flight) } else { None },
+            addr: seen.addr.clone(),
+            resolved_from: seen.resolved_from.clone(),
+            pid: seen.pid,
+            phase: seen.judgement.phase.into(),
+            calls: Vec::new(),
+            more_calls: 0,
+            attribution: None,
+            count: 0,
+            predicted: seen.ending == Ending::Predicted,
+            truncated: seen.truncated,
+        }
+    }
+}
+
+/// Whether an operation is counted under `runtime`: use of the runtime, a harmless probe, or a
+/// search for a module or program that found nothing.
+fn is_routine(seen: &Observation) -> bool {
+    let missing = matches!(seen.ending, Ending::Failed(libc::ENOENT | libc::ENOTDIR));
+    let searching = seen.op == decide::Op::Exec || seen.judgement.phase == decide::Phase::Startup;
+    match seen.judgement.decision {
+        Decision::Denied(ref denial) if denial.is_quiet() => true,
+        Decision::Runtime => {
+            missing || (seen.op != decide::Op::Exec && seen.ending != Ending::Blocked)
+        }
+        Decision::Denied(Denial::NoGrant) | Decision::Granted { .. } => missing && searching,
+        Decision::Denied(_) => false,
+    }
+}
+
+/// Whether the sandbox stopped it, and that is no cause for alarm.
+fn is_quiet(seen: &Observation) -> bool {
+    seen.op == decide::Op::Syscall
+        || (seen.ending == Ending::Blocked
+            && matches!(&seen.judgement.decision, Decision::Denied(denial) if denial.is_quiet()))
+}

@@ -1,0 +1,380 @@
+//! One run of a server: prepares it, starts it confined, relays its messages and logs what it does.
+
+mod advice;
+mod binding;
+mod calls;
+mod collector;
+pub mod explain;
+mod export;
+mod given;
+mod install;
+mod instance;
+mod journal;
+mod privileges;
+mod reporter;
+pub mod setup;
+mod signals;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use mcpbox_base::dirs::state_folder;
+use mcpbox_base::settings::{NetworkSettings, Settings};
+use mcpbox_base::stderr::{self, say, say_lines};
+use mcpbox_egress::Proxies;
+use mcpbox_egress::proxy::settings::ProxySettings;
+use mcpbox_inspect::trust::Trust;
+use mcpbox_inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
+use mcpbox_mask::{Masker, secret_arguments, secret_values};
+use mcpbox_mcp::Session;
+use mcpbox_policy::{Concurrency, OnLowTrust};
+use mcpbox_records::record::{Event, RunEnd, RunStart};
+use mcpbox_records::{Log, LogOptions};
+use mcpbox_runtimes::Runtime;
+use mcpbox_runtimes::private::PrivateFolders;
+use mcpbox_sandbox::tree::Exit;
+use nix::unistd::geteuid;
+
+use crate::control::{Control, Gateway, News};
+use crate::engine::{Choice, Engine, Plan};
+use crate::grants::{Role, environment};
+use crate::pump::Pump;
+use advice::Advice;
+use instance::{Ending, Instance};
+use journal::Journal;
+use setup::{Request, Setup};
+use signals::Signals;
+
+/// mcpbox's own failure, as `env` and `timeout` report theirs.
+pub const OWN_FAILURE: i32 = 125;
+
+/// The command of mcpbox's own that is this run's client.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Behind {
+    Call,
+    Serve,
+}
+
+pub struct Options {
+    pub request: Request,
+    pub engine: Choice,
+    pub best_effort: bool,
+    pub identity: Option<String>,
+    pub footer: bool,
+    pub survey: bool,
+    pub behind: Option<Behind>,
+    pub argv0: Option<OsString>,
+    pub events_socket: Option<PathBuf>,
+}
+
+/// What lasts from one instance of the server to the next, beside the log and the client.
+struct Run {
+    setup: Setup,
+    engine: Engine,
+    folders: PrivateFolders,
+    data: install::PackageFiles,
+    gateway: Option<Gateway>,
+    proxies: Proxies,
+    /// The server's trust is low, and its policy then keeps its secret variables from it.
+    withholds_secrets: bool,
+    best_effort: bool,
+    /// What the job gave as the program's name, in place of its path.
+    argv0: Option<OsString>,
+}
+
+/// Runs a server to its end, and returns the status to exit with.
+pub fn exec(options: Options) -> i32 {
+    let gateway = Gateway::inherited();
+    if let Some(gateway) = gateway.clone() {
+        stderr::copy_to(move |line| gateway.tell(&News::Said { line: line.into() }));
+    }
+    crate::tasks::run(supervise(options, gateway)).unwrap_or_else(|error| {
+        say_lines(&error);
+        failure_status(&error)
+    })
+}
+
+async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
+    let mut setup = Setup::new(options.request)?;
+    let registration =
+        setup.job.as_ref().map(|job| job.register(&setup.identity.id)).transpose()?;
+    let settings = Settings::load(&setup.dirs)?;
+    let state = state_folder(&setup.dirs.state)?;
+    setup.dirs.state.clone_from(&state);
+    mcpbox_records::make_room(&state, &setup.identity.id, &settings.log);
+    let engine = Engine::select(options.engine, setup.daemon.as_ref());
+    setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(say_lines);
+    let (engine, lack) = engine?;
+    setup.notes.extend(lack);
+    let telemetry = export::prepare(setup.daemon.as_ref(), &settings);
+    privileges::drop(&engine, setup.account.is_some(), options.events_socket.is_some())?;
+    stderr::queue();
+    crate::baseline::admit(&setup.policy.policy, engine.rank(), setup.identity.address.as_deref())?;
+    let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
+    let proxies =
+        proxies(ProxySettings::from_environment(&setup.invocation.env), &settings.network);
+    let (pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
+    let low_trust = low_trust_warning(&setup.identity.id, &trust);
+    let on_low_trust = setup.policy.policy.on_low_trust.as_ref().map(|key| key.value);
+    let withholds_secrets =
+        low_trust.is_some() && on_low_trust == Some(OnLowTrust::WithholdSecrets);
+    let run = Run {
+        setup,
+        engine,
+        folders,
+        data: install::PackageFiles::default(),
+        gateway,
+        proxies,
+        withholds_secrets,
+        best_effort: options.best_effort,
+        argv0: options.argv0,
+    };
+    let mut signals = Signals::catch()?;
+
+    // The policy is judged before anything is installed, so that a bad one costs no download.
+    let installing = install::needed(&run)?;
+    let runtime = if installing { Runtime::default() } else { run.discover()? };
+    let plan = run.plan(&runtime)?;
+    let mut warnings = run.warnings(&runtime, &plan);
+    warnings.extend(low_trust);
+    warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
+    let taps = export::taps(run.setup.daemon.as_ref(), telemetry, &mut warnings)?;
+    warnings.iter().for_each(say_lines);
+
+    let mut secrets = secret_values(&run.environment(&runtime));
+    secrets.extend(secret_arguments(&run.setup.invocation.command));
+    let masker = Arc::new(Masker::new(secrets));
+    let log = Log::create(LogOptions {
+        state_dir: &state,
+        server: &run.setup.identity.id,
+        settings: &settings,
+        events_socket: options.events_socket.as_deref(),
+        taps,
+        masker: masker.clone(),
+    })?;
+    registration.iter().for_each(|registration| registration.has_log());
+    let start = run.describe(&runtime, &plan, options.identity.clone(), warnings);
+    let profile = Profile {
+        server: &run.setup.identity.id,
+        identity: options.identity.as_deref(),
+        policy: &run.setup.policy.policy,
+        policy_name: &run.setup.policy.name,
+        settings: &settings,
+        footer: options.footer.then(|| enforced(&start)),
+        survey: options.survey,
+        is_behind_gateway: options.behind.is_some(),
+        recent_calls: (options.behind == Some(Behind::Call))
+            .then(|| RecentCalls::of(run.setup.owner())),
+    };
+    let mut inspector = Inspector::new(profile, &log, pins, trust, masker).sharing_masks_in(&state);
+    log.record(SystemTime::now(), Event::RunStart(Box::new(start)));
+    let advice = Advice::new(&run.setup.policy.policy, run.engine.is_gated());
+    let mut journal = Journal::new(&log, plan.grants.rules.mode, advice);
+
+    let outcome = async {
+        let control = Control::listen(&state, log.run_id())?;
+        let mut first = (runtime, plan);
+        if installing {
+            if let Some(signal) = install::install(&run, &mut journal, &mut signals).await? {
+                return Ok(Exit::Signal(signal as i32));
+            }
+            first = run.prepare()?;
+            first.0.notes.iter().for_each(say);
+        }
+        run.serve(first, &mut journal, &mut inspector, &mut signals, control).await
+    }
+    .await;
+
+    run.data.put_away();
+    journal.write_all();
+    let trust = inspector.finish();
+    let end = RunEnd {
+        status: outcome.as_ref().map_or_else(failure_status, |exit| exit.status()),
+        signal: if let Ok(Exit::Signal(signal)) = outcome { Some(signal) } else { None },
+        error: outcome.as_ref().err().map(|error| format!("{error:#}")),
+        total_calls: journal.total_calls,
+        blocked: journal.blocked,
+        runtime: journal.runtime,
+    };
+    if end.blocked > 0 && end.status != 0 {
+        say(format!("operations were blocked: see `mcpbox log --run {}`", log.run_id()));
+    }
+    log.record(SystemTime::now(), Event::RunEnd(end));
+    log.close();
+    let finished = log.finish();
+    if let Err(error) = trust.finish() {
+        say(format!("{error:#}"));
+    }
+    let exit = outcome?;
+    finished.map(|()| exit.status())
+}
+
+/// What is given, and else what the settings say.
+fn proxies(given: ProxySettings, settings: &NetworkSettings) -> Proxies {
+    Proxies(given.or(settings.proxy.as_deref(), settings.no_proxy.as_deref()))
+}
+
+impl Run {
+    /// Serves the client with one instance after another, until one ends unreplaced.
+    async fn serve<'log>(
+        &self,
+        mut next: (Runtime, Plan),
+        journal: &mut Journal<'log>,
+        inspector: &mut Inspector<'log>,
+        signals: &mut Signals,
+        mut control: Control,
+    ) -> Result<Exit> {
+        let mut client = None::<Pump>;
+        loop {
+            let (mut instance, pipes) = Instance::start(self, next, journal, inspector)?;
+            let mut pump = match client {
+                Some(mut pump) => pump.adopt(pipes, &mut instance.calls).map(|()| pump)?,
+                None => Pump::new(self.session(), pipes)?,
+            };
+            let Ending { outcome, why } = instance.relay(&mut pump, signals, &mut control).await;
+            let (outcome, why) = match outcome.ok_or_else(|| self.prepare()) {
+                Ok(outcome) => (outcome, why),
+                Err(Ok(prepared)) => {
+                    (client, next) = (Some(pump), prepared);
+                    continue;
+                }
+                Err(Err(error)) => {
+                    let why = format!("{error:#}");
+                    (Err(error), why)
+                }
+            };
+            pump.finish(&mut instance.calls, &why).await;
+            return outcome;
+        }
+    }
+
+    fn session(&self) -> Session {
+        match self.setup.policy.policy.concurrency.as_ref().map(|key| key.value) {
+            Some(Concurrency::Serial) => Session::serial(),
+            Some(Concurrency::Parallel) | None => Session::default(),
+        }
+    }
+
+    fn prepare(&self) -> Result<(Runtime, Plan)> {
+        let runtime = self.discover()?;
+        self.plan(&runtime).map(|plan| (runtime, plan))
+    }
+
+    fn discover(&self) -> Result<Runtime> {
+        let mut runtime = self.find_runtime()?;
+        // Behind a launcher it is another program that starts, under its own name.
+        let is_direct = runtime.argv.get(1..) == self.setup.invocation.command.get(1..);
+        if let (Some(name), Some(first), true) = (&self.argv0, runtime.argv.first_mut(), is_direct)
+        {
+            first.clone_from(name);
+        }
+        Ok(runtime)
+    }
+
+    fn find_runtime(&self) -> Result<Runtime> {
+        let invocation = &self.setup.invocation;
+        if self.engine.landlock_abi().is_none() {
+            return setup::unconfined(invocation);
+        }
+        let mut runtime = mcpbox_runtimes::discover(invocation, &self.folders.paths)?;
+        runtime.notes.extend(self.data.bring(self)?);
+        Ok(runtime)
+    }
+
+    fn plan(&self, runtime: &Runtime) -> Result<Plan> {
+        let context = self.setup.context(runtime, &self.folders.paths, Role::Server);
+        let mut plan = Plan::new(&self.engine, context, self.best_effort)?;
+        if self.engine.landlock_abi().is_some() {
+            let mut home = self.folders.home(&self.setup.invocation);
+            for (name, contents) in mcpbox_runtimes::home_files(&self.setup.invocation) {
+                if let Err(error) = home.write(&name, &contents) {
+                    say(format!("cannot write {} in the private home: {error:#}", name.display()));
+                }
+                home.supplied.push(name);
+            }
+            plan.warnings.extend(plan.grants.link_home(home));
+        }
+        Ok(plan)
+    }
+
+    fn warnings(&self, runtime: &Runtime, plan: &Plan) -> Vec<String> {
+        let all = self
+            .setup
+            .daemon_problem
+            .iter()
+            .chain(&self.setup.notes)
+            .chain(&runtime.notes)
+            .chain(&plan.warnings);
+        all.cloned().chain(self.proxies.warning().map(Into::into)).collect()
+    }
+
+    fn environment(&self, runtime: &Runtime) -> BTreeMap<OsString, OsString> {
+        let mut env = environment(self.setup.context(runtime, &self.folders.paths, Role::Server));
+        for value in env.values_mut().filter(|value| *value == self.folders.paths.tmp.as_os_str()) {
+            *value = self.folders.short_tmp().into();
+        }
+        if self.withholds_secrets {
+            for (name, _) in secret_values(&env) {
+                env.remove(&OsString::from(name));
+            }
+        }
+        env
+    }
+
+    fn describe(
+        &self,
+        runtime: &Runtime,
+        plan: &Plan,
+        identity: Option<String>,
+        warnings: Vec<String>,
+    ) -> RunStart {
+        let Setup { invocation, policy, account, .. } = &self.setup;
+        let text = mcpbox_base::text::lossless;
+        let system = nix::sys::utsname::uname().ok();
+        RunStart {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            command: invocation.command.iter().map(|word| text(word)).collect(),
+            cwd: text(invocation.cwd.as_os_str()),
+            host: system.map(|system| text(system.nodename())).unwrap_or_default(),
+            kernel: system.map(|system| text(system.release())).unwrap_or_default(),
+            uid: account.as_ref().map_or_else(geteuid, |account| account.user.uid).as_raw(),
+            pid: std::process::id(),
+            identity,
+            job: self.setup.job.as_ref().map(|job| job.id.clone()).or_else(crate::job::label),
+            policy: policy.name.clone(),
+            policy_hash: policy.hash.clone(),
+            baseline_hash: policy.policy.baseline.hash.clone(),
+            daemon: self.setup.daemon.is_some(),
+            mode: format!("{:?}", plan.grants.rules.mode).to_lowercase(),
+            engine: self.engine.name().to_owned(),
+            recorder: self.engine.recorder().to_owned(),
+            gate: plan.gate().to_owned(),
+            landlock_abi: self.engine.landlock_abi().unwrap_or(0),
+            warnings,
+            given: self.given(runtime),
+        }
+    }
+}
+
+/// What a footer says is enforced.
+fn enforced(start: &RunStart) -> String {
+    let RunStart { mode, landlock_abi, gate, recorder, .. } = start;
+    match (landlock_abi, &**gate) {
+        (0, _) => format!("mode {mode}; not confined"),
+        (_, "none") => {
+            format!("mode {mode}; Landlock and seccomp, with no gate, so grants are held for life")
+        }
+        _ => format!("mode {mode}; Landlock and seccomp, gate {gate}, recorder {recorder}"),
+    }
+}
+
+fn failure_status(error: &anyhow::Error) -> i32 {
+    if let Some(error) = error.downcast_ref::<mcpbox_runtimes::Error>() {
+        return error.exit_status().into();
+    }
+    error.downcast_ref::<instance::CannotRun>().map_or(OWN_FAILURE, instance::CannotRun::status)
+}
