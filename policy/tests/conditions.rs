@@ -19,6 +19,7 @@ fn rules(when: &str) -> ToolRules {
 /// Whether the one rule matches, or why it cannot be evaluated.
 fn outcome(rules: &ToolRules, args: &str) -> Result<bool, String> {
     let (tool, server, hints) = ("git_push", "git", Hints::default());
+    let args = &args.replace('\n', " ");
     let call = ToolCall { tool, is_tool: true, args, server, identity: None, trust: 800, hints };
     match rules.decide(&call) {
         Some(ruling) if ruling.action == Action::Deny => Err(ruling.reason),

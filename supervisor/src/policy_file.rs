@@ -305,11 +305,11 @@ mod tests {
         let (_folder, dirs) = home();
         let result = || load(&dirs, None, "t", None, &Flags::default());
         symlink("real", dirs.config.join("policies")).unwrap();
-        assert!(result().unwrap_err().to_string().contains("leads nowhere"));
+        assert!(format!("{:#}", result().unwrap_err()).contains("leads nowhere"));
         fs::create_dir(dirs.config.join("real")).unwrap();
         assert_eq!(result().unwrap().name, "moderate");
         symlink("gone", dirs.config.join("real/t.toml")).unwrap();
-        assert!(result().unwrap_err().to_string().contains("leads nowhere"));
+        assert!(format!("{:#}", result().unwrap_err()).contains("leads nowhere"));
     }
 
     #[test]

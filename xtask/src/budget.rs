@@ -23,14 +23,14 @@ const PARTS: [Part; 2] = [
         folders: &["policy/decide/src", "supervisor/sandbox/src", "supervisor/egress/src"],
         package: "mcpbox-sandbox",
         max_lines: 8000,
-        max_dependencies: 99,
+        max_dependencies: 71,
     },
     Part {
         name: "eBPF",
         folders: &["ebpf/src", "ebpf/probes"],
         package: "mcpbox-ebpf",
-        max_lines: 4000,
-        max_dependencies: 99,
+        max_lines: 3400,
+        max_dependencies: 18,
     },
 ];
 

@@ -68,6 +68,13 @@ impl Values<'_> {
         self.cursor.scalar().ok_or(INVALID)?;
         let raw = self.cursor.since(start);
         Ok(match (raw, text(raw)) {
+            // The server would have another text than the rule sees.
+            (_, Some(text))
+                if text.contains(char::REPLACEMENT_CHARACTER)
+                    && serde_json::from_str::<String>(raw).is_err() =>
+            {
+                return Err("a string has a lone surrogate".into());
+            }
             (_, Some(text)) => (*text).into(),
             ("null", _) => Value::Null,
             ("true" | "false", _) => Value::Bool(raw == "true"),

@@ -76,7 +76,7 @@ pub fn open(path: &Path) -> io::Result<File> {
     };
     match file.metadata()? {
         found if found.is_file() => Ok(file),
-        found if found.is_dir() => Err(io::Error::other("it is a folder")),
+        found if found.is_dir() => Err(io::Error::other("it is a folder, not a regular file")),
         _ => Err(io::Error::other("it is not a regular file")),
     }
 }

@@ -3,7 +3,7 @@
 use prost::{Message, Oneof};
 
 /// Covers these messages and the layout of the eBPF maps. Field 1 of both envelopes never changes.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 2;
 /// The longest request.
 pub const MAX_REQUEST: usize = 64 << 10;
 

@@ -35,7 +35,7 @@ fn a_root_run_keeps_only_what_it_needs_on_every_thread() {
         ] {
             let mut session =
                 world.exec().engine(engine).flag("--user", user).policy(NO_GRANTS).fixture();
-            session.call("write", json!({ "path": "/dev/null" })).ok();
+            session.call("read", json!({ "path": "/dev/null" })).ok();
             assert!(threads(session.pid()).len() > 3);
             for process in family(session.pid()) {
                 let is_supervisor = ["mcpbox", "mcpbox-reaper"].contains(&&*name(process));

@@ -126,8 +126,12 @@ async fn greet(
 
 async fn discover(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError> {
     let result = link.ask("server/discover", &hello.stamp("{}", None)).await?;
-    let versions = json::items(json::member(&result, "supportedVersions").unwrap_or_default());
-    let is_known = versions.filter_map(json::text).any(|version| version == MODERN_VERSION);
+    let is_known = match json::member(&result, "supportedVersions") {
+        Some(all) => {
+            json::items(all).filter_map(json::text).any(|version| version == MODERN_VERSION)
+        }
+        None => json::member(&result, "capabilities").is_some(),
+    };
     match is_known {
         true => Ok(Greeting { era: Era::Modern, result }),
         false => Err(RpcError::failed("it speaks no protocol revision that mcpbox knows")),
@@ -142,9 +146,6 @@ async fn initialize(link: &Rc<Link>, hello: &Hello) -> Result<Greeting, RpcError
         ("clientInfo", info),
     ]);
     let result = link.ask("initialize", &params).await?;
-    if json::text_member(&result, "protocolVersion").is_none() {
-        return Err(RpcError::failed("its answer to initialize has no protocolVersion"));
-    }
     link.notify("notifications/initialized", "{}");
     Ok(Greeting { era: Era::Legacy, result })
 }

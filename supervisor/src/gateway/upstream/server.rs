@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use mcpbox_base::text::printable;
 use mcpbox_mcp::guard::Listed;
+use mcpbox_mcp::json;
 use mcpbox_mcp::wire::{Era, RpcError};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -198,6 +199,11 @@ impl Server {
     async fn connect(self: &Rc<Self>, era: Era, epoch: u64) -> Started {
         let (hello, start) = (self.hub.hello(), async || self.spawn(era, epoch).await);
         let (link, greeting) = start_and_greet(start, era, &hello, PROBE).await?;
+        if greeting.era == Era::Legacy
+            && json::text_member(&greeting.result, "protocolVersion").is_none()
+        {
+            return Err("its answer to initialize has no protocolVersion".into());
+        }
         let connection = Connection::new(link, greeting, hello, self.hub.reserved);
         connection.fetch(Listed::Tools, false).outcome.await?;
         if connection.is_alive() {

@@ -64,7 +64,7 @@ pub fn files_that_run_unasked(setup: Setup, world: &World) {
     run.finish();
 
     let mut run = Run::start(setup, world, WRITES_ROOTS);
-    in_the_roots(&mut run);
+    in_the_roots(run.calling("nothing", ""));
     run.finish();
 }
 
