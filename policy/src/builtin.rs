@@ -3,7 +3,7 @@
 use crate::Source;
 
 /// The policy of a server that has no other.
-pub const DEFAULT: &str = "moderate";
+pub const DEFAULT: &str = "default";
 
 struct BuiltIn {
     name: &'static str,
@@ -23,6 +23,7 @@ macro_rules! built_in {
 }
 
 const ALL: &[BuiltIn] = &[
+    built_in!("default", None),
     built_in!("strict", None),
     built_in!("moderate", None),
     built_in!("permissive", None),
@@ -38,6 +39,14 @@ const ALL: &[BuiltIn] = &[
     built_in!("mcp-server-sqlite", Some("pypi:mcp-server-sqlite")),
     built_in!("mcp-server-time", Some("pypi:mcp-server-time")),
 ];
+
+/// The hosts that a variable's key is for, as entries of `connect`, if it is a well-known one.
+pub fn provider_hosts(variable: &str) -> impl Iterator<Item = &'static str> {
+    let rows = include_str!("../builtin/providers.txt").lines().filter(|row| !row.starts_with('#'));
+    let rows = rows.filter_map(|row| row.split_once('='));
+    let own = rows.filter(move |(names, _)| names.split_whitespace().any(|name| name == variable));
+    own.flat_map(|(_, hosts)| hosts.split_whitespace())
+}
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     ALL.iter().map(|policy| policy.name)

@@ -18,6 +18,19 @@ pub trait Loader {
     fn is_same_file(&self, first: &Path, second: &Path) -> bool;
 }
 
+/// For a policy that may extend only built-in ones.
+pub struct NoFiles;
+
+impl Loader for NoFiles {
+    fn read(&mut self, _: &Path) -> Result<String, String> {
+        Err("this policy cannot extend a file".into())
+    }
+
+    fn is_same_file(&self, _: &Path, _: &Path) -> bool {
+        false
+    }
+}
+
 /// Parses `source` and all that it extends. Returns the policy with the sources that it was made
 /// from, `source` first, or else the errors of every one of them.
 pub fn read_policy(

@@ -9,6 +9,14 @@ use mcpbox_decide::net::{Endpoint, HostPattern};
 use crate::{Grant, Origin, PathSpec, Policy, Sourced};
 
 impl Policy {
+    /// Whether any grant has `${project}`, and so needs the client's roots.
+    pub fn has_project(&self) -> bool {
+        let lists = self.sections.iter().flat_map(|section| [&section.read, &section.write]);
+        lists
+            .flat_map(|list| targets(list))
+            .any(|(spec, _)| matches!(spec, PathSpec::Project { .. }))
+    }
+
     /// Remarks on the user's own rules. `is_missing` says whether nothing is at a path.
     pub fn hints(&self, is_missing: impl Fn(&Path) -> bool) -> Vec<String> {
         let mut hints = Vec::new();

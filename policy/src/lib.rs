@@ -20,7 +20,7 @@ mod values;
 pub use condition::Condition;
 pub use diagnostic::{Diagnostic, Problem, nearest};
 pub use endpoint::{parse_connect, parse_listen};
-pub use extends::{Loader, read_policy};
+pub use extends::{Loader, NoFiles, read_policy};
 pub use model::*;
 pub use source::{MAX_FILE_BYTES, Source, names_a_file};
 pub use target::{Target, TargetHost};

@@ -175,14 +175,24 @@ pub struct Section {
     pub write: Vec<Sourced<Grant<PathSpec>>>,
     pub exec: Vec<Sourced<Grant<PathSpec>>>,
     pub connect: Vec<Sourced<Grant<Endpoint>>>,
+    /// The placeholders in `connect`.
+    pub connect_entry: Vec<Sourced<EntryHosts>>,
     pub listen: Vec<Sourced<Endpoint>>,
-    /// `[server]` only, like the three below.
+    /// It is one of `[[grants]]`, so its tool stays among `[other_tools]`.
+    pub is_addition: bool,
+    /// It is the user's approval, which can be revoked.
+    pub is_approval: bool,
+    /// `[server]` only, like all down to `deny_names`.
+    pub connect_until_tainted: Vec<Sourced<Endpoint>>,
+    pub quiet: Vec<Sourced<Quiet>>,
     pub private_ranges: Vec<Sourced<IpNet>>,
     /// Names of variables to pass on. A trailing `*` matches any ending.
     pub env: Vec<Sourced<String>>,
     /// Variables with a fixed value.
     pub set_env: Vec<Sourced<(String, String)>>,
     pub deny: Vec<Sourced<PathSpec>>,
+    /// What follows `**/` in `deny`. It may have one `*`.
+    pub deny_names: Vec<Sourced<String>>,
     /// Tool sections only, like all below.
     pub action: Option<Sourced<Action>>,
     pub rate: Option<Sourced<Rate>>,
@@ -191,6 +201,24 @@ pub struct Section {
     pub accept: Vec<Sourced<&'static str>>,
     /// Its write grants on a git work tree also cover the files there that run code.
     pub checkout: bool,
+}
+
+/// Hosts that the server's entry names.
+#[derive(Clone, Debug, PartialEq)]
+pub enum EntryHosts {
+    /// `${endpoints}`: URLs, hosts with ports and sockets, in its arguments and passed variables.
+    Endpoints,
+    /// `${providers}`: the hosts of each well-known key that it is given.
+    Providers,
+    /// `${env:NAME}`: those in that variable.
+    Env(String),
+}
+
+/// What is denied without a note or an alarm.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Quiet {
+    Path(PathSpec),
+    Endpoint(Endpoint),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -215,6 +243,8 @@ pub enum PathSpec {
     Args { suffix: String },
     /// `${roots}`: the client's roots.
     Roots { suffix: String },
+    /// `${project}`: the working directory, and the client's roots.
+    Project { suffix: String },
     /// `${package}`: the folder of the server's own package.
     Package { suffix: String },
     /// `${env:NAME}`: the path in that variable, if it is set.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::diagnostic::quoted;
-use crate::{PathSpec, Problem, Rate, ToolPattern};
+use crate::{EntryHosts, PathSpec, Problem, Quiet, Rate, ToolPattern};
 
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_TOOL_PATTERN: usize = 128;
@@ -57,13 +57,14 @@ impl PathSpec {
         match (name, name.strip_prefix("env:")) {
             ("args", _) => Ok(Self::Args { suffix }),
             ("roots", _) => Ok(Self::Roots { suffix }),
+            ("project", _) => Ok(Self::Project { suffix }),
             ("package", _) => Ok(Self::Package { suffix }),
             (_, Some(name)) => Ok(Self::Env { name: variable_name(name)?, suffix }),
             _ if is_variable_name(name) && name == name.to_uppercase() => Err(unexpanded(name)),
             _ => Err(Problem::unknown(
                 "placeholder",
                 name,
-                &["args", "roots", "package", "env:NAME"],
+                &["args", "roots", "project", "package", "env:NAME"],
             )),
         }
     }
@@ -76,6 +77,47 @@ impl PathSpec {
             spec => Ok(spec),
         }
     }
+}
+
+impl EntryHosts {
+    /// `None` if the entry of `connect` is no placeholder.
+    pub(crate) fn parse(text: &str) -> Option<Result<Self, Problem>> {
+        let name = text.strip_prefix("${")?;
+        let Some(name) = name.strip_suffix('}') else {
+            let help = "write it alone, as in `${endpoints}`: it brings its own port";
+            return Some(Err(Problem::new("a placeholder must be the whole entry here", help)));
+        };
+        Some(match (name, name.strip_prefix("env:")) {
+            ("endpoints", _) => Ok(Self::Endpoints),
+            ("providers", _) => Ok(Self::Providers),
+            (_, Some(name)) => variable_name(name).map(Self::Env),
+            _ => {
+                Err(Problem::unknown("placeholder", name, &["endpoints", "providers", "env:NAME"]))
+            }
+        })
+    }
+}
+
+impl Quiet {
+    pub(crate) fn parse(text: &str, anchors: Anchors<'_>) -> Result<Self, Problem> {
+        match text.starts_with(['/', '~', '.', '$']) || !text.contains(':') {
+            true => PathSpec::parse(text, anchors).map(Self::Path),
+            false => crate::parse_connect(text, anchors).map(Self::Endpoint),
+        }
+    }
+}
+
+/// What follows `**/` in an entry of `deny`.
+pub(crate) fn denied_name(name: &str) -> Result<String, Problem> {
+    let stars = name.matches('*').count();
+    let is_name = !matches!(name, "" | "." | ".." | "*") && !name.contains(['/', '?', '[', '{']);
+    if !is_name || stars > 1 {
+        return Err(Problem::new(
+            format!("{} is not a file's name", quoted(name)),
+            "after `**/` write one name, with at most one `*`, as in `**/.env` or `**/*.pem`",
+        ));
+    }
+    literal(&name.replace('*', "x")).map(|_| name.replace("$$", "$"))
 }
 
 /// Refuses what a shell would expand: taken literally, it would make a `deny` protect nothing.

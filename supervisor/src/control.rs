@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
@@ -29,6 +29,7 @@ use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
+use crate::approvals::Approval;
 use crate::tasks::{Owned, spawn_owned};
 
 /// Holds the number of the descriptor that a gateway has passed on.
@@ -40,6 +41,21 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 /// A run publishes its log within this time of making its socket.
 const START_LIMIT: Duration = Duration::from_secs(60);
 
+/// Which approvals `revoke` is about. `None` is all of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meant(pub Option<Vec<Approval>>);
+
+impl Meant {
+    /// One that names no tool stands for that grant to any.
+    pub fn covers(&self, it: &Approval) -> bool {
+        let is_it = |meant: &Approval| {
+            (meant.key, &meant.value) == (it.key, &it.value)
+                && (meant.tool.is_none() || meant.tool == it.tool)
+        };
+        self.0.as_ref().is_none_or(|all| all.iter().any(is_it))
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request {
@@ -47,13 +63,21 @@ pub enum Request {
     Restart,
     /// Kills the server. The client's open requests get `why`.
     Stop { why: String },
+    /// Takes up the server's policy and approvals as they now are, and `once` for as long as the run lasts.
+    Allow { once: Vec<Approval>, cause: String },
+    /// The same, without those of its own that `meant` covers.
+    Revoke { meant: Meant },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "reply", rename_all = "snake_case")]
 pub enum Reply {
     Done,
-    Refused { why: String },
+    /// Some of the change is in force only once the server has started again.
+    NeedsRestart,
+    Refused {
+        why: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,8 +96,8 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn listen(state: &Path, run: &str) -> Result<Self> {
-        let folder = state.join(FOLDER);
+    pub fn listen(state: &Path, run: &str, key: &str) -> Result<Self> {
+        let (folder, run) = (state.join(FOLDER), &format!("{run}.{}", tag_of(key)));
         make_private_folder(&folder)?;
         remove_stale(state);
         // By way of the folder's descriptor, since a socket's path may not be long.
@@ -125,12 +149,55 @@ async fn answer(
     let _ = stream.write_all(&line_of(&reply)).await;
 }
 
+/// A short stand-in for a server's key, in the names of its runs' sockets.
+fn tag_of(key: &str) -> String {
+    crate::approvals::pending::id_of(key, "")
+}
+
+/// One of this user's live runs.
+pub struct LiveRun {
+    folder: Arc<File>,
+    name: String,
+}
+
+impl LiveRun {
+    /// Those of the server with this key.
+    pub fn of(state: &Path, key: &str) -> Vec<Self> {
+        let path = state.join(FOLDER);
+        let Ok(folder) = open_folder(&path).map(Arc::new) else { return Vec::new() };
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let runs = names
+            .filter(|name| name.ends_with(&tag_of(key)))
+            .map(|name| Self { folder: folder.clone(), name });
+        runs.filter(|run| run.connect().is_ok()).collect()
+    }
+
+    pub fn id(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
+
+    pub fn ask(&self, request: &Request) -> Result<Reply> {
+        let mut stream = self.connect()?;
+        stream.set_read_timeout(Some(2 * REQUEST_LIMIT))?;
+        // One that refuses the caller does so without reading.
+        let _ = stream.write_all(&line_of(request));
+        let mut reply = serde_json::Deserializer::from_reader(std::io::BufReader::new(stream));
+        Reply::deserialize(&mut reply).context("it has not answered yet")
+    }
+
+    fn connect(&self) -> std::io::Result<UnixStream> {
+        UnixStream::connect(format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), self.name))
+    }
+}
+
 /// A run that was killed leaves its socket behind.
 fn remove_stale(state: &Path) {
     for entry in fs::read_dir(state.join(FOLDER)).into_iter().flatten().flatten() {
         let age =
             entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
-        let log = Store::new(state).log(&entry.file_name().to_string_lossy());
+        let log =
+            Store::new(state).log(&entry.path().file_stem().unwrap_or_default().to_string_lossy());
         let has_ended = || match Reader::open(&log, Position::default()) {
             Ok(reader) => !reader.live,
             Err(error) => error.kind() == ErrorKind::NotFound,

@@ -3,6 +3,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("mcpbox runs on Linux on x86-64");
 
+mod approvals;
 mod baseline;
 mod cli;
 mod client_files;
@@ -23,6 +24,7 @@ mod pump;
 mod remote;
 mod report;
 mod run;
+mod summary;
 mod tasks;
 mod telemetry;
 mod web;

@@ -29,9 +29,11 @@ pub struct Flags {
     pub connect: Vec<String>,
     pub env: Vec<String>,
     pub mode: Option<Mode>,
+    /// Where relative paths start, if not at the working directory.
+    pub folder: Option<PathBuf>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Loaded {
     pub policy: Policy,
     /// The file's path, or the built-in policy's name.
@@ -201,7 +203,11 @@ impl Flags {
         if self.lists().iter().all(|(_, values)| values.is_empty()) {
             return Ok(());
         }
-        let folder = env::current_dir().context("cannot find the working directory")?;
+        let folder = self
+            .folder
+            .clone()
+            .map_or_else(env::current_dir, Ok)
+            .context("cannot find the working directory")?;
         let anchors = Anchors { home, folder: &folder };
         let path = |text: &str| PathSpec::parse(text, anchors).map(Grant::Plain);
         let program = |text: &str| PathSpec::parse_program(text, anchors).map(Grant::Plain);
@@ -286,7 +292,7 @@ mod tests {
         let (_folder, dirs) = home();
         let name =
             |choice, package| load(&dirs, choice, "t", package, &Flags::default()).unwrap().name;
-        assert_eq!(name(None, Some("other")), "moderate");
+        assert_eq!(name(None, Some("other")), "default");
         assert_eq!(name(None, Some("mcp_server_fetch")), "mcp-server-fetch");
         let file = install(&dirs, "t.toml", "version = 1");
         assert_eq!(Path::new(&name(None, Some("mcp_server_fetch"))), file);
@@ -297,7 +303,7 @@ mod tests {
     fn an_id_does_not_choose_a_preset() {
         let (_folder, dirs) = home();
         let loaded = load(&dirs, None, "permissive", None, &Flags::default()).unwrap();
-        assert_eq!(loaded.name, "moderate");
+        assert_eq!(loaded.name, "default");
     }
 
     #[test]
@@ -307,7 +313,7 @@ mod tests {
         symlink("real", dirs.config.join("policies")).unwrap();
         assert!(format!("{:#}", result().unwrap_err()).contains("leads nowhere"));
         fs::create_dir(dirs.config.join("real")).unwrap();
-        assert_eq!(result().unwrap().name, "moderate");
+        assert_eq!(result().unwrap().name, "default");
         symlink("gone", dirs.config.join("real/t.toml")).unwrap();
         assert!(format!("{:#}", result().unwrap_err()).contains("leads nowhere"));
     }

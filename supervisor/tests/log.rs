@@ -177,7 +177,8 @@ fn the_tree_keeps_each_operation_under_its_call() {
 ├─ 08:00:04 call 2 save {"n":2}  ok in 1.5ms
 │    allowed read     /shared  (ambiguous: one of calls 1, 2)
 │    blocked read     /secret\u{1b}[2J  (rule: default)
-│            to allow: [server] read = ["/secret"]
+│            to allow, add to the policy:
+│            [server] read = ["/secret"]
 ├─ 08:00:11 idle
 │    allowed read     /cache
 ├─ 08:00:12 lost 3 records: queue_full

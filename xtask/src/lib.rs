@@ -96,6 +96,9 @@ fn set_up_tests() -> Result<()> {
     cache::conda("node22", "nodejs 22.*")?;
     cache::conda("prometheus", "prometheus==2.34.0")?;
     cache::conda("collector", "otel-tui==0.7.1")?;
+    cache::conda("postgresql", "postgresql 17.*")?;
+    cache::conda("redis", "redis-server")?;
+    cache::npm("popular", servers::POPULAR)?;
     cache::npm("report", servers::REPORT_READERS)?;
     cache::npm("agents", servers::AGENTS)?;
     servers::VIRTUALENVS.iter().try_for_each(|(name, packages)| cache::virtualenv(name, packages))

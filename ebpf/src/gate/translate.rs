@@ -10,10 +10,8 @@ use mcpbox_decide::{Lift, Mode};
 use crate::gate;
 
 pub fn rules(files: &FileRules, mode: Mode) -> gate::Rules {
-    let marks = files.marks().into_iter().map(|(path, mark)| gate::Mark {
-        path,
-        effect: effect(&mark.effect),
-        rights: rights(mark.rights),
+    let marks = files.marks().into_iter().filter_map(|(path, mark)| {
+        Some(gate::Mark { path, effect: effect(&mark.effect)?, rights: rights(mark.rights) })
     });
     let steps = files.names().steps().iter().map(step).collect();
     let audit = mode == Mode::Audit;
@@ -67,8 +65,8 @@ fn lift(least: Lift) -> gate::Lift {
     }
 }
 
-fn effect(effect: &Effect) -> gate::Effect {
-    match effect {
+fn effect(effect: &Effect) -> Option<gate::Effect> {
+    Some(match effect {
         Effect::Runtime => gate::Effect::Base,
         Effect::RuntimeHere => gate::Effect::BaseHere,
         Effect::Private => gate::Effect::Private,
@@ -82,7 +80,9 @@ fn effect(effect: &Effect) -> gate::Effect {
         Effect::Quiet => gate::Effect::Quiet,
         Effect::QuietHere => gate::Effect::QuietHere,
         Effect::Anchor => gate::Effect::Anchor,
-    }
+        // Rules that hide names are the broker's.
+        Effect::Installed => return None,
+    })
 }
 
 fn rights(rights: Rights) -> u8 {

@@ -12,20 +12,28 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::RwLock;
 
-use crate::files::{Access, Lease, Target};
+use crate::files::{Access, Lease, Target, TargetKind};
 use crate::net::{Endpoint, Permit, Request};
-use crate::{Decision, Denial, Rules};
+use crate::{Decision, Denial, Observation, Rules};
 
 /// Records are drained at every call's end, so only one that a probe was still writing is older.
 const ENDED_KEPT: usize = 64;
 
 pub struct Clock {
-    pub rules: Rules,
     /// Nanoseconds on the clock that recorders use.
     now: fn() -> u64,
     periods: RwLock<Periods>,
     mirror: Option<Arc<dyn Mirror>>,
     follower: OnceLock<Weak<dyn Follower>>,
+    taint: Arc<dyn Taint>,
+}
+
+/// Whether a sandbox holds something of the user's. Sandboxes that share a folder share one.
+pub trait Taint: Send + Sync {
+    /// True also if that cannot be known.
+    fn is_set(&self) -> bool;
+    /// All who share it must see it set once this has returned true.
+    fn set(&self, cause: &Observation) -> bool;
 }
 
 /// Who holds a set of grants. Each holds one at a time.
@@ -59,6 +67,10 @@ pub trait Mirror: Send + Sync {
 pub trait Follower: Send + Sync {
     fn before_change(&self) {}
     fn after_change(&self) {}
+    /// In place of `after_change`, when the rules themselves have been replaced.
+    fn after_replacing(&self) {
+        self.after_change();
+    }
 }
 
 /// A decision, with the moment that it is about.
@@ -69,6 +81,10 @@ pub struct Judgement {
     pub phase: Phase,
     /// The numbers of the calls, in rising order.
     pub in_flight: Vec<u64>,
+    /// It is about a file of the user's, or about a peer that is not public.
+    pub is_users: bool,
+    /// It is granted only for as long as the sandbox is not tainted.
+    pub until_tainted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +96,7 @@ pub enum Phase {
 
 #[derive(Default)]
 struct Periods {
+    rules: Arc<Rules>,
     /// When start-up ended.
     ready_at: Option<u64>,
     open: BTreeMap<Holder, Period>,
@@ -100,15 +117,55 @@ struct NewName<'a> {
     path: &'a Path,
     rule: Arc<str>,
     call: Option<u64>,
+    is_shared: bool,
 }
 
 impl Clock {
-    pub fn new(rules: Rules, now: fn() -> u64, mirror: Option<Arc<dyn Mirror>>) -> Self {
-        let life = Held { targets: rules.targets.clone(), ..Held::default() };
+    pub fn new(
+        rules: Rules,
+        now: fn() -> u64,
+        mirror: Option<Arc<dyn Mirror>>,
+        taint: Arc<dyn Taint>,
+    ) -> Self {
         let clock =
-            Self { rules, now, periods: RwLock::default(), mirror, follower: OnceLock::new() };
-        clock.grant(Holder::Life, life, Vec::new);
+            Self { now, periods: RwLock::default(), mirror, follower: OnceLock::new(), taint };
+        clock.replace(rules, Vec::new);
         clock
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.periods.read().rules.clone()
+    }
+
+    /// A mirror keeps the rules on files that it was started with.
+    pub fn replace(&self, rules: Rules, inherited: impl FnOnce() -> Vec<PathBuf>) {
+        let life = Held { targets: rules.targets.clone(), ..Held::default() };
+        self.grant(Holder::Life, life, inherited);
+        self.periods.write().rules = Arc::new(rules);
+        if let Some(follower) = self.follower() {
+            follower.after_replacing();
+        }
+    }
+
+    /// Must come before the operation that is the `cause`, and that must fail if this gives false.
+    /// Otherwise a byte of the user's could leave by a permit that lasts until then.
+    pub fn taint(&self, cause: &Observation) -> bool {
+        if self.taint.is_set() {
+            return true;
+        }
+        let is_set = self.taint.set(cause);
+        if let Some(follower) = self.follower() {
+            follower.after_change();
+        }
+        is_set
+    }
+
+    pub fn is_tainted(&self) -> bool {
+        self.taint.is_set()
+    }
+
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.follower.get().and_then(Weak::upgrade)
     }
 
     pub fn follow(&self, follower: Weak<dyn Follower>) {
@@ -166,17 +223,37 @@ impl Clock {
     ) -> (Judgement, Vec<&'a Path>) {
         let periods = self.periods.read();
         let time = time.unwrap_or_else(self.now);
-        let mut decision = Decision::Runtime;
+        let rules = periods.rules.clone();
+        let mut decision = match needs {
+            [(from, Access::Move | Access::Place), (to, Access::Place)]
+                if rules.files.would_unhide(from, to) =>
+            {
+                Decision::Denied(Denial::Anchor)
+            }
+            // An exchange moves both ways.
+            [(to, Access::Place), (from, _)] if rules.files.would_unhide(from, to) => {
+                Decision::Denied(Denial::Anchor)
+            }
+            _ => Decision::Runtime,
+        };
+        let is_users = |path: &Path, access| {
+            let is_cwd = access == Access::List && path == rules.cwd;
+            !is_cwd && !rules.files.is_own(path, access)
+        };
+        let mut of_user = false;
         let mut ungranted = Vec::new();
         for (index, &(path, access)) in needs.iter().enumerate() {
             let leases = periods
                 .at(time)
                 .flat_map(|period| period.held.leases.iter().map(|lease| (period.call, lease)));
-            match self.rules.files.decide(path, access, leases) {
+            match rules.files.decide(path, access, leases) {
                 Decision::Denied(Denial::NoGrant) => {
-                    ungranted.push((index, self.new_names(periods.at(time), path, access)));
+                    ungranted.push((index, new_names(&rules, periods.at(time), path, access)));
                 }
-                decided => decision = decision.and(decided),
+                decided => {
+                    of_user |= decided != Decision::Runtime && is_users(path, access);
+                    decision = decision.and(decided);
+                }
             }
         }
         let mut judgement = periods.place(decision, time);
@@ -185,7 +262,9 @@ impl Clock {
         let mut claimed = Vec::new();
         for (index, mut names) in ungranted {
             names.retain(|name| has_made(index, name.path));
-            let (path, _) = needs[index];
+            let (path, access) = needs[index];
+            // What it made in a shared folder is its own, and what it made beside a file is not.
+            of_user |= !names.iter().any(|name| name.is_shared) && is_users(path, access);
             if names.iter().any(|name| name.path == path) {
                 claimed.push(path);
             }
@@ -196,35 +275,37 @@ impl Clock {
             });
             judgement.decision = judgement.decision.and(decided);
         }
-        (judgement, claimed)
-    }
-
-    /// The names, each of some target in force, that would allow the access if the sandbox made them.
-    fn new_names<'a, 'p>(
-        &self,
-        periods: impl Iterator<Item = &'p Period>,
-        path: &'a Path,
-        access: Access,
-    ) -> Vec<NewName<'a>> {
-        let mut names = Vec::new();
-        for period in periods {
-            for target in &period.held.targets {
-                if let Some(path) = self.rules.files.made_entry(target, path, access) {
-                    names.push(NewName { path, rule: target.rule.clone(), call: period.call });
-                }
-            }
-        }
-        names
+        (Judgement { is_users: of_user, ..judgement }, claimed)
     }
 
     /// Always as of now, since the sandbox waits for each of these.
     pub fn judge_network(&self, request: Request<'_>) -> Judgement {
         let periods = self.periods.read();
-        let mut leased = Vec::new();
+        let (rules, network) = (&periods.rules, &periods.rules.network);
+        let mut leased: Vec<_> = network.revocable.iter().map(|permit| (None, permit)).collect();
         for period in periods.open.values() {
             leased.extend(period.held.permits.iter().map(|permit| (period.call, permit)));
         }
-        periods.place(self.rules.decide_network(request, &leased), (self.now)())
+        let (mut decision, mut until_tainted) = (rules.decide_network(request, &leased), false);
+        if matches!(decision, Decision::Denied(_)) && !network.until_tainted.is_empty() {
+            leased.extend(network.until_tainted.iter().map(|permit| (None, permit)));
+            decision = match rules.decide_network(request, &leased) {
+                Decision::Granted { .. } if self.taint.is_set() => match decision {
+                    Decision::Denied(Denial::NoGrant) => Decision::Denied(Denial::Tainted),
+                    other => other,
+                },
+                untainted => untainted,
+            };
+            until_tainted = matches!(decision, Decision::Granted { .. });
+        }
+        let is_users = match request {
+            Request::Resolve(_) | Request::ConnectByProxy { .. } => false,
+            Request::Connect { to, .. } => !network.is_public(to.ip()),
+            Request::Listen(_) | Request::Unix { .. } | Request::Abstract { .. } => {
+                decision != Decision::Runtime
+            }
+        };
+        Judgement { is_users, until_tainted, ..periods.place(decision, (self.now)()) }
     }
 
     /// The port of the newest call's first network grant, if that has just one.
@@ -242,7 +323,7 @@ impl Clock {
     }
 
     fn change(&self, affects_network: bool, change: impl FnOnce(&mut Periods)) {
-        let follower = self.follower.get().and_then(Weak::upgrade);
+        let follower = self.follower();
         if let Some(follower) = &follower {
             follower.before_change();
         }
@@ -251,6 +332,30 @@ impl Clock {
             follower.after_change();
         }
     }
+}
+
+/// The names, each of some target in force, that would allow the access if the sandbox made them.
+fn new_names<'a, 'p>(
+    rules: &Rules,
+    periods: impl Iterator<Item = &'p Period>,
+    path: &'a Path,
+    access: Access,
+) -> Vec<NewName<'a>> {
+    let mut names = Vec::new();
+    for period in periods {
+        for target in &period.held.targets {
+            if let Some(path) = rules.files.made_entry(target, path, access) {
+                let is_shared = target.kind == TargetKind::Shared;
+                names.push(NewName {
+                    path,
+                    rule: target.rule.clone(),
+                    call: period.call,
+                    is_shared,
+                });
+            }
+        }
+    }
+    names
 }
 
 impl Periods {
@@ -267,6 +372,6 @@ impl Periods {
             Some(ready) if ready <= time => Phase::Idle,
             _ => Phase::Startup,
         };
-        Judgement { decision, time, phase, in_flight }
+        Judgement { decision, time, phase, in_flight, is_users: false, until_tainted: false }
     }
 }

@@ -28,6 +28,8 @@ pub enum Denial {
     /// Not granted, and known to be a runtime's harmless probe.
     Quiet,
     NoGrant,
+    /// It was granted only until the sandbox held something of the user's.
+    Tainted,
     /// A granted name led to an address that `private_ranges` does not list.
     PrivateAddress,
     /// An entry of `deny`, by where it was written.
@@ -140,6 +142,7 @@ impl Denial {
     pub fn rule(&self) -> &str {
         match self {
             Self::Quiet | Self::NoGrant => "no-grant",
+            Self::Tainted => "tainted",
             Self::PrivateAddress => "private-address",
             Self::Rule(rule) | Self::Baseline(rule) => rule,
             Self::Anchor => "grant-root",
@@ -156,6 +159,9 @@ impl Denial {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Quiet | Self::NoGrant => "the policy does not grant it",
+            Self::Tainted => {
+                "the server holds something of the user's, so it reaches only named hosts"
+            }
             Self::PrivateAddress => "the name leads to a loopback, private or link-local address",
             Self::Rule(_) => "the policy denies it",
             Self::Anchor => "a symlink or a moved folder there would redirect a grant",

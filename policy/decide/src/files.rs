@@ -3,6 +3,7 @@
 //! [`FileRules`] is what holds for a server's whole life. A [`Lease`] is a grant that comes and
 //! goes: a call's, start-up's, or one over the client's roots.
 
+mod hidden;
 mod lease;
 mod names;
 mod target;
@@ -13,6 +14,7 @@ use std::ops::BitOr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use hidden::Hidden;
 pub use lease::{Lease, LeaseKind};
 pub use names::{Names, Reach, Step};
 pub use target::{Target, TargetKind, is_named_after};
@@ -107,6 +109,8 @@ pub enum Effect {
     QuietHere,
     /// Grants nothing, but a lease starts here, so no symlink may take its place.
     Anchor,
+    /// Grants nothing. No [`Hidden`] name applies at or beneath it.
+    Installed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +123,7 @@ pub struct Mark {
 pub struct FileRules {
     root: Node,
     names: Names,
+    pub hidden: Hidden,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +146,10 @@ struct Standing<'a> {
     firm: Option<Denial>,
     private: Option<usize>,
     quiet: bool,
+    /// Hidden names do not apply from here down.
+    installed: bool,
+    /// The sandbox would have this access under any policy.
+    own: bool,
 }
 
 impl FileRules {
@@ -199,6 +208,17 @@ impl FileRules {
     /// Whether `path` lies in one of the server's own folders.
     pub fn is_private(&self, path: &Path) -> bool {
         self.standing(path, Access::Read).private.is_some()
+    }
+
+    /// Whether `path` is the runtime's or the server's own, so that reading it shows nothing of the user's.
+    pub fn is_own(&self, path: &Path, access: Access) -> bool {
+        self.standing(path, if access == Access::List { access } else { Access::Read }).own
+    }
+
+    /// Whether moving a folder between these would carry a hidden name to where it is not hidden.
+    pub fn would_unhide(&self, from: &Path, to: &Path) -> bool {
+        let is_exempt = |path| self.standing(path, Access::Read).installed;
+        !self.hidden.is_empty() && is_exempt(to) && !is_exempt(from)
     }
 
     /// `leases` pairs each lease in force with the call that holds it, if a call does.
@@ -276,6 +296,12 @@ impl FileRules {
                 }
             }
             node = node.and_then(|node| node.child(name));
+            standing.installed |=
+                hidden::holds_packages(name) || node.is_some_and(Node::is_installed);
+            match self.hidden.denial(name).filter(|_| !standing.installed) {
+                Some(denial) if denial.lift().is_some() => standing.add_guard(denial, depth),
+                denial => standing.firm = standing.firm.take().max(denial.cloned()),
+            }
             if let Some(node) = node {
                 standing.apply(node, access, depth, last);
             }
@@ -307,7 +333,8 @@ impl<'a> Standing<'a> {
     fn apply(&mut self, node: &'a Node, access: Access, depth: usize, last: usize) {
         for mark in &node.marks {
             if mark.effect == Effect::Private {
-                *self = Self { private: Some(depth), ..Self::default() };
+                *self =
+                    Self { private: Some(depth), installed: true, own: true, ..Self::default() };
             }
             if !mark.rights.includes(access.right()) {
                 continue;
@@ -317,7 +344,7 @@ impl<'a> Standing<'a> {
                 // A device such as /dev/null may be written to, but not changed or replaced.
                 Effect::Runtime if access.right() == Rights::WRITE && access != Access::Write => {}
                 Effect::Runtime | Effect::RuntimeHere | Effect::Private => {
-                    self.grant = Some((depth, &mark.effect));
+                    (self.grant, self.own) = (Some((depth, &mark.effect)), true);
                 }
                 Effect::Grant { named, .. } => {
                     self.grant = Some((depth, &mark.effect));
@@ -326,7 +353,7 @@ impl<'a> Standing<'a> {
                 Effect::Deny(denial) if denial.lift().is_some() => self.add_guard(denial, depth),
                 Effect::Deny(denial) => self.firm = self.firm.take().max(Some(denial.clone())),
                 Effect::Quiet | Effect::QuietHere => self.quiet = true,
-                Effect::Anchor => {}
+                Effect::Anchor | Effect::Installed => {}
             }
         }
     }
@@ -341,7 +368,7 @@ impl Effect {
     fn order(&self) -> u8 {
         match self {
             Self::Private => 0,
-            Self::Deny(_) | Self::Quiet | Self::QuietHere | Self::Anchor => 1,
+            Self::Deny(_) | Self::Quiet | Self::QuietHere | Self::Anchor | Self::Installed => 1,
             Self::Runtime | Self::RuntimeHere => 2,
             Self::Grant { .. } => 3,
         }
@@ -349,6 +376,10 @@ impl Effect {
 }
 
 impl Node {
+    fn is_installed(&self) -> bool {
+        self.marks.iter().any(|mark| mark.effect == Effect::Installed)
+    }
+
     fn child(&self, name: &OsStr) -> Option<&Self> {
         self.children.get(name).map(Box::as_ref)
     }

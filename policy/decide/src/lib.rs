@@ -13,7 +13,7 @@ pub mod net;
 mod observation;
 mod rules;
 
-pub use clock::{Clock, Follower, Held, Holder, Judgement, Mirror, Phase};
+pub use clock::{Clock, Follower, Held, Holder, Judgement, Mirror, Phase, Taint};
 pub use decision::{Decision, Denial, Lift, Mode};
 pub use observation::{Ending, Observation, Op};
 pub use rules::{Later, Rules};

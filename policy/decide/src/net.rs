@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-pub use address::is_public;
+pub use address::{is_link_local, is_public};
 pub use ipnet::IpNet;
 pub use rules::{NetRules, Permit, Request, Usage};
 

@@ -53,6 +53,11 @@ pub enum Ending {
 }
 
 impl Observation {
+    /// Whether letting it through shows the sandbox something of the user's.
+    pub fn taints(&self) -> bool {
+        self.judgement.is_users && !matches!(self.op, Op::Create | Op::Delete | Op::Metadata)
+    }
+
     pub fn new(pid: u32, op: Op, target: OsString, ending: Ending, judgement: Judgement) -> Self {
         Self {
             pid,

@@ -16,6 +16,10 @@ pub struct Rules {
     /// The bounds of the grants to come. Landlock's ceiling cannot be raised after the launch, so it
     /// has to know them. They allow nothing by themselves.
     pub later: Vec<Later>,
+    /// Listing it taints nothing, since runtimes do so as they start.
+    pub cwd: PathBuf,
+    /// Some grants on files may be taken back while the sandbox runs.
+    pub is_revocable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +30,11 @@ pub struct Later {
 }
 
 impl Rules {
+    /// Whether a gate must see every use of the user's files, so that Landlock may hold none of them.
+    pub fn needs_every_read(&self) -> bool {
+        !self.network.until_tainted.is_empty() || !self.files.hidden.is_empty()
+    }
+
     /// `leased` pairs each further permit in force with the call that holds it, if a call does.
     pub fn decide_network(
         &self,

@@ -23,9 +23,22 @@ pub(super) const TOP: &[&str] = &[
     "tools",
     "other_tools",
     "rules",
+    "grants",
 ];
-pub(super) const SERVER: &[&str] =
-    &["read", "write", "exec", "connect", "listen", "private_ranges", "env", "set_env", "deny"];
+pub(super) const SERVER: &[&str] = &[
+    "read",
+    "write",
+    "exec",
+    "connect",
+    "listen",
+    "private_ranges",
+    "env",
+    "set_env",
+    "deny",
+    "connect_until_tainted",
+    "quiet",
+];
+pub(super) const ADDITION: &[&str] = &["tool", "read", "write", "exec", "connect", "listen", "env"];
 pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen"];
 pub(super) const TOOL: &[&str] = &[
     "read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept", "checkout",

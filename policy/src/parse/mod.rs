@@ -108,6 +108,7 @@ fn top_level(reader: &mut Reader<'_>, table: &Table, parsed: &mut Parsed) {
             "startup" => policy.sections.extend(fixed(reader, entry, Scope::Startup)),
             "other_tools" => policy.sections.extend(fixed(reader, entry, Scope::OtherTools)),
             "tools" => policy.sections.extend(tools(reader, entry)),
+            "grants" => policy.sections.extend(section::additions(reader, entry)),
             "rules" => policy.rules = rules::rules(reader, entry),
             _ => reader.report(entry.key_offset, keys::stray(entry, keys::TOP)),
         }

@@ -1,4 +1,4 @@
-//! `[server]`, `[startup]`, `[tools.NAME]` and `[other_tools]`.
+//! `[server]`, `[startup]`, `[tools.NAME]`, `[other_tools]` and `[[grants]]`.
 
 use mcpbox_decide::net::Endpoint;
 use toml_edit::{InlineTable, TableLike, Value};
@@ -7,20 +7,49 @@ use super::reader::{Entry, Reader, entries, offset_of};
 use super::{ACTIONS, keys};
 use crate::diagnostic::quoted;
 use crate::endpoint::parse_addresses;
-use crate::values::variable_name;
+use crate::values::{denied_name, variable_name};
 use crate::{
-    Anchors, FINDING_CATEGORIES, Grant, PathSpec, Problem, Rate, Scope, Section, Sourced,
-    parse_env_name,
+    Anchors, EntryHosts, FINDING_CATEGORIES, Grant, PathSpec, Problem, Quiet, Rate, Scope, Section,
+    Sourced, ToolPattern, parse_connect, parse_env_name,
 };
 
 type ParseTarget<T> = fn(&str, Anchors<'_>) -> Result<T, Problem>;
 
 pub(super) fn section(reader: &mut Reader<'_>, table: &dyn TableLike, scope: Scope) -> Section {
-    let (known, per_call) = match scope {
-        Scope::Server => (keys::SERVER, false),
-        Scope::Startup => (keys::STARTUP, false),
-        Scope::Tool(_) | Scope::OtherTools => (keys::TOOL, true),
+    let known = match scope {
+        Scope::Server => keys::SERVER,
+        Scope::Startup => keys::STARTUP,
+        Scope::Tool(_) | Scope::OtherTools => keys::TOOL,
     };
+    with_keys(reader, table, scope, known)
+}
+
+/// Any number of these can be added to the end of any policy.
+pub(super) fn additions(reader: &mut Reader<'_>, entry: Entry<'_>) -> Vec<Section> {
+    let Some(tables) = entry.item.as_array_of_tables() else {
+        reader.wrong_type(entry, "a list of sections", "start each with `[[grants]]`");
+        return Vec::new();
+    };
+    let addition = |table: &toml_edit::Table| {
+        let tool = entries(table).find(|entry| entry.key == "tool");
+        let scope = tool.and_then(|tool| reader.scalar(tool, ToolPattern::parse));
+        let scope = scope.map_or(Scope::Server, |pattern| Scope::Tool(pattern.value));
+        if let Some(env) = entries(table).find(|entry| entry.key == "env" && tool.is_some()) {
+            let problem = Problem::new("a variable is passed on for life", "remove `tool`");
+            reader.report(env.key_offset, problem);
+        }
+        Section { is_addition: true, ..with_keys(reader, table, scope, keys::ADDITION) }
+    };
+    tables.iter().map(addition).collect()
+}
+
+fn with_keys(
+    reader: &mut Reader<'_>,
+    table: &dyn TableLike,
+    scope: Scope,
+    known: &[&str],
+) -> Section {
+    let per_call = matches!(scope, Scope::Tool(_) | Scope::OtherTools);
     let anchors = reader.anchors;
     let mut section = Section { scope, ..Section::default() };
     for entry in entries(table) {
@@ -28,8 +57,14 @@ pub(super) fn section(reader: &mut Reader<'_>, table: &dyn TableLike, scope: Sco
             Some("read") => section.read = grants(reader, entry, per_call, PathSpec::parse),
             Some("write") => section.write = grants(reader, entry, per_call, PathSpec::parse),
             Some("exec") => section.exec = grants(reader, entry, per_call, PathSpec::parse_program),
-            Some("connect") => {
-                section.connect = grants(reader, entry, per_call, crate::parse_connect)
+            Some("tool") => {}
+            Some("connect") => connect(reader, entry, per_call, &mut section),
+            Some("connect_until_tainted") => {
+                section.connect_until_tainted =
+                    strings(reader, entry, |text| parse_connect(text, anchors));
+            }
+            Some("quiet") => {
+                section.quiet = strings(reader, entry, |text| Quiet::parse(text, anchors))
             }
             Some("listen") => section.listen = listen(reader, entry),
             Some("private_ranges") => {
@@ -41,9 +76,7 @@ pub(super) fn section(reader: &mut Reader<'_>, table: &dyn TableLike, scope: Sco
             }
             Some("env") => section.env = strings(reader, entry, parse_env_name),
             Some("set_env") => section.set_env = set_env(reader, entry),
-            Some("deny") => {
-                section.deny = strings(reader, entry, |text| PathSpec::parse(text, anchors));
-            }
+            Some("deny") => deny(reader, entry, &mut section),
             Some("action") => section.action = reader.choice(entry, ACTIONS),
             Some("rate") => section.rate = reader.scalar(entry, Rate::parse),
             Some("redact") => section.redact = reader.boolean(entry),
@@ -85,8 +118,40 @@ fn grants<T>(
     per_call: bool,
     parse: ParseTarget<T>,
 ) -> Vec<Sourced<Grant<T>>> {
+    reader.list(entry, |reader, value| grant(reader, value, per_call, parse))
+}
+
+fn connect(reader: &mut Reader<'_>, entry: Entry<'_>, per_call: bool, section: &mut Section) {
+    section.connect = reader.list(entry, |reader, value| {
+        let Some(hosts) = value.as_str().and_then(EntryHosts::parse) else {
+            return grant(reader, value, per_call, parse_connect);
+        };
+        let hosts = reader.check(offset_of(value), hosts)?;
+        section.connect_entry.push(reader.sourced(offset_of(value), hosts));
+        None
+    });
+}
+
+fn deny(reader: &mut Reader<'_>, entry: Entry<'_>, section: &mut Section) {
     let anchors = reader.anchors;
-    reader.list(entry, |reader, value| match value.as_inline_table() {
+    section.deny = reader.list(entry, |reader, value| {
+        let Some(name) = value.as_str().and_then(|text| text.strip_prefix("**/")) else {
+            return reader.element(value, |text| PathSpec::parse(text, anchors));
+        };
+        let name = reader.check(offset_of(value), denied_name(name))?;
+        section.deny_names.push(reader.sourced(offset_of(value), name));
+        None
+    });
+}
+
+fn grant<T>(
+    reader: &mut Reader<'_>,
+    value: &Value,
+    per_call: bool,
+    parse: ParseTarget<T>,
+) -> Option<Grant<T>> {
+    let anchors = reader.anchors;
+    match value.as_inline_table() {
         None => reader.element(value, |text| parse(text, anchors)).map(Grant::Plain),
         Some(table) if per_call => bound(reader, table, offset_of(value), parse),
         Some(_) => {
@@ -97,7 +162,7 @@ fn grants<T>(
             reader.report(offset_of(value), problem);
             None
         }
-    })
+    }
 }
 
 fn bound<T>(

@@ -25,7 +25,9 @@ const STALL_LIMIT: Duration = Duration::from_millis(250);
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
 static QUEUE: OnceLock<Stderr> = OnceLock::new();
-static COPY: OnceLock<Box<dyn Fn(&str) + Send + Sync>> = OnceLock::new();
+static COPY: OnceLock<Listener> = OnceLock::new();
+
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
 /// Tells the user one line. Whatever it holds stays text, on that line.
 pub fn say(message: impl Display) {

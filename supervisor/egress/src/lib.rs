@@ -94,7 +94,12 @@ impl Egress {
             }
             _ => None,
         };
-        self.route_by(to, asked)
+        let mut route = self.route_by(to, asked);
+        let taints = route.judgement.is_users && !self.blocks(&route.judgement);
+        if taints && !self.clock.taint(&route.observation(0, Op::Connect)) {
+            route.judgement.decision = Decision::Denied(Denial::Mcpbox);
+        }
+        route
     }
 
     /// The same for a syscall that sends nothing.
@@ -158,16 +163,16 @@ impl Egress {
     }
 
     fn blocks(&self, judgement: &Judgement) -> bool {
-        judgement.decision.blocks(self.clock.rules.mode)
+        judgement.decision.blocks(self.clock.rules().mode)
     }
 
     /// Whether no call's end can take this away.
     fn holds_for_life(&self, address: &Address, name: Option<&str>, listen: bool) -> bool {
         !self
             .clock
-            .rules
+            .rules()
             .decide_network(self.request(address, name, listen), &[])
-            .blocks(self.clock.rules.mode)
+            .blocks(self.clock.rules().mode)
     }
 
     /// Records the route's use. Returns whether it may go ahead.
@@ -215,6 +220,11 @@ impl Follower for Egress {
 
     fn after_change(&self) {
         self.each_leased(|socket| socket.after_change());
+        self.revoke();
+    }
+
+    fn after_replacing(&self) {
+        self.each_leased(|socket| socket.after_replacing());
         self.revoke();
     }
 }

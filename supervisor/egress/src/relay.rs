@@ -7,7 +7,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use mcpbox_decide::{Decision, Denial, Follower, Op};
+use mcpbox_decide::{Decision, Denial, Follower, Judgement, Op};
 use nix::errno::Errno;
 use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
@@ -148,6 +148,15 @@ impl Relay {
         match state.flow {
             Flow::Open => {
                 let read = self.near.try_read(space)?;
+                // Asked after the read, since another run may have set it just before these bytes
+                // were written.
+                if read > 0 && state.route.judgement.until_tainted && self.egress.clock.is_tainted()
+                {
+                    state.route.judgement = self.judge(&state);
+                    if self.egress.blocks(&state.route.judgement) {
+                        return Err(self.cut_for_sending(&mut state, read as u64));
+                    }
+                }
                 self.record_sending(&mut state, read as u64);
                 state.recorded_ahead -= read as u64;
                 Ok(read)
@@ -182,12 +191,16 @@ impl Relay {
         if newest == state.recorded_in || (newest.is_some() && newest < state.recorded_in) {
             return;
         }
-        let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);
+        let judgement = self.judge(state);
         let route = Route { judgement, ..state.route.clone() };
         if !self.egress.blocks(&route.judgement) {
             state.recorded_in = route.newest_call();
             self.egress.record(self.pid, Op::Send, &route);
         }
+    }
+
+    fn judge(&self, state: &State) -> Judgement {
+        self.egress.judge(&state.route.to, state.route.name.as_deref(), false)
     }
 
     fn cut_for_sending(&self, state: &mut State, late_bytes: u64) -> io::Error {
@@ -239,8 +252,12 @@ impl Follower for Relay {
 
     fn after_change(&self) {
         let mut state = self.state.lock();
-        let judgement = self.egress.judge(&state.route.to, state.route.name.as_deref(), false);
+        let judgement = self.judge(&state);
         match (state.flow, self.egress.blocks(&judgement)) {
+            // What is unread may have been written after the taint.
+            (Flow::Open, true) if state.route.judgement.until_tainted => {
+                state.flow = Flow::Paused { written_before: 0 };
+            }
             (Flow::Open, true) => state.flow = Flow::Paused { written_before: self.unread() },
             (Flow::Paused { written_before }, false) => {
                 match self.unread().saturating_sub(written_before) {
@@ -251,6 +268,17 @@ impl Follower for Relay {
             _ => {}
         }
         state.route.judgement = judgement;
+    }
+
+    /// No later call brings back a grant that the user has taken away.
+    fn after_replacing(&self) {
+        let was_open = self.state.lock().flow == Flow::Open;
+        self.after_change();
+        let mut state = self.state.lock();
+        if was_open && state.flow != Flow::Open {
+            state.flow = Flow::Cut;
+            self.cut.notify_one();
+        }
     }
 }
 

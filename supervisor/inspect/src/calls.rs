@@ -72,6 +72,17 @@ impl Inspector<'_> {
         });
         let mut by_rules = None;
         if let Some(decided) = decided {
+            let is_unasked = decided.action == Action::Ask && approval == Approval::Impossible;
+            let elsewhere =
+                self.profile.ask_elsewhere.filter(|_| is_unasked && !self.is_auditing());
+            let (approval, how) = match elsewhere.map(|ask| ask(call, &self.question(call))) {
+                Some(Ok(())) => (Approval::Given, String::new()),
+                Some(Err(command)) => (
+                    approval,
+                    format!(". Ask the user to run `{command}` in a terminal, and then call again"),
+                ),
+                None => (approval, String::new()),
+            };
             let (verdict, reason) = match (decided.action, approval) {
                 (Action::Allow, _) => (Verdict::Allowed, &*decided.reason),
                 (Action::Warn, _) => (Verdict::Warned, &*decided.reason),
@@ -93,7 +104,7 @@ impl Inspector<'_> {
                     "it needs the user's approval, and this client cannot ask, as it lacks elicitation",
                 ),
             };
-            by_rules = Some(ruling(verdict, &decided.rule, reason));
+            by_rules = Some(ruling(verdict, &decided.rule, &format!("{reason}{how}")));
         }
         // Only a call that would go ahead counts towards the rate.
         let goes_ahead = by_rules.as_ref().is_none_or(|ruling| ruling.verdict != Verdict::Blocked);
@@ -156,7 +167,7 @@ impl Inspector<'_> {
             self.penalise();
         }
         let (policy, trust, tool) =
-            (self.profile.policy_name, self.trust.score(), shown(&call.tool, 128));
+            (&self.profile.policy_name, self.trust.score(), shown(&call.tool, 128));
         let Ruling { rule, reason, .. } = ruling;
         let mut text = format!(
             "mcpbox refused the call to {tool}: {reason} (policy {policy}, rule {rule}, trust {trust})."

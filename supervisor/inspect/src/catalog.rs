@@ -65,7 +65,7 @@ impl Catalog {
 impl Inspector<'_> {
     /// What the tool's definition says of a call to it.
     pub(super) fn standing_of(&mut self, name: &str) -> Option<Ruling> {
-        let policy = self.profile.policy;
+        let policy = &self.profile.policy;
         if !hygiene::is_tool_name(name) {
             let reason = "a tool's name is 1 to 128 printable characters, and no method's";
             return Some(ruling(Verdict::Blocked, "tool-name", reason));

@@ -28,8 +28,8 @@ use super::trust::Trust;
 pub struct Profile<'a> {
     pub server: &'a str,
     pub identity: Option<&'a str>,
-    pub policy: &'a Policy,
-    pub policy_name: &'a str,
+    pub policy: Policy,
+    pub policy_name: String,
     pub settings: &'a Settings,
     /// What is enforced, if each result is to end with a footer that says so.
     pub footer: Option<String>,
@@ -39,7 +39,13 @@ pub struct Profile<'a> {
     pub is_behind_gateway: bool,
     /// For `call`, whose runs are too short to count calls by themselves.
     pub recent_calls: Option<RecentCalls>,
+    /// For a call that needs approval, when the client cannot ask.
+    pub ask_elsewhere: Option<&'a AskElsewhere<'a>>,
 }
+
+/// Takes a call and the question about it. Unless the user has approved that very call, it gives the
+/// command by which they can.
+pub type AskElsewhere<'a> = dyn Fn(&Params<'_>, &str) -> Result<(), String> + 'a;
 
 pub struct Inspector<'a> {
     pub(super) profile: Profile<'a>,
@@ -70,7 +76,7 @@ impl<'a> Inspector<'a> {
     ) -> Self {
         let redact = profile.policy.redact.as_ref().map(|key| key.value).unwrap_or_default();
         Self {
-            rules: ToolRules::new(profile.policy),
+            rules: ToolRules::new(&profile.policy),
             scanner: Scanner::new(&profile.settings.scan),
             profile,
             log,
@@ -84,6 +90,27 @@ impl<'a> Inspector<'a> {
             masked_stderr: Arc::default(),
             catalog: Catalog::default(),
         }
+    }
+
+    /// Calls that a rate has counted so far are forgotten, unless nothing but grants has changed.
+    pub fn replace_policy(&mut self, policy: &Policy, name: &str) {
+        let on_tools = |policy: &Policy| {
+            let mut policy = policy.clone();
+            policy.sections.retain(|section| !section.is_addition);
+            policy
+        };
+        if on_tools(policy) != on_tools(&self.profile.policy) {
+            self.rules = ToolRules::new(policy);
+            self.catalog.is_current = false;
+        }
+        (self.profile.policy, self.profile.policy_name) = (policy.clone(), name.into());
+        self.add_secrets(Vec::new());
+    }
+
+    pub fn add_secrets(&mut self, secrets: Vec<(String, String)>) {
+        self.for_stderr.add(secrets);
+        let redact = self.profile.policy.redact.as_ref().map(|key| key.value);
+        self.for_messages = self.for_stderr.for_messages(redact == Some(Redact::Formats));
     }
 
     /// Makes this run and the user's others know one another's masks.

@@ -42,6 +42,8 @@ impl Contents for TrustFile {
     }
 }
 
+const PENALTY: i64 = 10;
+
 /// Any number of steps, each bounded, come to one shift between two bounds. So they can be
 /// replayed on whatever score another run has stored meanwhile.
 #[derive(Clone, Copy, PartialEq)]
@@ -144,7 +146,7 @@ impl Trust {
     }
 
     pub fn penalise(&mut self) {
-        self.step(Steps::one(-10));
+        self.step(Steps::one(-PENALTY));
     }
 
     fn step(&mut self, step: Steps) {
@@ -171,6 +173,13 @@ impl Trust {
         let is_saved = self.shared.tally().unsaved == Steps::NONE;
         if is_saved { Ok(()) } else { self.shared.exchange() }
     }
+}
+
+/// Takes back this many penalties, for a denial that the user has now allowed.
+pub fn refund(owner: Owner, penalties: u32) -> Result<()> {
+    let mut trust = Trust::open(owner)?;
+    trust.step(Steps::one(PENALTY * i64::from(penalties)));
+    trust.finish()
 }
 
 /// Puts a server's score back to the first one, a damaged score too.

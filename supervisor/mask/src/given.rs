@@ -26,6 +26,8 @@ const IN_COMPONENT: &AsciiSet =
 pub struct Given {
     secrets: Vec<(String, String)>,
     search: OnceLock<Search>,
+    /// Those that a later instance of the server was given.
+    later: OnceLock<Box<Given>>,
 }
 
 struct Search {
@@ -38,11 +40,22 @@ struct Search {
 impl Given {
     pub fn new(mut secrets: Vec<(String, String)>) -> Self {
         secrets.retain(|(_, value)| value.len() >= MIN_LENGTH);
-        Self { secrets, search: OnceLock::new() }
+        Self { secrets, search: OnceLock::new(), later: OnceLock::new() }
+    }
+
+    pub fn add(&self, mut secrets: Vec<(String, String)>) {
+        secrets.retain(|new| self.secrets().all(|known| known != new));
+        if let Some(last) = self.parts().last().filter(|_| !secrets.is_empty()) {
+            let _ = last.later.set(Box::new(Self::new(secrets)));
+        }
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |part| part.later.get().map(Box::as_ref))
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &(String, String)> {
-        self.secrets.iter()
+        self.parts().flat_map(|part| &part.secrets)
     }
 
     fn search(&self) -> &Search {
@@ -64,23 +77,25 @@ impl Given {
     }
 
     pub fn might_be_in(&self, text: &[u8]) -> bool {
-        !self.secrets.is_empty()
-            && self.search().anchors.as_ref().is_none_or(|anchors| anchors.find(text).is_some())
+        let mut parts = self.parts().filter(|part| !part.secrets.is_empty());
+        parts.any(|part| part.search().anchors.as_ref().is_none_or(|it| it.find(text).is_some()))
     }
 
     pub fn find<'a>(&'a self, text: &[u8], found: &mut Vec<Found<'a>>) {
         if !self.might_be_in(text) {
             return;
         }
-        for (form, index) in &self.search().forms {
-            let (kind, length) = (self.secrets[*index].0.as_str(), form.needle().len());
-            found.extend(form.find_iter(text).map(|at| Found { range: at..at + length, kind }));
+        for part in self.parts() {
+            for (form, index) in &part.search().forms {
+                let (kind, length) = (part.secrets[*index].0.as_str(), form.needle().len());
+                found.extend(form.find_iter(text).map(|at| Found { range: at..at + length, kind }));
+            }
         }
     }
 
     /// Where a value starts that more text could complete.
     pub fn unfinished(&self, text: &[u8]) -> Option<usize> {
-        let starts = self.search().forms.iter().filter_map(|(form, _)| {
+        let starts = self.parts().flat_map(|part| &part.search().forms).filter_map(|(form, _)| {
             let form = form.needle();
             let earliest = text.len().saturating_sub(form.len() - 1);
             let mut starts =

@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use given::Given;
 pub use stream::{Piece, Stream};
-pub use variables::{secret_arguments, secret_values};
+pub use variables::{could_be_a_word, secret_arguments, secret_values};
 
 /// How many layers of escapes are undone: a message, JSON in its text, and JSON in that.
 const MAX_LAYERS: usize = 3;
@@ -58,6 +58,10 @@ impl Masker {
     /// For text that is only read. Takes the names and values of the server's secrets.
     pub fn new(secrets: Vec<(String, String)>) -> Self {
         Self { given: Given::new(secrets), by_format: true }
+    }
+
+    pub fn add(&self, secrets: Vec<(String, String)>) {
+        self.given.add(secrets);
     }
 
     /// For messages, which the client works on with: there a needless mask does harm.

@@ -102,7 +102,7 @@ fn messages_lose_only_secrets_that_cannot_be_words() {
     for redact in [false, true] {
         words.iter().for_each(|word| assert!(!is_masked(redact, word), "{word}"));
         secrets.iter().for_each(|secret| assert!(is_masked(redact, secret), "{secret}"));
-        assert_eq!(is_masked(redact, &github(36)), redact == true);
+        assert_eq!(is_masked(redact, &github(36)), redact);
     }
     let escaped: String = HEX.chars().map(|it| format!("\\u{:04x}", it as u8)).collect();
     assert!(untagged(&for_log.for_messages(false), &format!("\"{escaped}\""), None).is_some());

@@ -13,7 +13,11 @@ pub enum Event<'a> {
     /// The server's first response has come.
     ServerReady,
     /// These are now the client's roots. It comes before a call that carries them opens.
-    Roots(&'a [String]),
+    Roots {
+        uris: &'a [String],
+        /// Otherwise only mcpbox has asked for them.
+        server_asked: bool,
+    },
     CallOpened {
         call: &'a Arc<CallRef>,
         params: &'a Params<'a>,
@@ -29,6 +33,15 @@ pub enum Event<'a> {
         call: &'a Arc<CallRef>,
         outcome: Outcome,
     },
+    /// The call has closed, and the person could be asked about it before the client gets its response.
+    CanAsk {
+        call: &'a Arc<CallRef>,
+    },
+    /// The person has answered that, or has not in time.
+    Asked {
+        call: &'a Arc<CallRef>,
+        extent: Option<Extent>,
+    },
     /// A message was not forwarded. `detail` is short and printable.
     Dropped {
         from: Side,
@@ -41,8 +54,15 @@ pub enum Event<'a> {
     },
 }
 
+/// How long the person allows something for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Run,
+    Always,
+}
+
 pub trait Observer {
-    /// For [`Event::CallClosed`], a returned text is added to the call's response.
+    /// A returned text is the question for `CanAsk`, and a note on the response for `CallClosed` and `Asked`.
     fn apply(&mut self, event: Event<'_>) -> Option<String>;
     /// Without a guard, every well-formed message passes.
     fn guard(&mut self) -> Option<&mut dyn Guard>;

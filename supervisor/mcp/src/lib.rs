@@ -30,7 +30,7 @@ pub mod wire;
 
 use std::time::Duration;
 
-pub use event::{Event, Observer};
+pub use event::{Event, Extent, Observer};
 pub use frame::{Frame, Framer};
 pub use id::Id;
 pub use mcpbox_json as json;

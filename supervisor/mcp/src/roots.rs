@@ -4,11 +4,14 @@
 //! unanswered question under its label asked for roots, and it looks like no other kind of answer.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::id::Id;
 use super::json::{self, member, text_member};
 use super::{Event, MAX_ID_BYTES, MAX_QUESTIONS, Observer, ROOTS_GRACE};
+
+/// A client may offer roots and never give them, which must not hold up its calls for long.
+const FIRST_ANSWER_LIMIT: Duration = Duration::from_secs(1);
 
 const LIST: &str = "roots/list";
 /// Starts the ids of mcpbox's own requests. The server may not use it.
@@ -47,8 +50,11 @@ pub struct Roots {
     questions: HashMap<Label, Questions>,
     /// A question could not be kept, so no answer to the server can be told from its answer.
     lost_track: bool,
-    /// The server has sent `roots/list`, so this conversation allows mcpbox to send it too.
+    /// The server has sent `roots/list`, or the client has offered roots that the policy wants.
     may_ask: bool,
+    server_asked: bool,
+    /// mcpbox has asked for the first time, and calls wait for the answer.
+    pub is_awaited: bool,
     own_requests: u64,
     /// When the roots end, unless the client has answered the last of mcpbox's requests.
     deadline: Option<Instant>,
@@ -62,6 +68,7 @@ impl Roots {
     /// The server has sent a request.
     pub fn asked(&mut self, raw_id: &str, method: &str) {
         self.may_ask |= method == LIST;
+        self.server_asked |= method == LIST;
         self.keep(Id::parse(raw_id).map(Label::from), method == LIST);
     }
 
@@ -90,7 +97,7 @@ impl Roots {
     /// The client says that its roots have changed. Gives the request that asks it for them.
     pub fn changed(&mut self, now: Instant, observer: &mut impl Observer) -> Option<String> {
         if !self.may_ask {
-            observer.apply(Event::Roots(&[]));
+            self.tell(&[], observer);
             return None;
         }
         self.own_requests += 1;
@@ -99,6 +106,18 @@ impl Roots {
             serde_json::json!({ "jsonrpc": "2.0", "id": self.last_own_id(), "method": LIST })
                 .to_string(),
         )
+    }
+
+    /// Gives the request that asks a client for its roots, though the server has not.
+    pub fn ask_first(&mut self, now: Instant, observer: &mut impl Observer) -> Option<String> {
+        (self.may_ask, self.is_awaited) = (true, true);
+        self.deadline = Some(now + FIRST_ANSWER_LIMIT);
+        self.changed(now, observer)
+    }
+
+    fn tell(&mut self, uris: &[String], observer: &mut impl Observer) {
+        self.is_awaited = false;
+        observer.apply(Event::Roots { uris, server_asked: self.server_asked });
     }
 
     /// The client has answered one of mcpbox's requests. Only the last one's answer is current.
@@ -110,7 +129,7 @@ impl Roots {
     ) {
         if json::text(raw_id).is_some_and(|id| id == self.last_own_id()) {
             self.deadline = None;
-            observer.apply(Event::Roots(&result.and_then(uris).unwrap_or_default()));
+            self.tell(&result.and_then(uris).unwrap_or_default(), observer);
         }
     }
 
@@ -120,7 +139,7 @@ impl Roots {
 
     pub fn expire(&mut self, now: Instant, observer: &mut impl Observer) {
         if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
-            observer.apply(Event::Roots(&[]));
+            self.tell(&[], observer);
         }
     }
 
@@ -147,7 +166,8 @@ impl Roots {
             self.questions.remove(&label);
         }
         if let Some(uris) = result.filter(|_| counts).and_then(uris) {
-            observer.apply(Event::Roots(&uris));
+            self.server_asked = true;
+            self.tell(&uris, observer);
         }
     }
 }

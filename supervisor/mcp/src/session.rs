@@ -3,6 +3,7 @@
 mod admit;
 mod announce;
 mod listing;
+mod offer;
 mod refuse;
 mod restart;
 mod screen;
@@ -76,6 +77,9 @@ pub struct Session {
     pub to_server: Outbox,
     /// What the server printed that is not protocol, escaped, for stderr.
     pub stray: Vec<String>,
+    /// Whether to ask the client for its roots, though the server does not.
+    pub wants_roots: bool,
+    offers: Vec<offer::Offer>,
     flight: Flight,
     roots: Roots,
     serial: bool,
@@ -108,6 +112,7 @@ impl Session {
             self.roots.deadline(),
             self.listing.deadline(),
             self.announcing.deadline,
+            self.offers.first().map(|offer| offer.deadline),
         ]
         .into_iter()
         .flatten()
@@ -119,6 +124,7 @@ impl Session {
         self.flight.expire(now, observer);
         self.roots.expire(now, observer);
         self.expire_listing(now, observer);
+        self.withdraw_offers(|offer| offer.deadline <= now, observer);
         self.go_on(now, observer);
     }
 
@@ -132,6 +138,7 @@ impl Session {
     /// The server is gone: every open request, and every later one, gets an error that says `why`.
     pub fn end(&mut self, why: &str, observer: &mut impl Observer) {
         self.fail_open(why, observer);
+        self.withdraw_offers(|_| true, observer);
         self.fail_waiting(why, observer);
         self.ended = Some(why.to_owned());
         self.release_held(Instant::now(), observer);
@@ -278,6 +285,7 @@ impl Session {
         }
         if self.own_ids.has(raw_id) {
             self.question_answered(raw_id, outcome, observer);
+            self.offer_answered(raw_id, result, observer);
             return Handling::Withheld;
         }
         self.roots.answered(raw_id, result, observer);
@@ -301,7 +309,15 @@ impl Session {
                 if self.cancel_waiting(&id) {
                     return Ok(Handling::Withheld);
                 }
+                self.withdraw_offers(|offer| offer.is_for(&id), observer);
                 self.flight.cancel(&id, now);
+            }
+            if method == "notifications/initialized"
+                && self.wants_roots
+                && self.handshake.offers_roots()
+            {
+                let request = self.roots.ask_first(now, observer);
+                self.reply(Side::Client, request.as_slice(), false);
             }
             if method == "notifications/roots/list_changed" && self.ended.is_none() {
                 let request = self.roots.changed(now, observer);

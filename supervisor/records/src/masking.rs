@@ -37,6 +37,7 @@ pub fn masked(entry: Entry, masker: &Masker) -> Event {
                 *words = args::command(words, masker);
             }
         }
+        Event::Change(change) => prose(&mut change.cause),
         Event::RunEnd(end) => end.error.iter_mut().for_each(prose),
         Event::Call(CallStart { ruling: Some(ruling), .. }) => {
             name(&mut ruling.rule, MAX_MESSAGE);

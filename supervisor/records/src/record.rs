@@ -26,6 +26,15 @@ pub enum Event {
     ToolChanged(ToolChanged),
     Detection(Detection),
     Lost(Lost),
+    Change(Change),
+}
+
+/// The server's rights, or its process, changed while it ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// `approval`, `reload`, `taint`, `restart` or `stop`.
+    pub change: String,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,9 +157,14 @@ pub struct Operation {
     /// A name such as `ENOENT`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errno: Option<String>,
-    /// The policy line that would allow it, such as `[server] read = ["/srv/a.txt"]`.
+    /// The TOML that would allow it, and the file to add that to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix_file: Option<String>,
+    /// What `mcpbox allow` knows it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denial: Option<String>,
     pub pid: u32,
     pub phase: Phase,
     pub calls: Vec<Arc<CallRef>>,

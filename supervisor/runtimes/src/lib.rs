@@ -66,6 +66,13 @@ pub struct Private {
     pub tmp: PathBuf,
 }
 
+impl Private {
+    /// The file that says whether the server is tainted, and why. It lies beside its folders.
+    pub fn taint(&self) -> PathBuf {
+        self.home.with_file_name("taint-v1")
+    }
+}
+
 /// What to start, and what it needs. The listed paths may be missing, or be links.
 #[derive(Clone, Debug, Default)]
 pub struct Runtime {

@@ -60,16 +60,7 @@ impl PrivateFolders {
 
     /// The private home, as it stands in for that of the user who gave this command.
     pub fn home(&self, invocation: &Invocation) -> Home {
-        let real = paths::resolve(&invocation.home).unwrap_or_else(|| invocation.home.clone());
-        let moved = MOVED.iter().filter_map(|&(variable, usual)| {
-            let place = Path::new(invocation.env.get(std::ffi::OsStr::new(variable))?);
-            Some((usual, paths::resolve(place).filter(|_| place.is_absolute())?))
-        });
-        // Under `--user`, the home is not the server's user's, who is not to learn what it holds.
-        let is_mirrored =
-            self.owner.is_none_or(|(uid, _)| real.metadata().is_ok_and(|it| it.uid() == uid));
-        let (path, owner, moved) = (self.paths.home.clone(), self.owner, moved.collect());
-        Home { path, owner, real, is_mirrored, moved, ..Home::default() }
+        Home::of(&self.paths, invocation, self.owner)
     }
 
     /// The path by which the server knows its temporary folder.
@@ -85,6 +76,21 @@ impl PrivateFolders {
     /// Empties the temporary folder, so that nothing passes from an installer to the server.
     pub fn clear_tmp(&self) {
         self.tmp.clear();
+    }
+}
+
+impl Home {
+    pub fn of(private: &Private, invocation: &Invocation, owner: Owner) -> Self {
+        let real = paths::resolve(&invocation.home).unwrap_or_else(|| invocation.home.clone());
+        let moved = MOVED.iter().filter_map(|&(variable, usual)| {
+            let place = Path::new(invocation.env.get(std::ffi::OsStr::new(variable))?);
+            Some((usual, paths::resolve(place).filter(|_| place.is_absolute())?))
+        });
+        // Under `--user`, the home is not the server's user's, who is not to learn what it holds.
+        let is_mirrored =
+            owner.is_none_or(|(uid, _)| real.metadata().is_ok_and(|it| it.uid() == uid));
+        let (path, moved) = (private.home.clone(), moved.collect());
+        Home { path, owner, real, is_mirrored, moved, ..Home::default() }
     }
 }
 

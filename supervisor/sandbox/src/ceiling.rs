@@ -40,11 +40,14 @@ pub fn of(rules: &Rules, gate: &Gate) -> Ceiling {
             }
             // A syscall that continues may act on any path, whatever the broker judged. So Landlock
             // holds only what is safe for life: never writing a folder of the user's, which may come
-            // to hold a .git/config, nor a file, whose rule is lost when it is replaced.
+            // to hold a .git/config, nor a file, whose rule is lost when it is replaced. Nor
+            // reading, if each read must be seen or the grant may be taken back.
             Gate::Broker => {
+                let is_brokered =
+                    right == Rights::WRITE || rules.needs_every_read() || rules.is_revocable;
                 let is_safe = right == Rights::EXEC
                     || *effect == Effect::Runtime
-                    || (!(by_policy && right == Rights::WRITE)
+                    || (!(by_policy && is_brokered)
                         && *effect != Effect::RuntimeHere
                         && path.is_dir()
                         && is_whole());
@@ -65,9 +68,14 @@ pub fn of(rules: &Rules, gate: &Gate) -> Ceiling {
     ceiling
 }
 
+/// Whether the eBPF gate can enforce these rules, from the launch to the end.
+pub fn suits_ebpf(rules: &Rules) -> bool {
+    !rules.needs_every_read() && !rules.is_revocable && !is_too_wide_for_ebpf(rules)
+}
+
 /// Whether the eBPF gate would be all that keeps a sandbox from writing every file, though its rules
 /// neither grant that nor audit. The broker's gate must be used then.
-pub fn is_too_wide_for_ebpf(rules: &Rules) -> bool {
+fn is_too_wide_for_ebpf(rules: &Rules) -> bool {
     let root = Path::new("/");
     let is_everything =
         |path: &Path, rights: Rights| path == root && rights.includes(Rights::WRITE);
@@ -82,6 +90,15 @@ impl Ceiling {
     /// Whether a rule covers `path`.
     pub fn covers(&self, path: &Path, right: Rights) -> bool {
         path.ancestors().any(|at| self.rules.get(at).is_some_and(|held| held.includes(right)))
+    }
+
+    /// Whether it covers all that `other` does, of these rights.
+    pub fn has_all(&self, other: &Self, rights: Rights) -> bool {
+        other.rules.iter().all(|(path, held)| {
+            let mut each =
+                Rights::EACH.into_iter().filter(|&it| rights.includes(it) && held.includes(it));
+            each.all(|right| self.covers(path, right))
+        })
     }
 
     /// What the broker cannot do in a sandbox's place.

@@ -8,6 +8,7 @@ use mcpbox_decide::files::Access;
 use mcpbox_decide::{Clock, Held, Holder, Judgement, Mirror, Op, Rules};
 use nix::time::{ClockId, clock_gettime};
 
+use crate::TaintFile;
 use crate::made::{Claims, Made, Object};
 
 /// Nanoseconds on the clock that the probes use.
@@ -29,11 +30,16 @@ pub struct Need<'a> {
 }
 
 impl Judge {
-    pub fn new(rules: Rules, markers: PathBuf, mirror: Option<Arc<dyn Mirror>>) -> Self {
+    pub fn new(
+        rules: Rules,
+        markers: PathBuf,
+        mirror: Option<Arc<dyn Mirror>>,
+        taint: Arc<TaintFile>,
+    ) -> Self {
         let made = Made::new(markers);
         // This also drops the markers of files that are gone.
         made.inherited();
-        Self { clock: Arc::new(Clock::new(rules, now, mirror)), made }
+        Self { clock: Arc::new(Clock::new(rules, now, mirror, taint)), made }
     }
 
     pub fn grant(&self, holder: Holder, held: Held) {

@@ -1,7 +1,8 @@
 //! Confines a process and its descendants to a [`Spec`].
 //!
-//! [`Sandbox`] is the interface: start, grant, revoke, drain and wait. This crate knows nothing of
-//! what the process is, or of why a grant is given. `docs/trusted-core.md` has a reading order.
+//! [`Sandbox`] is the interface: start, grant, revoke, replace the rules, drain and wait. This crate
+//! knows nothing of what the process is, or of why a grant is given. `docs/trusted-core.md` has a
+//! reading order.
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
@@ -19,13 +20,17 @@ pub mod procfs;
 pub mod ptrace;
 mod seccomp;
 mod spec;
+mod taint;
 pub mod tree;
 pub mod trial;
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_decide::files::Rights;
+use mcpbox_decide::net::{Endpoint, Permit, Usage};
 use mcpbox_decide::{Held, Holder, Mirror, Rules};
 use mcpbox_egress::Egress;
 
@@ -37,6 +42,7 @@ pub use launch::Program;
 use seccomp::Filter;
 pub use seccomp::Sockets;
 pub use spec::{Gate, Layers, Spec};
+pub use taint::TaintFile;
 use tree::Tree;
 
 pub struct Sandbox {
@@ -45,6 +51,8 @@ pub struct Sandbox {
     pub tree: Tree,
     reports: Arc<Reports>,
     egress: Option<Arc<Egress>>,
+    /// What the ceiling was made from. Absent if nothing is confined.
+    launched: Option<(Gate, Arc<Rules>)>,
 }
 
 /// What eBPF probes have taken on, for a tree that has not run its program yet.
@@ -60,7 +68,7 @@ impl Sandbox {
     /// The program runs only once every layer is in force. `attach` comes between the two, and `wake`
     /// is called when [`Self::drain`] is due. The second value is execve's error, if it failed.
     pub fn start(
-        Spec { program, rules, startup, markers, layers, proxies }: Spec<'_>,
+        Spec { program, rules, startup, markers, taint, layers, proxies }: Spec<'_>,
         attach: impl FnOnce(&mut Tree, &Rules) -> Result<Attached>,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<(Self, Option<io::Error>)> {
@@ -85,7 +93,7 @@ impl Sandbox {
         let Attached { records, mirror } = attach(&mut paused.tree, &rules)?;
         let needs_mirror = matches!(layers, Some(Layers { gate: Gate::Ebpf, .. }));
         ensure!(mirror.is_some() == needs_mirror, "the eBPF gate is not as it was planned");
-        let judge = Arc::new(Judge::new(rules, markers, mirror));
+        let judge = Arc::new(Judge::new(rules, markers, mirror, taint));
         judge.grant(Holder::Startup, startup);
 
         // 4. The broker and egress start to answer.
@@ -111,7 +119,8 @@ impl Sandbox {
 
         // 5. The program runs.
         let (tree, failure) = paused.release()?;
-        Ok((Self { judge, tree, reports, egress }, failure))
+        let launched = layers.map(|layers| (layers.gate, judge.clock.rules()));
+        Ok((Self { judge, tree, reports, egress, launched }, failure))
     }
 
     /// The grants are in force, in every gate, when this returns.
@@ -122,6 +131,50 @@ impl Sandbox {
     /// No operation that begins after this has them, and no connection sends under them.
     pub fn revoke(&self, holder: Holder) {
         self.judge.clock.revoke(holder);
+    }
+
+    /// Puts as much of `rules` in force as the kernel lets a running sandbox have. Gives whether that
+    /// is all of them. The rest takes a new sandbox.
+    pub fn replace_rules(&self, mut rules: Rules) -> bool {
+        let Some((gate, launched)) = &self.launched else { return true };
+        let mut is_whole = rules.mode == launched.mode;
+        (rules.mode, rules.is_revocable) = (launched.mode, launched.is_revocable);
+        if rules.needs_every_read() && !launched.needs_every_read() {
+            // Landlock may hold files of the user's, which the sandbox could read unseen.
+            (is_whole, rules.network.until_tainted) = (false, Vec::new());
+        }
+        // The private folders differ by the links that the real home has gained, and by no grant.
+        let is_shared = |path: &Path| !launched.files.is_private(path);
+        let [held, wanted] = [&**launched, &rules].map(|rules| {
+            let mut ceiling = ceiling::of(rules, gate);
+            ceiling.rules.retain(|path, _| is_shared(path));
+            ceiling
+        });
+        match gate {
+            Gate::None { .. } => return false,
+            // It can do all but run a program in the sandbox's place. Where Landlock holds more than
+            // is now wanted, a racing thread could still have that.
+            Gate::Broker => {
+                is_whole &=
+                    wanted.has_all(&held, Rights::ALL) && held.has_all(&wanted, Rights::EXEC)
+            }
+            Gate::Ebpf => {
+                let [old, new] = [&**launched, &rules].map(|rules| {
+                    rules.files.marks().into_iter().filter(|(path, _)| is_shared(path))
+                });
+                is_whole &= old.eq(new) && held.has_all(&wanted, Rights::ALL);
+                (rules.files, rules.targets) = (launched.files.clone(), launched.targets.clone());
+            }
+        }
+        // A Unix connection or a listener that was granted for life is the sandbox's alone.
+        let is_kept =
+            |old: &Permit| rules.network.permits.iter().any(|new| new.endpoint == old.endpoint);
+        let is_relayed = |old: &Permit| {
+            old.usage != Usage::Listen && matches!(old.endpoint, Endpoint::Inet { .. })
+        };
+        is_whole &= launched.network.permits.iter().all(|old| is_relayed(old) || is_kept(old));
+        self.judge.clock.replace(rules, || self.judge.made.inherited());
+        is_whole
     }
 
     /// What the broker and egress have seen so far, and how many reports were lost to a full queue.

@@ -1,12 +1,13 @@
 //! Everything that a sandbox is made from. It is plain data, so it can be reviewed by itself.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use mcpbox_decide::{Held, Rules};
 use mcpbox_egress::Proxies;
 
 use crate::landlock::SocketLimits;
-use crate::{Program, Sockets};
+use crate::{Program, Sockets, TaintFile};
 
 pub struct Spec<'a> {
     pub program: Program<'a>,
@@ -15,6 +16,7 @@ pub struct Spec<'a> {
     pub startup: Held,
     /// The folder that remembers which files the sandbox made. It must not be able to write there.
     pub markers: PathBuf,
+    pub taint: Arc<TaintFile>,
     /// `None` confines nothing.
     pub layers: Option<Layers>,
     pub proxies: Proxies,

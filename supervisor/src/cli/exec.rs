@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use anyhow::Result;
+use clap::{Args as _, FromArgMatches};
 use mcpbox_base::stderr::say;
 use mcpbox_decide::Mode;
+use mcpbox_policy::names_a_file;
 
+use crate::approvals::pending::Launch;
 use crate::engine::Choice;
 use crate::policy_file::Flags;
 use crate::remote::{Remote, Transport, adopt_proxy_settings};
@@ -83,33 +87,59 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum ModeName {
+pub enum ModeName {
     Enforce,
     Audit,
 }
 
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Enforce => Self::Enforce,
+            ModeName::Audit => Self::Audit,
+        }
+    }
+}
+
 /// Gives the status to exit with.
 pub fn run(args: Args) -> i32 {
-    let remote = args.url.as_deref().map(|url| {
-        adopt_proxy_settings()?;
-        Remote::from_flags(url, args.transport, &args.header)
-    });
-    let remote = match remote.transpose() {
-        Ok(remote) => remote,
-        Err(error) => {
+    let adopted = args.url.as_ref().map_or(Ok(()), |_| adopt_proxy_settings());
+    adopted.and_then(|()| options(args)).map_or_else(
+        |error| {
             say(format!("{error:#}"));
-            return run::OWN_FAILURE;
-        }
-    };
+            run::OWN_FAILURE
+        },
+        run::exec,
+    )
+}
+
+/// What a launch that was stored or configured asks for.
+pub fn options_of(Launch { words, cwd, env }: &Launch) -> Result<Options> {
+    let command = Args::augment_args(clap::Command::new("exec").no_binary_name(true));
+    let mut args = Args::from_arg_matches(&command.try_get_matches_from(words)?)?;
+    // Only its own process has the variables that these name.
+    args.header.clear();
+    if let Some(file) = args.policy.as_mut().filter(|it| names_a_file(it) && !it.starts_with('~')) {
+        *file = cwd.join(&file).to_string_lossy().into_owned();
+    }
+    let mut options = options(args)?;
+    let env = env.iter().map(|(name, value)| (name.into(), value.into()));
+    options.request.elsewhere = Some((cwd.clone(), env.collect()));
+    Ok(options)
+}
+
+fn options(args: Args) -> Result<Options> {
+    let remote = args
+        .url
+        .as_deref()
+        .map(|url| Remote::from_flags(url, args.transport, &args.header))
+        .transpose()?;
     let engine = if remote.is_some() { Choice::None } else { args.engine };
     let Args { read, write, exec, connect, env, command, name, policy, user, .. } = args;
-    let mode = args.mode.map(|mode| match mode {
-        ModeName::Enforce => Mode::Enforce,
-        ModeName::Audit => Mode::Audit,
-    });
-    let flags = Flags { read, write, exec, connect, env, mode };
-    run::exec(Options {
-        request: Request { command, remote, name, policy, flags, user },
+    let flags =
+        Flags { read, write, exec, connect, env, mode: args.mode.map(Into::into), folder: None };
+    Ok(Options {
+        request: Request { elsewhere: None, command, remote, name, policy, flags, user },
         engine,
         best_effort: args.best_effort,
         identity: args.identity,

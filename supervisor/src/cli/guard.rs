@@ -9,6 +9,7 @@ use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use mcpbox_base::stderr::{say_lines, show};
 
+use super::exec::ModeName;
 use crate::job::{Guard, NewPins, Options, Outcome, stand_in};
 use crate::report::Concern;
 
@@ -22,6 +23,9 @@ pub struct Args {
     /// A folder of policies, each named ID.toml, that come before the installed ones
     #[arg(long, value_name = "DIR")]
     policy_dir: Option<PathBuf>,
+    /// With audit, every server's denials are recorded and not blocked, for `mcpbox learn --job`
+    #[arg(long, value_name = "MODE")]
+    mode: Option<ModeName>,
     /// Also a server: a package, program or script with this name or path. It may be a glob
     #[arg(long = "server", value_name = "PATTERN", value_parser = NonEmptyStringValueParser::new())]
     servers: Vec<String>,
@@ -59,13 +63,14 @@ pub fn run(args: Args) -> ExitCode {
 fn guard(args: Args) -> Result<u8> {
     let Args { policy_dir, servers, expect, pins, update_pins, fail_on, report, command, .. } =
         args;
+    let mode = args.mode.map(Into::into);
     let new_pins = match (update_pins, fail_on.contains(&Concern::Changed)) {
         (true, _) => NewPins::Update,
         (false, true) => NewPins::Refuse,
         (false, false) => NewPins::Add,
     };
     let expected = expect.iter().map(|name| name.trim().into()).collect();
-    let options = Options { command, policy_dir, servers, expected, pins, new_pins, report };
+    let options = Options { command, policy_dir, servers, expected, pins, new_pins, report, mode };
     let Outcome { status, summary, missing, errors } =
         Guard::prepare(options)?.run(&|message| say_lines(message))?;
     errors.iter().for_each(|error| say_lines(format!("{error:#}")));

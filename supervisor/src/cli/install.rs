@@ -9,13 +9,15 @@ use clap::builder::PossibleValuesParser;
 use mcpbox_base::dirs::Dirs;
 use mcpbox_base::stderr::say;
 
-use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, plural};
+use super::allow::Allowing;
+use super::servers::Server;
+use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, Terminal, WARNING, has_person, plural};
 use crate::client_files;
 use crate::clients::config::entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::places::Place;
 use crate::clients::install::plan::{Disposition, Outcome};
-use crate::clients::install::verify::{Blocked, Trial, verify};
+use crate::clients::install::verify::{Blocked, Trial, command, verify};
 use crate::clients::install::{Direction, Done, Installer, diff, own_path};
 
 pub const INSTALL_EXAMPLES: &str = "Examples:
@@ -106,12 +108,31 @@ impl Report {
                     outcome.disposition,
                     Disposition::Confined | Disposition::OnlyInspected
                 );
-            if verifies && outcome.disposition != Disposition::LeftAlone {
-                let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
-                let trial = verify(entry, &Placeholders::of(entry, place, &dirs.home), dirs);
-                self.trial(
-                    trial.unwrap_or_else(|it| Trial::Ran { tools: Err(it), blocked: vec![] }),
-                );
+            if outcome.disposition == Disposition::LeftAlone {
+                continue;
+            }
+            let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
+            let placeholders = Placeholders::of(entry, place, &dirs.home);
+            let server = || Server::launched_by(&command(entry, &placeholders).ok()?);
+            if outcome.disposition == Disposition::Confined
+                && let Some(Ok(summary)) = server().map(|server| server.summary())
+            {
+                self.detail((DIM, summary.short()));
+            }
+            if verifies {
+                let trial = verify(entry, &placeholders, dirs)
+                    .unwrap_or_else(|it| Trial::Ran { tools: Err(it), blocked: vec![] });
+                let can_allow = matches!(&trial, Trial::Ran { blocked, .. }
+                    if blocked.iter().any(|it| it.denial.is_some()));
+                self.trial(trial);
+                if can_allow
+                    && has_person()
+                    && let Some(server) = server()
+                    && let Err(error) =
+                        (Allowing { dirs, once: false, yes: false }).pick(Some(&server))
+                {
+                    say(format!("{error:#}"));
+                }
             }
         }
         if let Some(copy) = copy {
@@ -162,9 +183,11 @@ impl Report {
                 text.lines().for_each(|line| self.detail((BAD, line.into())));
             }
         }
-        for Blocked { what, fix } in blocked.iter().take(MAX_NAMED) {
+        for Blocked { what, denial } in blocked.iter().take(MAX_NAMED) {
             self.detail((BAD, format!("blocked {what}")));
-            fix.iter().for_each(|fix| self.detail((PLAIN, format!("  to allow: {fix}"))));
+            if let Some(id) = denial {
+                self.detail((PLAIN, format!("  to allow: mcpbox allow {id}")));
+            }
         }
         if blocked.len() > MAX_NAMED {
             self.detail((BAD, "and more: see `mcpbox log --verdict blocked`".into()));

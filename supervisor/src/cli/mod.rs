@@ -1,5 +1,6 @@
 //! Parses arguments and prints. The work is done elsewhere.
 
+mod allow;
 mod call;
 mod daemon;
 mod detect;
@@ -16,7 +17,9 @@ mod policy;
 mod report;
 mod scan;
 mod serve;
+mod servers;
 mod shim;
+mod show;
 mod status;
 mod terminal;
 mod tools;
@@ -54,6 +57,14 @@ enum Command {
     Uninstall(install::Args),
     /// Run a server confined, in place of its bare command
     Exec(Box<exec::Args>),
+    /// Say what a server can do, and where each right comes from
+    Show(show::Args),
+    /// Allow what a server was denied, also while it runs
+    Allow(Box<allow::Args>),
+    /// Take back what `allow` gave
+    Revoke(Box<allow::RevokeArgs>),
+    /// Move a server's private home aside, and clear its taint
+    Reset(show::ResetArgs),
     /// Call one tool of a server in servers.json
     Call(call::Args),
     /// Offer the servers in servers.json as one MCP server
@@ -118,6 +129,10 @@ fn dispatch() -> ExitCode {
         Command::Install(args) => install::install(args),
         Command::Uninstall(args) => install::uninstall(args),
         Command::Call(args) => return call::run(args),
+        Command::Show(args) => show::show(args),
+        Command::Allow(args) => allow::allow(*args),
+        Command::Revoke(args) => allow::revoke(*args),
+        Command::Reset(args) => show::reset(args),
         Command::Serve(args) => serve::run(args),
         Command::Login(args) => login::run(args),
         Command::Bridge(args) => crate::remote::bridge(args).map(|()| ExitCode::SUCCESS),

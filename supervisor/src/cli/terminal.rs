@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use mcpbox_base::text::plural;
 use mcpbox_base::text::printable;
 
@@ -52,4 +52,22 @@ pub fn forgive_closed_pipe(outcome: Result<ExitCode>) -> Result<ExitCode> {
 
 pub fn is_closed_pipe(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
+}
+
+pub fn has_person() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// The error names no way round, since an agent may have a shell.
+pub fn ask(question: &str) -> Result<String> {
+    ensure!(has_person(), "this needs the user's agreement: ask them to run it in a terminal");
+    super::print(&format!("{question} "))?;
+    io::stdout().flush()?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim().to_ascii_lowercase())
+}
+
+pub fn confirm(question: &str) -> Result<bool> {
+    Ok(matches!(&*ask(&format!("{question} [y/N]"))?, "y" | "yes"))
 }

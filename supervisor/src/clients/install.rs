@@ -26,7 +26,9 @@ use super::config::wrapper::Wrapper;
 use super::config::{self, entry, shown};
 use backup::{Backup, Record};
 use checks::Checks;
+pub use needs::assignments;
 use plan::{Disposition, Plan, Planner};
+pub use verify::commands;
 
 /// How often to start again when the client writes the file meanwhile.
 const ATTEMPTS: usize = 5;

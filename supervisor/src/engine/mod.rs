@@ -74,8 +74,9 @@ impl Engine {
         Ok(match (Probes::find(daemon, listener.is_ok()), listener) {
             (Err(error), _) if choice == Choice::Ebpf => bail!("--engine ebpf: {error:#}"),
             (Ok(probes), Ok(())) => (Self::Ebpf { abi, probes }, None),
+            // The broker enforces all the same, so only a daemon's failure is news.
             (Err(why), Ok(())) => {
-                (Self::Broker { abi }, Some(format!("the broker records: {why:#}")))
+                (Self::Broker { abi }, daemon.map(|_| format!("the broker records: {why:#}")))
             }
             (Ok(probes), Err(why)) => {
                 (Self::Recorder { abi, probes }, Some(format!("there is no gate: {why:#}")))

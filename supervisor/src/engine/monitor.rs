@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use mcpbox_base::stderr::say;
-use mcpbox_decide::{Held, Holder, Observation, Rules};
+use mcpbox_decide::{Ending, Held, Holder, Observation, Rules};
 use mcpbox_ebpf::Watch;
 use mcpbox_ebpf::gate::translate;
 use mcpbox_egress::Proxies;
 use mcpbox_sandbox::ceiling::{self, Ceiling};
 use mcpbox_sandbox::tree::Tree;
-use mcpbox_sandbox::{Attached, Gate, Program, Sandbox, Spec};
+use mcpbox_sandbox::{Attached, Gate, Program, Sandbox, Spec, TaintFile};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
@@ -23,7 +23,7 @@ use super::merge::Answered;
 use super::probes::Probed;
 use super::recorder::{Recorder, is_network};
 use super::{Engine, Plan};
-use crate::grants::Granter;
+use crate::grants::{Granter, Grants};
 
 pub struct Monitor {
     pub sandbox: Sandbox,
@@ -49,6 +49,7 @@ impl Monitor {
         Plan { grants, layers, .. }: Plan,
         proxies: Proxies,
         program: Program<'_>,
+        taint: Arc<TaintFile>,
     ) -> Result<(Self, Granter)> {
         let gate = layers.as_ref().map(|layers| &layers.gate);
         let wants_gate = matches!(gate, Some(Gate::Ebpf));
@@ -63,7 +64,7 @@ impl Monitor {
         };
         let woken = nudge.clone();
         let ((sandbox, failure), granter) = grants.start(|rules, startup, markers| {
-            let spec = Spec { program, rules, startup, markers, layers, proxies };
+            let spec = Spec { program, rules, startup, markers, taint, layers, proxies };
             let started = Sandbox::start(spec, attach, move || woken.notify_one())?;
             let clock = started.0.judge.clock.clone();
             Ok((started, clock))
@@ -78,6 +79,12 @@ impl Monitor {
     pub fn grant(&self, holder: Holder, held: Held) {
         self.sandbox.grant(holder, held);
         self.warn_if_full(holder);
+    }
+
+    /// Also gives whether all of them are in force, without a new sandbox.
+    pub fn replace_grants(&self, grants: Grants) -> Result<(bool, Granter)> {
+        let clock = self.sandbox.judge.clock.clone();
+        grants.start(|rules, _, _| Ok((self.sandbox.replace_rules(rules), clock)))
     }
 
     fn warn_if_full(&self, holder: Holder) {
@@ -115,7 +122,13 @@ impl Monitor {
         let own = events.iter().filter(|event| !self.answered.is_repeat(event));
         // Egress knows the names, and the probes only the addresses.
         let own = own.filter(|event| !self.sandbox.has_egress() || !is_network(event));
-        own.filter_map(|event| recorder.observe(event)).for_each(each);
+        for seen in own.filter_map(|event| recorder.observe(event)) {
+            // Too late to stop a send, but these rules have no permit that depends on it.
+            if seen.taints() && seen.ending == Ending::Done {
+                self.sandbox.judge.clock.taint(&seen);
+            }
+            each(seen);
+        }
         if let Err(error) = self.sandbox.judge.made.save() {
             say(format!(
                 "cannot remember which files the server made, so later runs are denied them: {error}"

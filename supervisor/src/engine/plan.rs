@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use mcpbox_decide::Mode;
 use mcpbox_decide::files::{Effect, Rights};
 use mcpbox_policy::{Origin, Section};
-use mcpbox_sandbox::ceiling::{self, Ceiling, is_too_wide_for_ebpf};
+use mcpbox_sandbox::ceiling::{self, Ceiling, suits_ebpf};
 use mcpbox_sandbox::{Gate, Layers};
 
 use super::Engine;
@@ -29,14 +29,16 @@ impl Plan {
         let mut warnings = std::mem::take(&mut grants.notes);
         let mut layers = None;
         if let Some(abi) = engine.landlock_abi().filter(|_| engine.is_gated()) {
-            let fits_ebpf = engine.ebpf_gate().is_ok() && !is_too_wide_for_ebpf(&grants.rules);
+            let fits_ebpf = engine.ebpf_gate().is_ok() && suits_ebpf(&grants.rules);
             layers = Some(Layers { abi, gate: if fits_ebpf { Gate::Ebpf } else { Gate::Broker } });
             gaps.append(&mut grants.gaps);
         } else if let Some(abi) = engine.landlock_abi() {
             if grants.rules.mode == Mode::Audit {
                 bail!("audit mode needs a gate, and the {} engine has none here", engine.name());
             }
-            let network = Network::new(context.policy, context.registries, abi);
+            let mut network = Network::new(context.policy, context.registries, abi);
+            let was_tainted = context.private.taint().metadata().is_ok_and(|it| it.len() > 0);
+            network.add_entrys(context, &grants.passed, was_tainted || grants.taint.is_some());
             let gate = Gate::None { sockets: network.sockets, limits: network.limits };
             gaps.extend(grants.gaps.drain(..).chain(network.gaps));
             warnings.extend(landlock_warnings(&grants, &ceiling::of(&grants.rules, &gate), abi));
@@ -50,7 +52,8 @@ impl Plan {
                 None => ("--engine none confines nothing", "the server has all of your rights"),
             };
             let problem = problem.to_owned();
-            let rules = context.policy.sections.iter().flat_map(sandbox_rules);
+            let rules =
+                context.policy.sections.iter().filter(|it| !it.is_approval).flat_map(sandbox_rules);
             let own = rules.filter(|origin| !origin.built_in);
             gaps.extend(own.map(|origin| Gap { origin: origin.clone(), problem: problem.clone() }));
             warnings = vec![format!("{problem}: {effect}")];
@@ -96,6 +99,9 @@ fn sandbox_rules(section: &Section) -> impl Iterator<Item = &Origin> {
     files
         .map(|rule| &rule.origin)
         .chain(section.connect.iter().map(|rule| &rule.origin))
+        .chain(section.connect_entry.iter().map(|rule| &rule.origin))
+        .chain(section.connect_until_tainted.iter().map(|rule| &rule.origin))
+        .chain(section.deny_names.iter().map(|rule| &rule.origin))
         .chain(section.listen.iter().map(|rule| &rule.origin))
         .chain(section.deny.iter().map(|rule| &rule.origin))
 }

@@ -100,8 +100,8 @@ impl Recorder<'_> {
         let in_ceiling = |Need { path, access, .. }: &Need<'_>| {
             self.ceiling.is_none_or(|ceiling| ceiling.covers(path, access.right()))
         };
-        let ours =
-            judgement.decision.blocks(self.judge.clock.rules.mode) || !needs.iter().all(in_ceiling);
+        let ours = judgement.decision.blocks(self.judge.clock.rules().mode)
+            || !needs.iter().all(in_ceiling);
         let ending = match Errno::from_raw(event.errno) {
             _ if event.errno == 0 => Ending::Done,
             Errno::EACCES if ours || truncated => Ending::Blocked,
@@ -122,7 +122,7 @@ impl Recorder<'_> {
             Address::Abstract(name) => OsString::from_vec([b"unix:@", &name[..]].concat()),
             Address::Unix(path) => {
                 let path = object(path, true, event.pid).path;
-                if self.judge.clock.rules.files.is_private(&path) || event.errno == libc::ENOENT {
+                if self.judge.clock.rules().files.is_private(&path) || event.errno == libc::ENOENT {
                     decision = Decision::Runtime;
                 }
                 OsString::from_iter(["unix:".as_ref(), path.as_os_str()])

@@ -1,11 +1,13 @@
 //! What Landlock and seccomp can make of a policy's network rules.
 
 use mcpbox_decide::net::{Endpoint, HostPattern};
-use mcpbox_policy::{Grant, Origin, Policy, Scope};
+use mcpbox_policy::{Grant, Origin, Policy, Scope, Sourced};
 use mcpbox_sandbox::Sockets;
 use mcpbox_sandbox::landlock::SocketLimits;
 
-use crate::grants::Gap;
+use crate::grants::network::of_entry;
+use crate::grants::passed::Passed;
+use crate::grants::{Context, Gap, Role};
 
 /// A wider range than this is left open rather than listed port by port.
 const MAX_PORTS: usize = 1024;
@@ -41,6 +43,28 @@ impl Network {
             }
         }
         network
+    }
+
+    /// Nothing would see the server become tainted, so it counts as that if it holds anything at all.
+    pub fn add_entrys(&mut self, context: Context<'_>, passed: &Passed, is_tainted: bool) {
+        for section in context.policy.sections.iter().filter(|_| context.role == Role::Server) {
+            for hosts in &section.connect_entry {
+                for permit in of_entry(hosts, context, passed) {
+                    self.connect(&permit.endpoint, &hosts.origin, false);
+                }
+            }
+            for Sourced { value, origin } in &section.connect_until_tainted {
+                let problem = format!(
+                    "without a gate, a server with a secret or a granted path does not get {value}"
+                );
+                match is_tainted {
+                    true => self
+                        .gaps
+                        .push(Gap { origin: Origin { built_in: true, ..origin.clone() }, problem }),
+                    false => self.connect(value, origin, true),
+                }
+            }
+        }
     }
 
     fn connect(&mut self, endpoint: &Endpoint, origin: &Origin, for_life: bool) {

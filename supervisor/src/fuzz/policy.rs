@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mcpbox_decide::net::{self, Endpoint, HostPattern};
 use mcpbox_policy::{
-    Action, Anchors, Diagnostic, Hints, Loader, Policy, Source, TargetHost, ToolCall, ToolRules,
+    Action, Anchors, Diagnostic, Hints, NoFiles, Policy, Source, TargetHost, ToolCall, ToolRules,
     builtin, read_policy,
 };
 
@@ -42,18 +42,6 @@ pub const POLICY: Target = Target {
         }
     },
 };
-
-struct NoFiles;
-
-impl Loader for NoFiles {
-    fn read(&mut self, _: &Path) -> Result<String, String> {
-        Err("no such file".into())
-    }
-
-    fn is_same_file(&self, first: &Path, second: &Path) -> bool {
-        first == second
-    }
-}
 
 fn read(text: &str) -> Result<Policy, Vec<Diagnostic>> {
     let source = Source::new(Path::new("/conf/p.toml"), text.into());

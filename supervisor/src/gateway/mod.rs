@@ -24,6 +24,12 @@ const SEPARATOR: &str = "__";
 /// The bearer token of `serve --http`, which no server gets.
 pub const TOKEN_VARIABLE: &str = "MCPBOX_TOKEN";
 
+/// The `mcpbox exec` of each server in `servers.json`.
+pub fn commands(dirs: &mcpbox_base::dirs::Dirs) -> Vec<std::process::Command> {
+    let servers = config::Config::load(dirs).map(|config| config.servers).unwrap_or_default();
+    servers.iter().filter_map(|(id, entry)| upstream::command(id, entry, None).ok()).collect()
+}
+
 /// How a shell runs one tool. The name is one word, whatever it holds.
 fn call_command(server: &str, tool: &str) -> String {
     let name = [server, SEPARATOR, tool].concat();

@@ -95,6 +95,12 @@ impl Grants {
         if matches!(deny.value, PathSpec::Roots { .. }) {
             self.gap(&deny.origin, "`deny` cannot follow ${roots}: name the path");
         }
+        if matches!(deny.value, PathSpec::Project { .. }) {
+            self.gap(
+                &deny.origin,
+                "`deny` cannot follow ${project} into the client's roots: write `**/NAME`",
+            );
+        }
         for path in places::written(&deny.value, context) {
             let denial = Denial::Rule(deny.origin.to_string().into());
             self.deny(disk, &path, denial, Rights::ALL);

@@ -1,7 +1,7 @@
 //! The variables that a server starts with.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::{Context, Role, git};
@@ -12,6 +12,25 @@ pub fn environment(context: Context<'_>) -> BTreeMap<OsString, OsString> {
     if context.role == Role::Installer {
         return env;
     }
+    add_policys(context, &mut env);
+    git::add_parameters(context, &mut env);
+    env
+}
+
+/// Only those that the user passes or sets.
+pub fn of_policy(context: Context<'_>) -> BTreeMap<OsString, OsString> {
+    let mut env = BTreeMap::new();
+    add_policys(context, &mut env);
+    let fixed = context.policy.sections.iter().flat_map(|section| &section.set_env);
+    for built_in in fixed.filter(|it| it.origin.built_in) {
+        env.remove(OsStr::new(&built_in.value.0));
+    }
+    // Every server has these.
+    env.retain(|name, _| !["PATH", "HOME"].map(OsStr::new).contains(&&**name));
+    env
+}
+
+fn add_policys(context: Context<'_>, env: &mut BTreeMap<OsString, OsString>) {
     let caller = &context.invocation.env;
     for section in &context.policy.sections {
         for pattern in &section.env {
@@ -31,6 +50,4 @@ pub fn environment(context: Context<'_>) -> BTreeMap<OsString, OsString> {
             env.insert(name.into(), value.into());
         }
     }
-    git::add_parameters(context, &mut env);
-    env
 }

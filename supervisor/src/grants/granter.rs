@@ -16,7 +16,7 @@ use mcpbox_sandbox::paths;
 
 use super::home::LinkedHome;
 use super::projects::Projects;
-use super::timed::Timed;
+use super::timed::{Roots, Timed};
 use super::{Grants, arguments};
 
 /// Further roots are refused.
@@ -29,12 +29,12 @@ pub struct Granter {
     pub(super) timed: Timed,
     pub(super) projects: Projects,
     home: Option<LinkedHome>,
-    clock: Arc<Clock>,
+    rules: Arc<Rules>,
 }
 
 #[derive(Default)]
-pub struct Roots {
-    pub paths: Vec<PathBuf>,
+pub struct OverRoots {
+    pub roots: Roots,
     /// Those that count for nothing: the home, and the folders above it.
     pub too_wide: Vec<PathBuf>,
     pub held: Held,
@@ -47,36 +47,38 @@ impl Grants {
         start: impl FnOnce(Rules, Held, PathBuf) -> Result<(T, Arc<Clock>)>,
     ) -> Result<(T, Granter)> {
         let Self { rules, timed, markers, projects, home, .. } = self;
-        let (started, clock) = start(rules, timed.outside_calls(&Scope::Startup, &[]), markers)?;
-        Ok((started, Granter { timed, projects, home, clock }))
+        let (started, clock) =
+            start(rules, timed.outside_calls(&Scope::Startup, &Roots::default()), markers)?;
+        Ok((started, Granter { timed, projects, home, rules: clock.rules() }))
     }
 }
 
 impl Granter {
-    pub fn for_call(&self, tool: &str, arguments: &str, roots: &[PathBuf]) -> Held {
+    pub fn for_call(&self, tool: &str, arguments: &str, roots: &Roots) -> Held {
         if let Some(home) = &self.home {
             home.refresh();
         }
         let mut held = self.timed.for_call(tool, arguments, roots);
         self.guard_leases(&mut held);
-        held.leases.extend(self.named_files(arguments, roots));
+        held.leases.extend(self.named_files(arguments, &roots.paths));
         held
     }
 
-    pub fn for_roots(&self, uris: &[String]) -> Roots {
+    pub fn for_roots(&self, uris: &[String], server_asked: bool) -> OverRoots {
         let roots = uris.iter().filter_map(|uri| arguments::path(uri, &self.timed.home));
         let roots = roots.filter(|root| root.is_absolute()).take(MAX_ROOTS);
         // Clients give the home when no folder is open, which is no choice of the user's.
         let home = paths::resolve(&self.timed.home).unwrap_or_default();
         let (too_wide, paths): (Vec<_>, Vec<_>) =
             roots.filter_map(|root| paths::resolve(&root)).partition(|root| home.starts_with(root));
-        let mut held = self.timed.outside_calls(&Scope::Server, &paths);
+        let roots = Roots { paths, server_asked };
+        let mut held = self.timed.outside_calls(&Scope::Server, &roots);
         self.guard_leases(&mut held);
-        Roots { paths, too_wide, held }
+        OverRoots { roots, too_wide, held }
     }
 
     pub(super) fn files(&self) -> &FileRules {
-        &self.clock.rules.files
+        &self.rules.files
     }
 }
 

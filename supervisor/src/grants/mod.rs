@@ -3,14 +3,17 @@
 pub mod arguments;
 mod database;
 mod denials;
+mod endpoints;
 mod environment;
 mod git;
 mod granter;
 mod home;
 mod links;
 mod named;
-mod network;
-mod places;
+pub mod network;
+pub mod passed;
+pub mod places;
+mod privacy;
 mod projects;
 pub mod shared;
 pub mod timed;
@@ -27,9 +30,11 @@ use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths::{self, Snapshot};
 
 pub use environment::environment;
-pub use granter::{Granter, RESOLVE_LIMIT, Worker};
+pub use granter::{Granter, Pending, RESOLVE_LIMIT, Worker};
 use network::NetTemplates;
+use passed::Passed;
 use places::Place;
+pub use privacy::is_of_default;
 use timed::{Template, Timed, TimedSection};
 
 /// The built-in policies whose servers cannot save their file without making another beside it.
@@ -71,6 +76,9 @@ pub struct Grants {
     pub timed: Timed,
     /// The folder that remembers which files the server made.
     pub markers: PathBuf,
+    pub passed: Passed,
+    /// Why it is tainted from its first instruction, if it is.
+    pub taint: Option<String>,
     projects: projects::Projects,
     /// Set by [`Self::link_home`].
     home: Option<home::LinkedHome>,
@@ -86,14 +94,16 @@ impl Grants {
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
         let (home, served) = (context.dirs.home.clone(), context.identity.path_args.clone());
         let timed = Timed { cwd, home, served, ..Timed::default() };
-        let (files, network) = (file_rules(), network::lifelong(context));
-        let rules = Rules { mode, files, network, ..Rules::default() };
+        let passed =
+            if context.role == Role::Server { Passed::of(context) } else { Passed::default() };
+        let (files, network) = (file_rules(), network::lifelong(context, &passed));
+        let rules = Rules { mode, files, network, cwd: timed.cwd.clone(), ..Rules::default() };
         // Apart, so that nothing passes from an installer to the server.
         let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
         let markers = context.private.home.with_file_name(markers);
         let projects = projects::Projects::new(&timed.home, &context.runtime.git.relative_hooks);
-        let (home, gaps, notes) = Default::default();
-        let mut grants = Self { rules, timed, markers, projects, home, gaps, notes };
+        let (taint, home, gaps, notes) = Default::default();
+        let mut grants = Self { rules, timed, markers, passed, taint, projects, home, gaps, notes };
         let disk = &mut Snapshot::default();
         if gated {
             grants.rules.targets = shared::targets(disk);
@@ -108,11 +118,13 @@ impl Grants {
         }
         if context.role == Role::Server {
             grants.add_home_probes(&context.invocation.home, disk);
+            grants.add_hidden_and_quiet(context, disk, gated);
             for section in &context.policy.sections {
                 grants.add_section(context, section, gated);
             }
             grants.add_git(context, disk);
             grants.guard_projects();
+            grants.taint = grants.taint_at_launch(gated);
         }
         grants.rules.later = grants.timed.bounds();
         grants
@@ -169,7 +181,9 @@ impl Grants {
         ];
         let mut templates = Vec::new();
         for (list, rights) in lists {
-            let each = list.iter().flat_map(|grant| {
+            self.rules.is_revocable |= section.is_approval && !list.is_empty();
+            let list: Vec<_> = list.iter().filter(|grant| self.may_have(grant, gated)).collect();
+            let each = list.into_iter().flat_map(|grant| {
                 let mut template = self.template(context, grant, rights);
                 template.checkout = section.checkout && rights == Rights::EDIT;
                 let viewed = places::take_read_only(&mut template, &grant.value, context);
@@ -181,6 +195,7 @@ impl Grants {
                     self.hold_without_gate(&section.scope, &template, &grant.origin);
                     continue;
                 }
+                template.project.retain(|_| rights != Rights::EXEC);
                 if rights == Rights::EXEC && !std::mem::take(&mut template.roots).is_empty() {
                     self.gap(&grant.origin, "`exec` cannot follow ${roots}: name the folder");
                 }
@@ -192,16 +207,20 @@ impl Grants {
                 for place in &template.places {
                     self.rules.files.add(&place.path, Effect::Anchor, rights);
                 }
-                if !template.places.is_empty() || !template.roots.is_empty() {
+                if !template.places.is_empty() || template.follows_roots() {
                     templates.push(template);
                 }
             }
         }
         let scope = section.scope.clone();
         // What [server] grants on the network is held for life.
-        let network =
-            if scope == Scope::Server { Default::default() } else { NetTemplates::of(section) };
-        self.timed.sections.push(TimedSection { scope, templates, network });
+        let network = if scope == Scope::Server {
+            Default::default()
+        } else {
+            NetTemplates::of(section, context, &self.passed)
+        };
+        let is_addition = section.is_addition;
+        self.timed.sections.push(TimedSection { scope, is_addition, templates, network });
     }
 
     fn template(
@@ -215,13 +234,19 @@ impl Grants {
             Grant::Bound { arg, under } => (Some(arg.clone()), &under[..]),
         };
         let rule = grant.origin.to_string().into();
-        let (places, roots, checkout) = Default::default();
-        let mut template = Template { rights, rule, argument, places, roots, checkout };
+        let (places, roots, project, checkout) = Default::default();
+        let mut template = Template { rights, rule, argument, places, roots, project, checkout };
         for spec in specs {
             match spec {
                 PathSpec::Roots { suffix } => template.roots.push(suffix.clone()),
                 _ => template.places.extend(self.places(context, spec, rights, &grant.origin)),
             }
+            if let PathSpec::Project { suffix } = spec {
+                template.project.push(suffix.clone());
+            }
+        }
+        if privacy::is_of_default(&grant.origin) && rights != Rights::EXEC {
+            self.drop_too_wide(&mut template, context);
         }
         template
     }

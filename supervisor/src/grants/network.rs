@@ -1,13 +1,18 @@
 //! A policy's network grants, with the paths of their sockets resolved.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use mcpbox_decide::net::{Endpoint, HostPattern, NetRules, Permit, Usage};
 use mcpbox_egress::on_link;
-use mcpbox_policy::{Grant, Scope, Section, Target, TargetHost};
+use mcpbox_policy::builtin::provider_hosts;
+use mcpbox_policy::{
+    Anchors, EntryHosts, Grant, Quiet, Scope, Section, Sourced, Target, TargetHost, parse_connect,
+};
 use mcpbox_sandbox::paths;
 
-use super::{Context, Role, arguments};
+use super::passed::Passed;
+use super::{Context, Role, arguments, endpoints};
 
 /// The network grants of one section, before a call's arguments are known.
 #[derive(Default)]
@@ -23,8 +28,13 @@ struct Bound {
 }
 
 impl NetTemplates {
-    pub fn of(section: &Section) -> Self {
+    pub fn of(section: &Section, context: Context<'_>, passed: &Passed) -> Self {
         let mut templates = Self::default();
+        if context.role == Role::Server {
+            templates
+                .plain
+                .extend(section.connect_entry.iter().flat_map(|it| of_entry(it, context, passed)));
+        }
         for grant in &section.connect {
             let rule = grant.origin.to_string().into();
             match &grant.value {
@@ -63,7 +73,7 @@ impl NetTemplates {
 }
 
 /// What holds for life. An installer's whole life is start-up, and it also gets the registries.
-pub fn lifelong(context: Context<'_>) -> NetRules {
+pub fn lifelong(context: Context<'_>, passed: &Passed) -> NetRules {
     let denied = context.policy.baseline.hosts.iter();
     let denied = denied.map(|host| (host.value.clone(), host.origin.to_string().into()));
     let mut rules = NetRules {
@@ -74,7 +84,21 @@ pub fn lifelong(context: Context<'_>) -> NetRules {
     for section in &context.policy.sections {
         let starting = context.role == Role::Installer && section.scope == Scope::Startup;
         if section.scope == Scope::Server || starting {
-            rules.permits.extend(NetTemplates::of(section).plain);
+            let list = if section.is_approval { &mut rules.revocable } else { &mut rules.permits };
+            list.extend(NetTemplates::of(section, context, passed).plain);
+            let connect = |it: &Sourced<Endpoint>| {
+                permit(&it.value, Usage::Connect, it.origin.to_string().into())
+            };
+            let until_tainted =
+                section.connect_until_tainted.iter().filter(|_| context.role == Role::Server);
+            rules.until_tainted.extend(until_tainted.filter_map(connect));
+            for Sourced { value, origin } in &section.quiet {
+                let Quiet::Endpoint(endpoint) = value else { continue };
+                let usages = [Usage::Connect, Usage::Listen].into_iter();
+                rules.quiet.extend(
+                    usages.filter_map(|usage| permit(endpoint, usage, origin.to_string().into())),
+                );
+            }
             rules.private_ranges.extend(section.private_ranges.iter().map(|range| range.value));
         }
     }
@@ -91,6 +115,30 @@ pub fn lifelong(context: Context<'_>) -> NetRules {
             .insert(0, Permit { endpoint, usage: Usage::ConnectAnywhere, rule: "registry".into() });
     }
     rules
+}
+
+/// What a placeholder in `connect` stands for.
+pub fn of_entry(hosts: &Sourced<EntryHosts>, context: Context<'_>, passed: &Passed) -> Vec<Permit> {
+    let anchors = Anchors { home: &context.dirs.home, folder: &context.invocation.cwd };
+    let (found, usage) = match &hosts.value {
+        EntryHosts::Endpoints => (endpoints::named(&passed.values), Usage::ConnectNamed),
+        EntryHosts::Env(name) => {
+            let value = context.invocation.env.get(OsStr::new(name)).map(|it| it.to_string_lossy());
+            // As a variable that is meant to hold a host.
+            let name = if name.ends_with("HOST") { name } else { "HOST" };
+            (
+                endpoints::in_value(name, &value.unwrap_or_default(), &passed.values),
+                Usage::ConnectNamed,
+            )
+        }
+        EntryHosts::Providers => {
+            let given = passed.values.iter().filter(|(_, value)| !value.is_empty());
+            let hosts = given.flat_map(|(name, _)| provider_hosts(name));
+            (hosts.filter_map(|host| parse_connect(host, anchors).ok()).collect(), Usage::Connect)
+        }
+    };
+    let rule: Arc<str> = hosts.origin.to_string().into();
+    found.into_iter().map(|endpoint| Permit { endpoint, usage, rule: rule.clone() }).collect()
 }
 
 fn permit(endpoint: &Endpoint, usage: Usage, rule: Arc<str>) -> Option<Permit> {

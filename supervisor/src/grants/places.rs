@@ -24,6 +24,10 @@ pub fn written(spec: &PathSpec, context: Context<'_>) -> Vec<PathBuf> {
         PathSpec::Path(path) => return vec![path.clone()],
         PathSpec::Program(_) | PathSpec::Roots { .. } => return Vec::new(),
         PathSpec::Args { suffix } => (context.identity.path_args.clone(), suffix),
+        PathSpec::Project { suffix } => {
+            let cwd = paths::resolve(&context.runtime.cwd).filter(|cwd| !is_too_wide(cwd, context));
+            (Vec::from_iter(cwd), suffix)
+        }
         PathSpec::Package { suffix } => {
             (Vec::from_iter(context.runtime.package_dir.clone()), suffix)
         }
@@ -33,6 +37,11 @@ pub fn written(spec: &PathSpec, context: Context<'_>) -> Vec<PathBuf> {
         }
     };
     bases.iter().map(|base| with_suffix(&context.invocation.cwd.join(base), suffix)).collect()
+}
+
+/// Whether a resolved path is a home folder, or holds one. Clients give those when no folder is open.
+pub fn is_too_wide(path: &Path, context: Context<'_>) -> bool {
+    context.homes.iter().filter_map(|home| paths::resolve(home)).any(|home| home.starts_with(path))
 }
 
 pub fn resolved(spec: &PathSpec, context: Context<'_>) -> Vec<Place> {
@@ -60,6 +69,7 @@ pub fn take_read_only(
         argument: template.argument.clone(),
         places,
         roots: Vec::new(),
+        project: Vec::new(),
         checkout: false,
     })
 }

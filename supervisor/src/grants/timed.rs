@@ -26,6 +26,7 @@ pub struct Timed {
 
 pub struct TimedSection {
     pub scope: Scope,
+    pub is_addition: bool,
     pub templates: Vec<Template>,
     pub network: NetTemplates,
 }
@@ -39,8 +40,18 @@ pub struct Template {
     pub places: Vec<Place>,
     /// The suffix of each `${roots}` among the places.
     pub roots: Vec<String>,
+    /// The same for `${project}`, whose working directory is among the places.
+    pub project: Vec<String>,
     /// In a work tree it also covers the files that run code.
     pub checkout: bool,
+}
+
+/// The client's roots, resolved.
+#[derive(Default)]
+pub struct Roots {
+    pub paths: Vec<PathBuf>,
+    /// Only then are they `${roots}` too, and not just `${project}`.
+    pub server_asked: bool,
 }
 
 impl Timed {
@@ -51,26 +62,26 @@ impl Timed {
     /// Where grants may come to be.
     pub fn bounds(&self) -> Vec<Later> {
         let mut bounds = Vec::new();
-        for Template { rights, places, roots, .. } in self.templates() {
+        for template @ Template { rights, places, .. } in self.templates() {
             let known = places.iter().map(|place| Some(place.path.clone()));
-            let unknown = (!roots.is_empty()).then_some(None);
+            let unknown = template.follows_roots().then_some(None);
             bounds.extend(known.chain(unknown).map(|under| Later { under, rights: *rights }));
         }
         bounds
     }
 
     pub fn has_section_for(&self, tool: &str) -> bool {
-        self.sections
-            .iter()
-            .any(|section| matches!(&section.scope, Scope::Tool(it) if it.matches(tool)))
+        self.sections.iter().any(|section| {
+            !section.is_addition && matches!(&section.scope, Scope::Tool(it) if it.matches(tool))
+        })
     }
 
     /// What `[startup]` holds, or what `[server]` holds over the roots.
-    pub fn outside_calls(&self, wanted: &Scope, roots: &[PathBuf]) -> Held {
+    pub fn outside_calls(&self, wanted: &Scope, roots: &Roots) -> Held {
         self.hold(|scope| scope == wanted, "{}", roots)
     }
 
-    pub fn for_call(&self, tool: &str, arguments: &str, roots: &[PathBuf]) -> Held {
+    pub fn for_call(&self, tool: &str, arguments: &str, roots: &Roots) -> Held {
         let listed = self.has_section_for(tool);
         let applies = |scope: &Scope| match scope {
             Scope::Tool(pattern) => pattern.matches(tool),
@@ -80,7 +91,7 @@ impl Timed {
         self.hold(applies, arguments, roots)
     }
 
-    fn hold(&self, applies: impl Fn(&Scope) -> bool, arguments: &str, roots: &[PathBuf]) -> Held {
+    fn hold(&self, applies: impl Fn(&Scope) -> bool, arguments: &str, roots: &Roots) -> Held {
         let mut held = Held::default();
         let sections = self.sections.iter().filter(|section| applies(&section.scope));
         held.permits
@@ -131,11 +142,16 @@ impl Timed {
 }
 
 impl Template {
-    fn places_with(&self, roots: &[PathBuf]) -> Vec<Place> {
+    pub fn follows_roots(&self) -> bool {
+        !self.roots.is_empty() || !self.project.is_empty()
+    }
+
+    fn places_with(&self, roots: &Roots) -> Vec<Place> {
         // A root in a writable folder may have been replaced by a symlink.
-        let roots = roots.iter().filter(|root| paths::resolve(root).as_ref() == Some(root));
+        let suffixes = self.roots.iter().filter(|_| roots.server_asked).chain(&self.project);
+        let roots = roots.paths.iter().filter(|root| paths::resolve(root).as_ref() == Some(root));
         let each_root = |suffix| roots.clone().map(move |root| with_suffix(root, suffix));
-        let roots = self.roots.iter().flat_map(|suffix| each_root(suffix));
+        let roots = suffixes.flat_map(|suffix| each_root(suffix));
         let roots = roots.filter_map(|path| paths::resolve(&path));
         self.places.iter().cloned().chain(roots.map(|path| Place { path, named: false })).collect()
     }

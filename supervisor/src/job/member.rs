@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mcpbox_base::dirs::Dirs;
+use mcpbox_decide::Mode;
 use mcpbox_inspect::pins::{Pins, portable};
 use mcpbox_records::jobs::{Folder, Joined, Note};
 use mcpbox_runtimes::{Identity, Invocation};
@@ -31,6 +32,8 @@ pub(super) struct Terms {
     pub has_pins: bool,
     /// No server may write these: the policy folder, the pins and the report.
     pub protected: Vec<PathBuf>,
+    /// What `--mode` said, which beats a policy's mode and an entry's.
+    pub is_audit: Option<bool>,
 }
 
 pub struct Membership {
@@ -84,6 +87,8 @@ impl Membership {
 
     pub fn policy(&self, choice: Option<&str>, server: &Identity, flags: &Flags) -> Result<Loaded> {
         let policies = &self.terms.policies;
+        let mode = self.terms.is_audit.map(|it| if it { Mode::Audit } else { Mode::Enforce });
+        let flags = &Flags { mode: mode.or(flags.mode), ..flags.clone() };
         let names = select::names(server, &self.terms.cwd);
         let name = names.iter().find(|name| policies.has(name)).unwrap_or(&server.id);
         let mut loaded = policies.load(&self.dirs, choice, name, server.catalog_name(), flags)?;

@@ -21,6 +21,7 @@ use caps::{CapSet, Capability};
 use mcpbox_base::dirs::{Dirs, state_folder};
 use mcpbox_base::settings::Settings;
 use mcpbox_base::text::{plural, printable};
+use mcpbox_decide::Mode;
 use mcpbox_inspect::pins::portable::Portable;
 use mcpbox_records::jobs::{self, Folder, Job, Note, Pinning, Unconfined};
 use mcpbox_tracer::{Failure, Inherited};
@@ -45,6 +46,7 @@ pub struct Options {
     pub pins: Option<PathBuf>,
     pub new_pins: NewPins,
     pub report: Option<PathBuf>,
+    pub mode: Option<Mode>,
 }
 
 /// What a job makes of a definition that is not in its pins.
@@ -169,7 +171,8 @@ impl Guard {
         let protected = protected.into_iter().flatten().filter(|it| !it.starts_with("/dev"));
         let (home, config, has_pins) = (dirs.home.clone(), dirs.config.clone(), pins.is_some());
         let protected = protected.collect();
-        let terms = Terms { home, config, cwd, policies, selection, has_pins, protected };
+        let is_audit = options.mode.map(|mode| mode == Mode::Audit);
+        let terms = Terms { home, config, cwd, policies, selection, has_pins, protected, is_audit };
         folder.write(TERMS, &terms)?;
         folder.remember(&job)?;
         let command = options.command;

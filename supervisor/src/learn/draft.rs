@@ -23,6 +23,7 @@ use super::work::Tally;
 const MAX_SECTIONS: usize = 1000;
 const MAX_GRANTS: usize = 32;
 const MAX_LISTED: usize = 512;
+const MAX_RANDOM_NAMES: usize = 16_384;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -42,6 +43,8 @@ pub struct Draft {
     pub deny: BTreeSet<PathBuf>,
     /// Where the server may have moved a folder to.
     arrivals: BTreeSet<PathBuf>,
+    /// What the server made under a name that will differ the next time.
+    random_names: BTreeSet<PathBuf>,
 }
 
 #[derive(Default)]
@@ -138,6 +141,17 @@ impl Draft {
         if self.arrivals.len() < 8 * MAX_LISTED && !path.is_file() {
             self.arrivals.insert(path.into());
         }
+    }
+
+    pub fn note_random_name(&mut self, path: &Path) {
+        if self.random_names.len() < MAX_RANDOM_NAMES && self.random_part(path).is_none() {
+            self.random_names.insert(path.into());
+        }
+    }
+
+    /// The path, or the folder above it, that has a random name.
+    pub fn random_part<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().filter(|above| self.random_names.contains(*above)).last()
     }
 
     /// Folds what has been added, and gives the policy's judge.

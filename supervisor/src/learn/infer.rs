@@ -39,6 +39,9 @@ impl<'a> Inference<'a> {
         for need in work.needs.iter().filter(|need| need.op == Op::Rename && need.is_done()) {
             self.draft.note_arrival(need.path());
         }
+        for need in work.needs.iter().filter(|need| need.is_done() && has_random_name(need, work)) {
+            self.draft.note_random_name(need.path());
+        }
         let (scope, bindings) = match &work.calls[..] {
             [] => (scopes(work).remove(0), vec![None; work.needs.len()]),
             [call] => (Scope::Tool(call.tool.clone()), naming::bind(call, work, self.machine)),
@@ -134,15 +137,15 @@ impl<'a> Inference<'a> {
     }
 
     fn plain(&mut self, scope: &Scope, need: &Need, work: &Work) {
+        let path = need.path();
+        let random = self.draft.random_part(path).or(is_scratch(need, work).then_some(path));
         let mut grant =
             |scope, need, under| self.draft.grant(scope, need, (None, &under), self.machine);
-        let path = need.path();
         if need.is_network() {
-            // A listener, or a connection from start-up, goes on being used with no further record.
-            let is_lasting = need.op == Op::Listen || *scope == Scope::Startup;
+            // A listener, or a pooled connection, goes on being used with no further record.
             let port = if need.op == Op::Resolve { ":443" } else { "" };
             let endpoint = Under::Endpoint(format!("{}{port}", need.target));
-            grant(if is_lasting { &Scope::Server } else { scope }, need, endpoint);
+            grant(&Scope::Server, need, endpoint);
             // The log has the port that a listener got, which the kernel may have picked.
             if let (Op::Listen, Ok(at)) = (need.op, need.target.parse::<SocketAddr>())
                 && at.port() >= FIRST_PICKED_PORT
@@ -157,8 +160,11 @@ impl<'a> Inference<'a> {
             for ending in [""].iter().chain(&JOURNALS) {
                 grant(&Scope::Server, need, Under::Base(format!("{database}{ending}").into()));
             }
-        } else if is_scratch(need, work) {
-            grant(scope, need, Under::Path(self.machine.widen(path, Key::Write).into()));
+        } else if let Some(random) = random.filter(|_| need.key() != Key::Exec) {
+            let folder = self.machine.widen(random, need.key());
+            if folder != random {
+                grant(scope, need, Under::Path(folder.into()));
+            }
         } else {
             grant(scope, need, Under::Path(path.into()));
             // A search at start-up for a file that is not there yet leaves no record.
@@ -186,12 +192,24 @@ pub fn scopes(work: &Work) -> Vec<Scope> {
 
 /// A program brings its libraries, and a written file its reads and temporary siblings.
 fn brings_others(need: &Need, work: &Work) -> bool {
-    need.key() != Key::Read && (!is_scratch(need, work) || database_of(need).is_some())
+    need.key() != Key::Read && (!has_random_name(need, work) || database_of(need).is_some())
 }
 
 fn database_of(need: &Need) -> Option<&str> {
     let database = JOURNALS.iter().find_map(|ending| need.target.strip_suffix(ending));
     database.filter(|database| need.key() == Key::Write && Path::new(database).is_file())
+}
+
+/// A scratch file, or a new one with a serial number, a date or a hash in its name.
+fn has_random_name(need: &Need, work: &Work) -> bool {
+    let name = need.target.rsplit('/').next().unwrap_or_default();
+    let is_random = |word: &str| {
+        let digits = word.bytes().filter(u8::is_ascii_digit).count();
+        let inner = word.trim_end_matches(|it: char| it.is_ascii_digit());
+        digits >= 4 || (word.len() >= 6 && inner.contains(|it: char| it.is_ascii_digit()))
+    };
+    is_scratch(need, work)
+        || (need.makes_name() && name.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random))
 }
 
 /// Whether the work made and removed this file, whose name may differ the next time.

@@ -35,11 +35,11 @@ impl Judge {
         let timed = &mut self.grants.timed;
         timed.cwd.clone_from(&work.run.cwd);
         if work.phase == Phase::Startup {
-            return vec![timed.outside_calls(&Scope::Startup, &[])];
+            return vec![timed.outside_calls(&Scope::Startup, &Default::default())];
         }
         work.calls
             .iter()
-            .map(|call| timed.for_call(&call.tool, &call.args.to_string(), &[]))
+            .map(|call| timed.for_call(&call.tool, &call.args.to_string(), &Default::default()))
             .collect()
     }
 

@@ -7,7 +7,7 @@ use mcpbox_base::dirs::{self, Dirs};
 use mcpbox_decide::files::{Access, Rights};
 use mcpbox_decide::{Decision, Denial};
 use mcpbox_mask::secrets::MASK;
-use mcpbox_policy::{Anchors, Loader, PathSpec, Policy, Source, read_policy};
+use mcpbox_policy::{Anchors, NoFiles, PathSpec, Policy, Source, read_policy};
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths;
 
@@ -28,6 +28,8 @@ pub struct Machine {
     identity: Identity,
     runtime: Runtime,
     private: Private,
+    /// The working directories that `spell` writes as `${project}`.
+    projects: Vec<PathBuf>,
     /// What an empty policy means.
     bare: Option<Judge>,
 }
@@ -58,7 +60,9 @@ impl Machine {
         let package_dir = recorded.or_else(installed).filter(|folder| is_installed(folder));
         let runtime = Runtime { package_dir, ..mcpbox_runtimes::system::runtime() };
         let identity = Identity::recorded(server, key, package, path_args);
-        let mut machine = Self { dirs, invocation, homes, identity, runtime, private, bare: None };
+        let (projects, bare) = Default::default();
+        let mut machine =
+            Self { dirs, invocation, homes, identity, runtime, private, projects, bare };
         machine.bare = Some(machine.judge("version = 1")?);
         Ok(machine)
     }
@@ -103,13 +107,26 @@ impl Machine {
         Anchors { home: &self.dirs.home, folder: Path::new("/") }
     }
 
+    /// Only for the final text: the judge has one working directory, and the runs may have several.
+    pub fn write_projects_as_placeholder(&mut self, history: &History) {
+        let folders = history.runs.iter().map(|run| run.cwd.clone());
+        self.projects =
+            folders.filter(|it| !self.holds_a_home(it) && !self.is_shared(it)).collect();
+        self.projects.sort_by(|a, b| b.cmp(a));
+        self.projects.dedup();
+    }
+
     /// How a policy names exactly this path, if it can.
     pub fn spell(&self, path: &Path) -> Option<String> {
-        let (start, rest) = match (self.in_package(path), path.strip_prefix(&self.dirs.home)) {
-            (Some(rest), _) => ("${package}/", rest),
-            (None, Ok(rest)) => ("~/", rest),
-            (None, Err(_)) => ("/", path.strip_prefix("/").ok()?),
-        };
+        let in_project = self.projects.iter().find_map(|folder| path.strip_prefix(folder).ok());
+        let (start, rest) =
+            match (self.in_package(path), in_project, path.strip_prefix(&self.dirs.home)) {
+                (Some(rest), ..) => ("${package}/", rest),
+                (_, Some(rest), _) if rest.as_os_str().is_empty() => ("${project}", rest),
+                (_, Some(rest), _) => ("${project}/", rest),
+                (.., Ok(rest)) => ("~/", rest),
+                (.., Err(_)) => ("/", path.strip_prefix("/").ok()?),
+            };
         let rest = rest.to_str().filter(|rest| !is_garbled(rest))?;
         let text = format!("{start}{}", rest.replace('$', "$$"));
         PathSpec::parse(&text, self.anchors()).is_ok().then_some(text)
@@ -143,7 +160,7 @@ impl Machine {
             let denials = bare.grants.rules.files.denials_beneath(folder, Rights::READ);
             denials.iter().any(|(_, denial)| **denial == Denial::Secrets)
         };
-        !SHARED.split_whitespace().any(|shared| self.dirs.home.join(shared) == folder)
+        !self.is_shared(folder)
             && self.in_package(folder).is_none()
             && self.objection(folder, key).is_none()
             && !self.bare.as_ref().is_some_and(holds_secrets)
@@ -158,6 +175,10 @@ impl Machine {
     pub fn may_fold_into(&self, folder: &Path, key: Key) -> bool {
         let is_above = |served: &PathBuf| served != folder && served.starts_with(folder);
         !self.identity.path_args.iter().any(is_above) && self.may_stand_in(folder, key)
+    }
+
+    fn is_shared(&self, folder: &Path) -> bool {
+        SHARED.split_whitespace().any(|shared| self.dirs.home.join(shared) == folder)
     }
 
     fn in_package<'a>(&self, path: &'a Path) -> Option<&'a Path> {
@@ -175,16 +196,4 @@ pub const CUT: &str = "…[cut from ";
 /// A project's own folder keeps its name, so a policy is clearer without the placeholder.
 fn is_installed(folder: &Path) -> bool {
     folder.iter().any(|name| name == "node_modules" || name == "site-packages")
-}
-
-struct NoFiles;
-
-impl Loader for NoFiles {
-    fn read(&mut self, _: &Path) -> Result<String, String> {
-        Err("a learned policy extends no file".into())
-    }
-
-    fn is_same_file(&self, _: &Path, _: &Path) -> bool {
-        false
-    }
 }

@@ -28,7 +28,7 @@ use review::Review;
 /// The text of a policy for the runs that `filter` admits.
 pub fn policy(dirs: Dirs, server: &str, filter: &Filter) -> Result<String> {
     let history = History::find(&dirs.state, server, filter)?;
-    let machine = Machine::new(dirs, server, &history)?;
+    let mut machine = Machine::new(dirs, server, &history)?;
     let mut draft = Draft::new(&history, &machine)?;
     let mut review = Review::default();
 
@@ -49,6 +49,7 @@ pub fn policy(dirs: Dirs, server: &str, filter: &Filter) -> Result<String> {
 
     let mut judge = draft.settle(&machine)?;
     work::read(&history, &machine, |work| review.check(work, &mut judge, &mut draft, &machine))?;
+    machine.write_projects_as_placeholder(&history);
     let text = [
         render::heading(server, &history, &tally),
         render::grants(&draft, &machine, &tally),

@@ -58,7 +58,9 @@ impl Need {
         let is_refused = match verdict {
             Verdict::Quiet => return Vec::new(),
             Verdict::Blocked => true,
-            Verdict::Audited | Verdict::Warned => !matches!(&*rule, "no-grant" | "private-address"),
+            Verdict::Audited | Verdict::Warned => {
+                !matches!(&*rule, "no-grant" | "private-address" | "tainted")
+            }
             Verdict::Allowed | Verdict::Failed => truncated,
         };
         match (errno.as_deref(), to) {

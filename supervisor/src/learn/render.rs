@@ -136,6 +136,8 @@ fn section(own: &Section, lifelong: &Section, machine: &Machine) -> String {
             let endpoints = (targets.endpoints.iter())
                 .filter(|it| !wider.iter().any(|(_, other)| other.endpoints.contains(*it)));
             let values = paths.filter_map(|path| machine.spell(path)).chain(endpoints.cloned());
+            let mut seen = BTreeSet::new();
+            let values = values.filter(|value| seen.insert(value.clone()));
             let values: Vec<_> = values.map(|value| quoted(&value)).collect();
             match (arg, &values[..]) {
                 (None, _) | (_, []) => entries.extend(values),
@@ -161,7 +163,14 @@ fn server(draft: &Draft, machine: &Machine) -> String {
     };
     let ranges = draft.private_addresses.iter().map(|address| IpNet::from(*address).to_string());
     add("Granted names led to these addresses.", "private_ranges", ranges.collect());
-    let denied = draft.deny.iter().filter_map(|path| machine.spell(path));
+    // Only a name can be denied in every project.
+    let by_name = |path: String| match path.rsplit_once('/') {
+        Some((_, name)) if path.starts_with("${project}") && !name.contains(['?', '[', '{']) => {
+            format!("**/{name}")
+        }
+        _ => path,
+    };
+    let denied = draft.deny.iter().filter_map(|path| machine.spell(path)).map(by_name);
     add("These were blocked, and a grant here would open them.", "deny", denied.collect());
     add(
         "It was given these. The log cannot tell which it uses.",

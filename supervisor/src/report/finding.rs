@@ -83,7 +83,7 @@ pub struct Finding {
     pub tool: Option<String>,
     pub rule: Option<String>,
     pub advice: &'static str,
-    /// The policy line or the command that `advice` ends by pointing to.
+    /// The policy lines or the command that `advice` ends by pointing to.
     pub fix: Option<String>,
 }
 
@@ -197,7 +197,9 @@ impl Finding {
                 let advice = "The server was stopped, or never started.";
                 Self::new(Concern::Warned, "mcpbox failed with", error, advice)
             })),
-            Event::Result(_) | Event::ToolSeen(_) | Event::Syscall(_) => Vec::new(),
+            Event::Result(_) | Event::ToolSeen(_) | Event::Syscall(_) | Event::Change(_) => {
+                Vec::new()
+            }
         }
     }
 }
@@ -222,15 +224,18 @@ fn of_start(start: &RunStart) -> impl Iterator<Item = Finding> {
 
 fn of_operation(operation: &Operation) -> Option<Finding> {
     let concern = Concern::of(operation.verdict)?;
-    let advice = match (operation.rule.as_deref().unwrap_or_default(), &operation.fix) {
-        ("secrets", Some(_)) => "This path holds secrets. Only if the server must have them, add:",
+    let command = operation.denial.as_ref().map(|id| shell(&["mcpbox", "allow", id]));
+    let fix = command.as_ref().or(operation.fix.as_ref());
+    let advice = match (operation.rule.as_deref().unwrap_or_default(), fix) {
+        ("secrets", Some(_)) => "This path holds secrets. Only if the server must have them:",
         ("runs-code", Some(_)) => {
-            "Writing here can run code outside the sandbox. Only if the server must, add:"
+            "Writing here can run code outside the sandbox. Only if the server must:"
         }
         ("not-named", Some(_)) => {
-            "Only a call that names this file may write it. If the server must do so unasked, add:"
+            "Only a call that names this file may write it. If the server must do so unasked:"
         }
         ("home-link", _) => "A new file here would hide the user's own. Grant the real path.",
+        _ if command.is_some() => "To allow it, run:",
         (_, Some(_)) => "To allow it, add to the policy:",
         ("mcpbox", None) => "No policy opens mcpbox's own files. Find out why the server tried.",
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
@@ -253,7 +258,7 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
     let tool = operation.calls.first().map(|call| &call.tool);
     let is_certain = |tool: &&String| operation.calls.iter().all(|call| call.tool == **tool);
     finding.tool = tool.filter(is_certain).and_then(|tool| short(tool));
-    Some(match &operation.fix {
+    Some(match fix {
         Some(fix) => finding.fix(fix),
         None => finding,
     })

@@ -169,6 +169,7 @@ fn row<'a>(seen: &Seen<'a>) -> Row<'a> {
             calls: named(&it.calls),
             ..new("note", "message", format!("{}: {}", it.category, it.detail))
         },
+        Event::Change(it) => new("note", &it.change, it.cause.clone()),
         Event::Lost(lost) => new("note", "log", words::lost(lost)),
     };
     let finding = seen.finding.map(|it| {

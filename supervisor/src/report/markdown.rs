@@ -80,10 +80,15 @@ fn item(Listed { finding, count }: &Listed) -> String {
     text.extend((*count > 1).then(|| format!(" ×{count}")));
     text.extend(rule.iter().map(|rule| format!(" (rule {})", code(rule))));
     text += &format!("\n  - {advice}");
-    text.extend(fix.as_deref().map(escape).map(|fix| match fix.len() {
-        ..=MAX_FIX => format!(" `{fix}`"),
-        _ => " the line in the log, which is too long to show here.".into(),
-    }));
+    let lines = Vec::from_iter(fix.iter().flat_map(|fix| fix.lines()).map(escape));
+    text += &match &lines[..] {
+        _ if lines.concat().len() > MAX_FIX => {
+            " what the log gives, which is too long to show here.".into()
+        }
+        [] => String::new(),
+        [line] => format!(" `{line}`"),
+        _ => format!("\n    ```toml\n    {}\n    ```", lines.join("\n    ")),
+    };
     text + "\n"
 }
 

@@ -207,6 +207,7 @@ fn event(kind: &str, line: &[u8]) -> Option<serde_json::Result<Event>> {
         "tool_seen" => from_slice(line).map(Event::ToolSeen),
         "tool_changed" => from_slice(line).map(Event::ToolChanged),
         "detection" => from_slice(line).map(Event::Detection),
+        "change" => from_slice(line).map(Event::Change),
         "lost" => from_slice(line).map(Event::Lost),
         _ => return None,
     })

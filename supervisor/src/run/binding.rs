@@ -45,7 +45,7 @@ impl Loaded {
     }
 
     /// Binds a file of the user's or the host's to this server. If it is another's, returns why.
-    pub fn bind(&self, dirs: &Dirs, server: &Identity) -> Result<Option<String>> {
+    pub fn bind(&self, dirs: &Dirs, server: &Identity, may_store: bool) -> Result<Option<String>> {
         let path = Path::new(&self.name);
         if !dirs.policy_folders().iter().any(|folder| path.parent() == Some(folder)) {
             return Ok(None);
@@ -58,7 +58,7 @@ impl Loaded {
             (self.owners(server, users, state), users.contains(&source))
         };
         let (mut owners, is_noted) = judge(&file.read()?);
-        if owners.is_none() && !is_noted {
+        if owners.is_none() && !is_noted && may_store {
             let lock = file.lock()?;
             let mut bindings = file.read()?;
             owners = judge(&bindings).0;

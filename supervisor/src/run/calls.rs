@@ -3,28 +3,41 @@
 //! The session passes no byte on until its event has been applied. So a call has its grants before
 //! the server reads it, and has lost them before the client reads the response.
 
-use std::path::PathBuf;
+mod rights;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use mcpbox_base::stderr::say;
-use mcpbox_decide::Holder;
+use mcpbox_decide::{Held, Holder};
 use mcpbox_inspect::Inspector;
 use mcpbox_mcp::guard::Guard;
 use mcpbox_mcp::{Event, Observer, Outcome, Params, Side};
 use mcpbox_records::record::{self, CallRef, Detection, Ruling};
+use mcpbox_runtimes::Runtime;
 
 use super::collector::Collector;
 use super::{Run, advice};
 use crate::control::News;
-use crate::grants::{Granter, RESOLVE_LIMIT, Worker};
+use crate::grants::timed::Roots;
+use crate::grants::{Granter, Pending, RESOLVE_LIMIT, Worker};
 
 pub struct Calls<'a, 'log> {
     run: &'a Run,
     pub collector: Collector<'a, 'log>,
     granter: Worker,
     inspector: &'a mut Inspector<'log>,
-    roots: Arc<[PathBuf]>,
+    /// What the process was started with.
+    runtime: Runtime,
+    environment: BTreeMap<OsString, OsString>,
+    is_brokered: bool,
+    /// All of the run's policy is in force in this instance.
+    is_whole: bool,
+    /// With their arguments, since a change of policy changes their grants too.
+    open: HashMap<u64, (Arc<CallRef>, Arc<str>)>,
+    roots: Arc<Roots>,
     roots_changes: u64,
 }
 
@@ -32,7 +45,12 @@ impl Observer for Calls<'_, '_> {
     fn apply(&mut self, event: Event<'_>) -> Option<String> {
         match event {
             Event::ServerReady => self.collector.end_startup(),
-            Event::Roots(uris) => self.set_roots(uris),
+            Event::Roots { uris, server_asked } => {
+                self.run.roots.replace((uris.into(), server_asked));
+                self.grant_over_roots();
+            }
+            Event::CanAsk { call } => return self.question(call),
+            Event::Asked { call, extent } => return self.answered(call, extent),
             Event::CallOpened { call, params, ruling } => self.open(call, params, ruling),
             Event::CallClosed { call, outcome } => return self.close(call, outcome),
             Event::CallRefused { call, params, ruling } => {
@@ -60,20 +78,28 @@ impl<'a, 'log> Calls<'a, 'log> {
         collector: Collector<'a, 'log>,
         granter: Granter,
         inspector: &'a mut Inspector<'log>,
+        runtime: Runtime,
+        is_brokered: bool,
     ) -> Self {
+        let (granter, environment) = (Worker::new(granter), run.environment(&runtime));
+        let (open, roots, roots_changes) = Default::default();
         Self {
             run,
             collector,
-            granter: Worker::new(granter),
+            granter,
             inspector,
-            roots: [].into(),
-            roots_changes: 0,
+            runtime,
+            environment,
+            is_brokered,
+            is_whole: true,
+            open,
+            roots,
+            roots_changes,
         }
     }
 
     fn open(&mut self, call: &Arc<CallRef>, params: &Params<'_>, ruling: Option<&Ruling>) {
-        let (named, args, roots) = (call.clone(), params.args.to_owned(), self.roots.clone());
-        let held = self.granter.begin(move |granter| granter.for_call(&named.tool, &args, &roots));
+        let held = self.begin_grants(call, params.args.into());
         // What came before the call is logged before it.
         self.collector.drain();
         self.collector.journal.open_call(call.clone(), params, ruling.cloned());
@@ -84,8 +110,15 @@ impl<'a, 'log> Calls<'a, 'log> {
         self.collector.monitor.grant(Holder::Call(call.n), held);
     }
 
+    fn begin_grants(&mut self, call: &Arc<CallRef>, args: Arc<str>) -> Pending<Held> {
+        let (call, roots) = (call.clone(), self.roots.clone());
+        self.open.insert(call.n, (call.clone(), args.clone()));
+        self.granter.begin(move |granter| granter.for_call(&call.tool, &args, &roots))
+    }
+
     fn close(&mut self, call: &CallRef, outcome: Outcome) -> Option<String> {
         self.collector.monitor.sandbox.revoke(Holder::Call(call.n));
+        self.open.remove(&call.n);
         self.run.data.share();
         self.collector.drain();
         self.collector.journal.close_call(call.n, Some(outcome), |was_blocked| {
@@ -101,9 +134,12 @@ impl<'a, 'log> Calls<'a, 'log> {
     }
 
     /// Calls in flight keep what the old roots gave them.
-    fn set_roots(&mut self, uris: &[String]) {
-        let uris = uris.to_vec();
-        let roots = self.granter.begin(move |granter| granter.for_roots(&uris));
+    pub fn grant_over_roots(&mut self) {
+        let (uris, server_asked) = self.run.roots.borrow().clone();
+        if uris.is_empty() && self.roots.paths.is_empty() {
+            return;
+        }
+        let roots = self.granter.begin(move |granter| granter.for_roots(&uris, server_asked));
         self.collector.drain();
         let roots = self.granter.wait(roots, RESOLVE_LIMIT).unwrap_or_else(|| {
             say(advice::unresolved("the client's roots"));
@@ -112,7 +148,7 @@ impl<'a, 'log> Calls<'a, 'log> {
         // In this order, so that a root that stays is never missing.
         self.collector.monitor.grant(Holder::Standing(self.roots_changes + 1), roots.held);
         self.collector.monitor.sandbox.revoke(Holder::Standing(self.roots_changes));
-        (self.roots, self.roots_changes) = (roots.paths.into(), self.roots_changes + 1);
+        (self.roots, self.roots_changes) = (roots.roots.into(), self.roots_changes + 1);
 
         let told = &mut self.collector.journal.wide_roots;
         roots

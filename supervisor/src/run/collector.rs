@@ -1,9 +1,11 @@
 //! Takes what a sandbox has done to the journal, without a wake-up for each operation.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use mcpbox_base::stderr::say_lines;
 use mcpbox_decide::Holder;
+use mcpbox_sandbox::TaintFile;
 use mcpbox_sandbox::tree::Exit;
 use tokio::time::Instant;
 
@@ -19,15 +21,16 @@ const STOP_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc:
 pub struct Collector<'a, 'log> {
     pub monitor: Monitor,
     pub journal: &'a mut Journal<'log>,
+    taint: Arc<TaintFile>,
     next_tick: Option<Instant>,
     startup_ends: Option<Instant>,
     busy: bool,
 }
 
 impl<'a, 'log> Collector<'a, 'log> {
-    pub fn new(monitor: Monitor, journal: &'a mut Journal<'log>) -> Self {
+    pub fn new(monitor: Monitor, journal: &'a mut Journal<'log>, taint: Arc<TaintFile>) -> Self {
         let next_tick = Some(Instant::now() + TICK);
-        Self { monitor, journal, next_tick, startup_ends: None, busy: false }
+        Self { monitor, journal, taint, next_tick, startup_ends: None, busy: false }
     }
 
     pub fn end_startup_within(&mut self, limit: Duration) {
@@ -69,6 +72,9 @@ impl<'a, 'log> Collector<'a, 'log> {
             self.busy = true;
             self.journal.observe(seen);
         });
+        if let Some(cause) = self.taint.take_news() {
+            self.journal.change("taint", format!("it {cause}"));
+        }
         if lost > 0 {
             self.journal.lost(lost);
         }

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use mcpbox_decide::files::Access;
@@ -11,13 +10,12 @@ use mcpbox_decide::{Decision, Denial, Ending, Holder, Observation, Op, net};
 use mcpbox_egress::Address;
 use mcpbox_mcp::wire::on_one_line;
 use mcpbox_policy::{Target, TargetHost};
-use mcpbox_records::record::{self, CallRef};
-use mcpbox_runtimes::{Private, Runtime};
+use mcpbox_records::record;
 use mcpbox_sandbox::made::Object;
 use mcpbox_sandbox::{Judge, Need, moves_folder_or_link, paths};
 
-use super::advice::Advice;
 use super::setup::{Request, Setup};
+use crate::approvals::as_toml;
 use crate::grants::{Grants, Role, arguments};
 
 /// Reserved for documentation, so no policy has a reason to name it.
@@ -45,7 +43,7 @@ pub fn explain(question: Question) -> Result<Answer> {
     let (setup, judge) = prepare(&question)?;
     let seen = observe(&question, &setup, &judge)?;
     let decision = &seen.judgement.decision;
-    let blocked = decision.blocks(judge.clock.rules.mode);
+    let blocked = decision.blocks(judge.clock.rules().mode);
     let (verdict, reason) = match decision {
         Decision::Runtime => ("allowed", "every server may"),
         Decision::Granted { .. } => ("allowed", "the policy grants it"),
@@ -56,9 +54,10 @@ pub fn explain(question: Question) -> Result<Answer> {
         format!("{verdict}: {} {}{to}", record::Op::from(seen.op), seen.target.display()),
         format!("rule {}: {reason}", decision.rule()),
     ];
-    let advice = Advice::new(&setup.policy.policy, true);
-    let call = question.call.map(|(tool, _)| Arc::new(CallRef { n: 1, id: 1.into(), tool }));
-    lines.extend(advice.fix(&seen, call.as_slice()).map(|fix| format!("to allow it: {fix}")));
+    let tool = question.call.as_ref().map(|(tool, _)| &**tool);
+    let offer = setup.offers(&setup.policy.policy, true).of(&seen, tool);
+    lines.extend((!offer.is_empty()).then(|| "to allow it, add this to the policy:".into()));
+    lines.extend(as_toml(&offer).lines().map(Into::into));
     Ok(Answer { blocked, lines })
 }
 
@@ -69,18 +68,16 @@ fn prepare(question: &Question) -> Result<(Setup, Judge)> {
     let policy = Some(question.policy.clone());
     let mut setup = Setup::new(Request { command, policy, ..Request::default() })?;
     setup.dirs.state = paths::resolve(&setup.dirs.state).context("cannot find the state folder")?;
-    let own = setup.dirs.state.join("homes").join(&setup.identity.key);
-    let tmp = setup.dirs.state.join("tmp/run");
-    let private = Private { home: own.join("home"), launcher: own.join("launcher"), tmp };
-    let runtime = match mcpbox_runtimes::discover(&setup.invocation, &private) {
+    let (private, runtime) = setup.as_if_launched()?;
+    let runtime = match runtime {
         Ok(runtime) if !stand_in => runtime,
         // A package that is not installed yet adds nothing that could be asked about.
         Err(error) if !stand_in && error.exit_status() != 125 => return Err(error.into()),
-        _ => Runtime { cwd: setup.invocation.cwd.clone(), ..mcpbox_runtimes::system::runtime() },
+        _ => setup.system_runtime(),
     };
     let grants = Grants::new(setup.context(&runtime, &private, Role::Server), true);
     let (judge, granter) = grants.start(|rules, startup, markers| {
-        let judge = Judge::new(rules, markers, None);
+        let judge = Judge::new(rules, markers, None, Default::default());
         judge.grant(Holder::Startup, startup);
         let clock = judge.clock.clone();
         Ok((judge, clock))
@@ -89,11 +86,12 @@ fn prepare(question: &Question) -> Result<(Setup, Judge)> {
         judge.clock.revoke(Holder::Startup);
     }
     let roots = question.roots.iter().filter_map(|root| path_of(root, &setup));
-    let roots = granter.for_roots(&Vec::from_iter(roots.map(|root| root.to_string_lossy().into())));
+    let roots =
+        granter.for_roots(&Vec::from_iter(roots.map(|root| root.to_string_lossy().into())), true);
     judge.grant(Holder::Standing(0), roots.held);
     if let Some((tool, arguments)) = &question.call {
         let arguments = String::from_utf8(on_one_line(arguments.trim().as_bytes())?.into())?;
-        judge.grant(Holder::Call(1), granter.for_call(tool, &arguments, &roots.paths));
+        judge.grant(Holder::Call(1), granter.for_call(tool, &arguments, &roots.roots));
     }
     Ok((setup, judge))
 }

@@ -1,14 +1,22 @@
 //! What a run's first record says of the server's package, paths and variables.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use mcpbox_base::text::lossless;
+use mcpbox_mask::Masker;
+use mcpbox_mask::secrets::{MASK, is_secret_name};
+use mcpbox_records::masked_command;
 use mcpbox_records::record::Given;
 use mcpbox_runtimes::{Runtime, environment_only};
 
 use super::Run;
+use crate::approvals::pending::{Launch, ServerFile};
+use crate::grants::passed::is_plainly_harmless;
 use crate::grants::{Role, environment};
+
+const MAX_STORED: usize = 4096;
 
 impl Run {
     pub(super) fn given(&self, runtime: &Runtime) -> Given {
@@ -32,6 +40,42 @@ impl Run {
             set_env: fixed.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             withheld_env: self.withheld(runtime),
         }
+    }
+
+    /// For `show`, which asks what such a launch would get. It needs no secret's value for that.
+    pub(super) fn store_launch(&self, masker: &Masker, runtime: &Runtime) {
+        let words: Vec<_> =
+            std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
+        let words = masked_command(&words)
+            .iter()
+            .map(|word| masker.name(word, MAX_STORED).into())
+            .collect();
+        let (caller, passed) = (&self.setup.invocation.env, self.environment(runtime));
+        let stored = |(name, value): (&OsString, &OsString)| {
+            let (name, value) = (name.to_str()?, value.to_str()?);
+            let masked = masker.prose(value, MAX_STORED);
+            let is_plain = name == "PATH"
+                || masked == value && is_plainly_harmless(value) && !is_secret_name(name);
+            let is_address = value.contains("://") && (masked != value || !is_secret_name(name));
+            Some((
+                name.into(),
+                if is_plain {
+                    value.into()
+                } else if is_address {
+                    masked
+                } else {
+                    MASK.into()
+                },
+            ))
+        };
+        let env = caller
+            .iter()
+            .filter(|(name, _)| passed.contains_key(*name))
+            .filter_map(stored)
+            .collect();
+        let launch = Launch { words, cwd: self.setup.invocation.cwd.clone(), env };
+        // A server that cannot be shown can run all the same.
+        let _ = ServerFile::change(self.setup.owner(), |file| file.launch = Some(launch));
     }
 
     fn withheld(&self, runtime: &Runtime) -> Vec<String> {

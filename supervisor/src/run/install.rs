@@ -191,8 +191,8 @@ impl Installer<'_, '_> {
             stdio: [File::open("/dev/null")?.into(), output.try_clone()?, output],
             account: run.setup.account.as_ref(),
         };
-        let (monitor, _) = Monitor::start(&run.engine, plan, proxies, program)?;
-        let mut collector = Collector::new(monitor, self.journal);
+        let (monitor, _) = Monitor::start(&run.engine, plan, proxies, program, Default::default())?;
+        let mut collector = Collector::new(monitor, self.journal, Default::default());
         let mut limit = std::pin::pin!(sleep_until(self.deadline.unwrap_or_else(Instant::now)));
         let mut limited = self.deadline.is_some();
         let mut interruption = None;
@@ -232,6 +232,12 @@ fn reaching(policy: &Policy, install: &Install, is_gated: bool) -> Policy {
             Reach::Named | Reach::Public => !grant.origin.built_in,
             Reach::Policy => true,
         });
+        // An installer holds nothing of the user's.
+        let untainted =
+            section.connect_until_tainted.drain(..).filter(|_| install.reach == Reach::Policy);
+        section.connect.extend(
+            untainted.map(|it| Sourced { value: Grant::Plain(it.value), origin: it.origin }),
+        );
     }
     if install.reach == Reach::Public {
         // Landlock alone knows only ports, so every port would be every address.

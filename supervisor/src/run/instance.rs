@@ -4,17 +4,18 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use mcpbox_base::stderr;
 use mcpbox_base::text::printable;
 use mcpbox_inspect::Inspector;
+use mcpbox_mask::secret_values;
 use mcpbox_runtimes::Runtime;
 use mcpbox_sandbox::Program;
 use mcpbox_sandbox::tree::Exit;
 use nix::fcntl::OFlag;
 use nix::sys::signal::Signal;
 use nix::unistd::{fchown, pipe2};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::Run;
@@ -61,6 +62,7 @@ enum Wake {
     Pump(Event),
     Records,
     Signal(Signal),
+    Edited,
     Control(Request, oneshot::Sender<Reply>),
     /// The next signal of the [`ESCALATION`] is due.
     Step,
@@ -84,22 +86,37 @@ impl<'a, 'log> Instance<'a, 'log> {
                 fchown(pipe, Some(account.user.uid), None)?;
             }
         }
+        if let Some(cause) = plan.grants.taint.clone() {
+            run.taint.set_because(cause).context("cannot store the server's taint")?;
+        }
+        let (env, is_brokered) = (run.environment(&runtime), plan.gate() == "broker");
+        let mut secrets = secret_values(&env);
+        secrets.extend(
+            plan.grants
+                .passed
+                .values
+                .iter()
+                .flat_map(|(name, value)| secret_values(&[(name.into(), value.into())].into())),
+        );
+        inspector.add_secrets(secrets);
         let program = Program {
             path: &runtime.program,
             argv: &runtime.argv,
-            env: &run.environment(&runtime),
+            env: &env,
             cwd: &runtime.cwd,
             stdio: [stdin, stdout, stderr],
             account,
         };
         let (mut monitor, granter) =
-            Monitor::start(&run.engine, plan, run.proxies.clone(), program)?;
-        let failure = monitor.failure.take().map(|error| CannotRun(runtime.program, error).into());
+            Monitor::start(&run.engine, plan, run.proxies.clone(), program, run.taint.clone())?;
+        let failure =
+            monitor.failure.take().map(|error| CannotRun(runtime.program.clone(), error).into());
         let (masker, on_masked) = inspector.stderr_masking();
         let errors = ServerStderr::follow(errors, stderr::queue(), masker, on_masked)?;
-        let mut collector = Collector::new(monitor, journal);
+        let mut collector = Collector::new(monitor, journal, run.taint.clone());
         collector.end_startup_within(STARTUP_LIMIT);
-        let calls = Calls::new(run, collector, granter, inspector);
+        let mut calls = Calls::new(run, collector, granter, inspector, runtime, is_brokered);
+        calls.grant_over_roots();
         Ok((Self { calls, failure }, ServerPipes { input, output, errors }))
     }
 
@@ -109,6 +126,7 @@ impl<'a, 'log> Instance<'a, 'log> {
         pump: &mut Pump,
         signals: &mut Signals,
         control: &mut Control,
+        edited: &Notify,
     ) -> Ending {
         let Self { calls, failure } = self;
         let log = calls.collector.journal.log;
@@ -122,6 +140,7 @@ impl<'a, 'log> Instance<'a, 'log> {
             let aside = when_woken(async {
                 tokio::select! {
                     () = due => Wake::Records,
+                    () = edited.notified() => Wake::Edited,
                     signal = signals.next() => Wake::Signal(signal),
                     Some((request, reply)) = control.next() => Wake::Control(request, reply),
                     () = async { sleep_until(step_at).await }, if next_step.is_some() => Wake::Step,
@@ -154,15 +173,26 @@ impl<'a, 'log> Instance<'a, 'log> {
                     is_replaced = false;
                     tree.signal_leader(signal);
                 }
+                Wake::Edited => calls.take_up_edit(),
                 Wake::Control(request, reply) => {
-                    match request {
-                        Request::Restart => pump.retire_server(),
+                    let _ = reply.send(match request {
+                        Request::Allow { once, cause } => calls.allow(once, cause),
+                        Request::Revoke { meant } => calls.revoke(&meant),
+                        Request::Restart => {
+                            pump.retire_server();
+                            calls
+                                .collector
+                                .journal
+                                .change("restart", "the user asked for it".into());
+                            Reply::Done
+                        }
                         Request::Stop { why } => {
                             *failure = Some(anyhow!("stopped the server: {}", printable(&why)));
                             tree.signal_all(Signal::SIGKILL);
+                            calls.collector.journal.change("stop", why);
+                            Reply::Done
                         }
-                    }
-                    let _ = reply.send(Reply::Done);
+                    });
                 }
                 Wake::Step => {
                     tree.signal_all(step);

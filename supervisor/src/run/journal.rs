@@ -2,6 +2,7 @@
 
 mod attribution;
 mod recent;
+mod sweeps;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -15,13 +16,17 @@ use mcpbox_decide::{Decision, Denial, Ending, Mode, Observation};
 use mcpbox_mcp::{Outcome, Params};
 use mcpbox_records::Log;
 use mcpbox_records::record::{
-    CallEnd, CallRef, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
+    CallEnd, CallRef, Change, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
 };
 use mcpbox_sandbox::now;
 use nix::errno::Errno;
 
-use super::advice::{self, Advice, Denials};
+use super::advice::{self, Blocked};
+use super::denials::Denials;
+use crate::approvals::as_toml;
+use crate::approvals::offer::Offers;
 use recent::Recent;
+use sweeps::Sweeps;
 
 /// Distinct operations that wait to be folded. Past this they are written as they are.
 const MAX_PENDING: usize = 4096;
@@ -35,10 +40,20 @@ const ENDED_KEPT: usize = 64;
 /// How long an operation of a running call waits for its repeats.
 const FOLD_WINDOW: Duration = Duration::from_secs(1);
 
+/// A search through ports that goes on for longer gets another record.
+const LONGEST_SWEEP: Duration = Duration::from_secs(60);
+
 pub struct Journal<'a> {
     pub log: &'a Log,
     mode: Mode,
-    advice: Advice,
+    pub offers: Offers,
+    /// The file that a suggested grant can be added to.
+    fix_file: Option<String>,
+    /// Absent where approvals do not apply.
+    pub denials: Option<&'a Denials<'a>>,
+    /// The call that closed last, if it failed, and the IDs of what it was denied.
+    pub last_failure: Option<(u64, Vec<String>)>,
+    sweeps: Sweeps,
     calls: HashMap<u64, Tally>,
     /// A record can come a moment after its call has ended.
     ended: VecDeque<Arc<CallRef>>,
@@ -59,7 +74,9 @@ struct Tally {
     started: u64,
     traceparent: Option<String>,
     runtime: RuntimeUse,
-    denials: Denials,
+    denials: Blocked,
+    /// Of what it was denied. `None` stands for what cannot be allowed.
+    denial_ids: Vec<Option<String>>,
     /// One that would have covered something that was denied.
     wide_root: Option<PathBuf>,
     note: Option<String>,
@@ -77,15 +94,27 @@ struct Repeat {
 
 struct Pending {
     time: u64,
+    /// When its latest port was tried, if it is one of a search through ports.
+    swept_at: Option<u64>,
     operation: Operation,
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(log: &'a Log, mode: Mode, advice: Advice) -> Self {
+    pub fn new(
+        log: &'a Log,
+        mode: Mode,
+        offers: Offers,
+        fix_file: Option<String>,
+        denials: Option<&'a Denials<'a>>,
+    ) -> Self {
         Self {
             log,
             mode,
-            advice,
+            offers,
+            fix_file,
+            denials,
+            last_failure: None,
+            sweeps: Sweeps::default(),
             calls: HashMap::new(),
             ended: VecDeque::new(),
             pending: HashMap::new(),
@@ -102,7 +131,7 @@ impl<'a> Journal<'a> {
         self.write_pending(|pending| pending.operation.calls.is_empty());
         self.total_calls += 1;
         self.log.call(SystemTime::now(), call.clone(), request.method, request.args, ruling);
-        let (runtime, denials) = Default::default();
+        let (runtime, denials, denial_ids) = Default::default();
         self.calls.insert(
             call.n,
             Tally {
@@ -111,6 +140,7 @@ impl<'a> Journal<'a> {
                 traceparent: request.traceparent(),
                 runtime,
                 denials,
+                denial_ids,
                 wide_root: None,
                 note: None,
             },
@@ -136,7 +166,7 @@ impl<'a> Journal<'a> {
                 || operation.more_calls > 0
                 || operation.calls.iter().any(|call| call.n == n)
         });
-        let Tally { call, started, traceparent, runtime, denials, wide_root, note } =
+        let Tally { call, started, traceparent, runtime, denials, denial_ids, wide_root, note } =
             self.calls.remove(&n)?;
         if outcome.is_some() {
             self.ended.push_front(call.clone());
@@ -153,6 +183,13 @@ impl<'a> Journal<'a> {
         };
         self.log.record(SystemTime::now(), Event::Result(end));
         let has_failed = matches!(outcome, Some(Outcome::ToolError | Outcome::Error));
+        let ids: Vec<_> = denial_ids.iter().flatten().cloned().collect();
+        if let Some(known) = self.denials {
+            // Allowing it gives the trust back, unless the call was denied something else too.
+            ids.first().filter(|_| !denial_ids.contains(&None)).inspect(|id| known.charge(id));
+            known.save();
+        }
+        self.last_failure = has_failed.then_some((n, ids));
         let quiet = has_failed.then(|| self.recent.during(started)).flatten();
         let root = wide_root.map(|root| format!("For the user: {}.", advice::too_wide(&root)));
         let parts = denials.text().into_iter().chain(root).chain(quiet).chain(note);
@@ -162,6 +199,11 @@ impl<'a> Journal<'a> {
     /// The denials that may be why the server has ended.
     pub fn last_denials(&self) -> Option<String> {
         self.recent.before_exit()
+    }
+
+    pub fn change(&mut self, change: &str, cause: String) {
+        self.write_all();
+        self.log.record(SystemTime::now(), Event::Change(Change { change: change.into(), cause }));
     }
 
     pub fn lost(&mut self, count: u64) {
@@ -188,8 +230,14 @@ impl<'a> Journal<'a> {
         let (suspects, attribution) = attribution::suspects(&in_flight, &seen.judgement.decision);
         let calls = attribution::named(&suspects);
         let more_calls = (suspects.len() - calls.len()) as u64;
-        let operation =
-            Operation { calls, more_calls, attribution, ..self.describe(&seen, &in_flight) };
+        let (first_port, is_swept) = self.sweeps.follow(&seen).unzip();
+        let is_swept = is_swept == Some(true);
+        let operation = Operation {
+            calls,
+            more_calls,
+            attribution,
+            ..self.describe(&seen, &in_flight, is_swept)
+        };
         match operation.verdict {
             Verdict::Blocked => self.note_blocked(&seen, &operation, &suspects),
             Verdict::Quiet => self.recent.add_quiet(time, &operation),
@@ -197,7 +245,11 @@ impl<'a> Journal<'a> {
         }
         let repeat = Repeat {
             op: operation.op,
-            names: (operation.target.clone(), operation.to.clone(), operation.addr.clone()),
+            names: (
+                first_port.unwrap_or_else(|| operation.target.clone()),
+                operation.to.clone(),
+                operation.addr.clone(),
+            ),
             outcome: (operation.verdict, operation.errno.clone(), operation.predicted),
             phase: operation.phase,
             calls: (operation.calls.iter().map(|call| call.n).collect(), more_calls),
@@ -212,7 +264,10 @@ impl<'a> Journal<'a> {
         {
             return;
         }
-        self.pending.entry(repeat).or_insert(Pending { time, operation }).operation.count += 1;
+        let pending =
+            self.pending.entry(repeat).or_insert(Pending { time, swept_at: None, operation });
+        pending.operation.count += 1;
+        pending.swept_at = is_swept.then_some(time);
         if self.pending.len() >= MAX_PENDING {
             self.write_all();
         }
@@ -235,6 +290,9 @@ impl<'a> Journal<'a> {
         for call in calls {
             if let Some(tally) = self.calls.get_mut(&call.n) {
                 tally.denials.add(&line);
+                if !tally.denial_ids.contains(&operation.denial) {
+                    tally.denial_ids.push(operation.denial.clone());
+                }
                 tally.wide_root = tally.wide_root.take().or_else(|| root.cloned());
             }
         }
@@ -246,12 +304,19 @@ impl<'a> Journal<'a> {
     /// Writes what has waited long enough. Returns whether anything still waits.
     pub fn write_due(&mut self) -> bool {
         let due = now().saturating_sub(FOLD_WINDOW.as_nanos() as u64);
-        self.write_pending(|pending| pending.time <= due || pending.operation.calls.is_empty());
+        self.write_pending(|pending| match pending.swept_at {
+            Some(latest) => {
+                latest <= due || latest - pending.time > LONGEST_SWEEP.as_nanos() as u64
+            }
+            None => pending.time <= due || pending.operation.calls.is_empty(),
+        });
+        self.denials.inspect(|denials| denials.save());
         !self.pending.is_empty()
     }
 
     pub fn write_all(&mut self) {
         self.write_pending(|_| true);
+        self.denials.inspect(|denials| denials.save());
     }
 
     fn write_pending(&mut self, mut select: impl FnMut(&Pending) -> bool) {
@@ -262,7 +327,7 @@ impl<'a> Journal<'a> {
         let mut selected: Vec<_> = selected.map(|(_, pending)| pending).collect();
         selected.sort_by_key(|pending| pending.time);
         let (wall, monotonic) = (SystemTime::now(), now());
-        for Pending { time, operation } in selected {
+        for Pending { time, operation, .. } in selected {
             let event = match operation.op {
                 Op::Exec => Event::Exec(operation),
                 Op::Syscall => Event::Syscall(operation),
@@ -274,7 +339,12 @@ impl<'a> Journal<'a> {
     }
 
     /// All but its calls.
-    fn describe(&self, seen: &Observation, in_flight: &[Arc<CallRef>]) -> Operation {
+    fn describe(
+        &mut self,
+        seen: &Observation,
+        in_flight: &[Arc<CallRef>],
+        is_swept: bool,
+    ) -> Operation {
         let denied = matches!(seen.judgement.decision, Decision::Denied(_));
         let (verdict, errno) = match seen.ending {
             Ending::Blocked if is_quiet(seen) => (Verdict::Quiet, None),
@@ -293,14 +363,18 @@ impl<'a> Journal<'a> {
         let wants_fix = matches!(verdict, Verdict::Blocked | Verdict::Audited);
         let rule =
             if seen.op == decide::Op::Syscall { "seccomp" } else { seen.judgement.decision.rule() };
-        Operation {
+        let tool = if let [only] = in_flight { Some(&*only.tool) } else { None };
+        let offer = if wants_fix { self.offers.of(seen, tool) } else { Vec::new() };
+        let mut operation = Operation {
             op: seen.op.into(),
             target: lossless(&seen.target),
             to: seen.to.as_deref().map(lossless),
             verdict,
             rule: (verdict != Verdict::Failed).then(|| rule.to_owned()),
             errno,
-            fix: if wants_fix { self.advice.fix(seen, in_flight) } else { None },
+            fix: (!offer.is_empty()).then(|| as_toml(&offer)),
+            fix_file: self.fix_file.clone().filter(|_| !offer.is_empty()),
+            denial: None,
             addr: seen.addr.clone(),
             resolved_from: seen.resolved_from.clone(),
             pid: seen.pid,
@@ -311,7 +385,17 @@ impl<'a> Journal<'a> {
             count: 0,
             predicted: seen.ending == Ending::Predicted,
             truncated: seen.truncated,
+        };
+        if let (Some(denials), Decision::Denied(denial), false) =
+            (self.denials, &seen.judgement.decision, offer.is_empty())
+        {
+            // The first port stands for a whole search.
+            let first = self.sweeps.denial_of(seen).filter(|_| is_swept);
+            operation.denial =
+                first.or_else(|| denials.note(|| advice::what(&operation), denial, &offer));
+            self.sweeps.remember(seen, &operation.denial);
         }
+        operation
     }
 }
 

@@ -4,6 +4,7 @@ mod advice;
 mod binding;
 mod calls;
 mod collector;
+mod denials;
 pub mod explain;
 mod export;
 mod given;
@@ -14,36 +15,46 @@ mod privileges;
 mod reporter;
 pub mod setup;
 mod signals;
+mod watch;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use mcpbox_base::dirs::state_folder;
 use mcpbox_base::settings::{NetworkSettings, Settings};
 use mcpbox_base::stderr::{self, say, say_lines};
+use mcpbox_base::text::lossless;
 use mcpbox_egress::Proxies;
 use mcpbox_egress::proxy::settings::ProxySettings;
 use mcpbox_inspect::trust::Trust;
 use mcpbox_inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
 use mcpbox_mask::{Masker, secret_arguments, secret_values};
-use mcpbox_mcp::Session;
+use mcpbox_mcp::{Params, Session};
 use mcpbox_policy::{Concurrency, OnLowTrust};
 use mcpbox_records::record::{Event, RunEnd, RunStart};
 use mcpbox_records::{Log, LogOptions};
 use mcpbox_runtimes::Runtime;
 use mcpbox_runtimes::private::PrivateFolders;
+use mcpbox_sandbox::TaintFile;
 use mcpbox_sandbox::tree::Exit;
 use nix::unistd::geteuid;
+use tokio::sync::Notify;
 
+use crate::approvals::Approval;
+use crate::approvals::pending::Pending;
 use crate::control::{Control, Gateway, News};
 use crate::engine::{Choice, Engine, Plan};
-use crate::grants::{Role, environment};
+use crate::grants::{Context, Role, environment};
+use crate::policy_file::Loaded;
 use crate::pump::Pump;
-use advice::Advice;
+use crate::tasks::spawn_owned;
+use denials::Denials;
 use instance::{Ending, Instance};
 use journal::Journal;
 use setup::{Request, Setup};
@@ -74,6 +85,15 @@ pub struct Options {
 /// What lasts from one instance of the server to the next, beside the log and the client.
 struct Run {
     setup: Setup,
+    /// As it now is. The setup has it as it was at the launch.
+    policy: RefCell<Rc<Loaded>>,
+    /// Approvals that last as long as this run.
+    once: RefCell<Vec<Approval>>,
+    /// What the person has been asked to allow, each with its call's number.
+    asked: RefCell<Vec<(u64, Pending)>>,
+    /// The client's, and whether the server has asked for them.
+    roots: RefCell<(Vec<String>, bool)>,
+    taint: Arc<TaintFile>,
     engine: Engine,
     folders: PrivateFolders,
     data: install::PackageFiles,
@@ -122,7 +142,16 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     let on_low_trust = setup.policy.policy.on_low_trust.as_ref().map(|key| key.value);
     let withholds_secrets =
         low_trust.is_some() && on_low_trust == Some(OnLowTrust::WithholdSecrets);
+    let taint = folders.paths.taint();
+    let taint =
+        TaintFile::open(&taint).with_context(|| format!("cannot open {}", taint.display()))?;
+    let (once, asked, roots) = Default::default();
     let run = Run {
+        policy: Rc::new(setup.policy.clone()).into(),
+        once,
+        asked,
+        roots,
+        taint: taint.into(),
         setup,
         engine,
         folders,
@@ -158,11 +187,16 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     })?;
     registration.iter().for_each(|registration| registration.has_log());
     let start = run.describe(&runtime, &plan, options.identity.clone(), warnings);
+    let denials = run.setup.job.is_none().then(|| Denials::new(run.setup.owner()));
+    let ask_elsewhere = denials
+        .as_ref()
+        .map(|denials| |call: &Params<'_>, question: &str| denials.ask(call, question));
     let profile = Profile {
+        ask_elsewhere: ask_elsewhere.as_ref().map(|ask| ask as _),
         server: &run.setup.identity.id,
         identity: options.identity.as_deref(),
-        policy: &run.setup.policy.policy,
-        policy_name: &run.setup.policy.name,
+        policy: run.setup.policy.policy.clone(),
+        policy_name: run.setup.policy.name.clone(),
         settings: &settings,
         footer: options.footer.then(|| enforced(&start)),
         survey: options.survey,
@@ -170,13 +204,19 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
         recent_calls: (options.behind == Some(Behind::Call))
             .then(|| RecentCalls::of(run.setup.owner())),
     };
-    let mut inspector = Inspector::new(profile, &log, pins, trust, masker).sharing_masks_in(&state);
+    let mut inspector =
+        Inspector::new(profile, &log, pins, trust, masker.clone()).sharing_masks_in(&state);
     log.record(SystemTime::now(), Event::RunStart(Box::new(start)));
-    let advice = Advice::new(&run.setup.policy.policy, run.engine.is_gated());
-    let mut journal = Journal::new(&log, plan.grants.rules.mode, advice);
+    let offers = run.setup.offers(&run.setup.policy.policy, run.engine.is_gated());
+    let fix_file = run.setup.file_for_grants().map(|file| lossless(file.as_os_str()));
+    let mut journal =
+        Journal::new(&log, plan.grants.rules.mode, offers, fix_file, denials.as_ref());
+    if denials.is_some() && !options.survey {
+        run.store_launch(&masker, &runtime);
+    }
 
     let outcome = async {
-        let control = Control::listen(&state, log.run_id())?;
+        let control = Control::listen(&state, log.run_id(), &run.setup.identity.key)?;
         let mut first = (runtime, plan);
         if installing {
             if let Some(signal) = install::install(&run, &mut journal, &mut signals).await? {
@@ -228,14 +268,17 @@ impl Run {
         signals: &mut Signals,
         mut control: Control,
     ) -> Result<Exit> {
-        let mut client = None::<Pump>;
+        let (mut client, edited) = (None::<Pump>, Rc::new(Notify::new()));
+        let (files, told) = (self.editable_files(), edited.clone());
+        let _watching = spawn_owned(async move { watch::watch(files, &told).await });
         loop {
             let (mut instance, pipes) = Instance::start(self, next, journal, inspector)?;
             let mut pump = match client {
                 Some(mut pump) => pump.adopt(pipes, &mut instance.calls).map(|()| pump)?,
                 None => Pump::new(self.session(), pipes)?,
             };
-            let Ending { outcome, why } = instance.relay(&mut pump, signals, &mut control).await;
+            let Ending { outcome, why } =
+                instance.relay(&mut pump, signals, &mut control, &edited).await;
             let (outcome, why) = match outcome.ok_or_else(|| self.prepare()) {
                 Ok(outcome) => (outcome, why),
                 Err(Ok(prepared)) => {
@@ -253,10 +296,30 @@ impl Run {
     }
 
     fn session(&self) -> Session {
-        match self.setup.policy.policy.concurrency.as_ref().map(|key| key.value) {
+        let policy = &self.setup.policy.policy;
+        let mut session = match policy.concurrency.as_ref().map(|key| key.value) {
             Some(Concurrency::Serial) => Session::serial(),
             Some(Concurrency::Parallel) | None => Session::default(),
-        }
+        };
+        session.wants_roots = self.engine.is_gated() && policy.has_project();
+        session
+    }
+
+    fn policy(&self) -> Rc<Loaded> {
+        self.policy.borrow().clone()
+    }
+
+    fn context<'a>(&'a self, policy: &'a Loaded, runtime: &'a Runtime) -> Context<'a> {
+        let at_launch = self.setup.context(runtime, &self.folders.paths, Role::Server);
+        Context { policy: &policy.policy, policy_files: &policy.files, ..at_launch }
+    }
+
+    /// Those whose edits are taken up. A job has none.
+    fn editable_files(&self) -> Vec<PathBuf> {
+        let Some(approvals) = self.setup.approvals() else { return Vec::new() };
+        let name = format!("{}.toml", self.setup.identity.id);
+        let by_id = self.setup.dirs.policy_folders().map(|folder| folder.join(&name));
+        self.setup.policy.files.iter().cloned().chain(by_id).chain([approvals.path]).collect()
     }
 
     fn prepare(&self) -> Result<(Runtime, Plan)> {
@@ -286,8 +349,8 @@ impl Run {
     }
 
     fn plan(&self, runtime: &Runtime) -> Result<Plan> {
-        let context = self.setup.context(runtime, &self.folders.paths, Role::Server);
-        let mut plan = Plan::new(&self.engine, context, self.best_effort)?;
+        let mut plan =
+            Plan::new(&self.engine, self.context(&self.policy(), runtime), self.best_effort)?;
         if self.engine.landlock_abi().is_some() {
             let mut home = self.folders.home(&self.setup.invocation);
             for (name, contents) in mcpbox_runtimes::home_files(&self.setup.invocation) {
@@ -313,7 +376,13 @@ impl Run {
     }
 
     fn environment(&self, runtime: &Runtime) -> BTreeMap<OsString, OsString> {
-        let mut env = environment(self.setup.context(runtime, &self.folders.paths, Role::Server));
+        let mut env = environment(self.context(&self.policy(), runtime));
+        // mcpbox takes the server's connections to the proxy, and would not let it go there itself.
+        if self.engine.is_gated()
+            && self.policy().policy.sections.iter().any(|it| !it.connect_entry.is_empty())
+        {
+            env.retain(|name, _| !ProxySettings::is_variable(name));
+        }
         for value in env.values_mut().filter(|value| *value == self.folders.paths.tmp.as_os_str()) {
             *value = self.folders.short_tmp().into();
         }

@@ -1,5 +1,6 @@
 //! What is known of a server before anything is started: who it is, and under which policy.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -7,10 +8,13 @@ use anyhow::{Context as _, Result, bail};
 use mcpbox_base::dirs::{self, Dirs};
 use mcpbox_daemon::Daemon;
 use mcpbox_inspect::pins::{Owner, Pins};
-use mcpbox_policy::{OnChange, Origin, Sourced};
+use mcpbox_policy::{OnChange, Origin, Policy, Sourced};
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::account::Account;
+use mcpbox_sandbox::paths;
 
+use crate::approvals::Approvals;
+use crate::approvals::offer::Offers;
 use crate::baseline;
 use crate::control::DESCRIPTOR_VARIABLE;
 use crate::grants::{Context, Role};
@@ -20,6 +24,8 @@ use crate::remote::Remote;
 
 #[derive(Default)]
 pub struct Request {
+    /// The folder and the variables that another process started it with. Nothing is then stored.
+    pub elsewhere: Option<(PathBuf, BTreeMap<OsString, OsString>)>,
     pub command: Vec<OsString>,
     /// In place of a command.
     pub remote: Option<Remote>,
@@ -41,7 +47,11 @@ pub struct Setup {
     pub daemon_problem: Option<String>,
     /// Warnings of one line each.
     pub notes: Vec<String>,
-    pub(super) homes: Vec<PathBuf>,
+    pub homes: Vec<PathBuf>,
+    /// What `--policy` chose, and the flags that add to it.
+    choice: Option<String>,
+    flags: Flags,
+    is_elsewhere: bool,
 }
 
 impl Setup {
@@ -49,12 +59,17 @@ impl Setup {
         let own_dirs = Dirs::from_env()?;
         let job = Membership::find(&own_dirs)?;
         let dirs = job.as_ref().map_or(&own_dirs, |job| &job.dirs).clone();
-        let mut invocation = Invocation {
-            command: request.command,
-            cwd: std::env::current_dir().context("cannot find the working directory")?,
-            env: std::env::vars_os().collect(),
-            home: own_dirs.home.clone(),
+        let is_elsewhere = request.elsewhere.is_some();
+        let (cwd, env) = match request.elsewhere {
+            Some(given) => given,
+            None => {
+                let cwd = std::env::current_dir().context("cannot find the working directory")?;
+                (cwd, std::env::vars_os().collect())
+            }
         };
+        let flags = Flags { folder: Some(cwd.clone()), ..request.flags };
+        let mut invocation =
+            Invocation { command: request.command, cwd, env, home: own_dirs.home.clone() };
         invocation.env.remove(OsStr::new(DESCRIPTOR_VARIABLE));
         if let Some(job) = &job {
             job.hide_stand_ins(&mut invocation);
@@ -67,38 +82,8 @@ impl Setup {
             }
             None => mcpbox_runtimes::identify(&invocation, name)?,
         };
-        let has_policy = |id: &str| match &job {
-            Some(job) => job.has_policy(id),
-            None => dirs.has_policy(id),
-        };
-        let mut notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
-        let load = |choice: Option<&str>| match &job {
-            Some(job) => job.policy(choice, &identity, &request.flags),
-            None => {
-                let package = identity.catalog_name();
-                policy_file::load(&dirs, choice, &identity.id, package, &request.flags)
-            }
-        };
-        let mut policy = load(request.policy.as_deref())?;
-        if request.policy.is_none() {
-            if let Some(conflict) = policy.bind(&dirs, &identity)? {
-                bail!("{conflict}. If not, give the server another ID with `--name`");
-            }
-            let own = identity.unnamed_id.as_deref().filter(|id| has_policy(id));
-            if let Some(id) = own.filter(|_| !Path::new(&policy.name).is_absolute()) {
-                let own = load(Some(id))?;
-                match own.bind(&dirs, &identity)? {
-                    Some(conflict) => notes.push(conflict),
-                    None => policy = own,
-                }
-            }
-        }
-        identity.check_copy(&dirs.state, policy.lists(&identity))?;
-        if job.is_some() {
-            // Nobody is there to review a change, so a job does not work on with one.
-            let origin = Origin { source: "guard".into(), line: None, built_in: true };
-            policy.policy.on_change.get_or_insert(Sourced { value: OnChange::Deny, origin });
-        }
+        let has_policy = |id: &str| has_policy(&dirs, job.as_ref(), id);
+        let notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
         let account = request.user.as_deref().map(Account::find).transpose()?.flatten();
 
         let mut homes = vec![dirs.home.clone(), own_dirs.home];
@@ -109,15 +94,8 @@ impl Setup {
         let found = Daemon::find();
         let daemon_problem = found.as_ref().err().map(|error| format!("{error:#}"));
         let daemon = found.unwrap_or(None);
-        // The daemon has the last good one.
-        let file = match daemon.as_ref().and_then(|daemon| daemon.welcome.baseline.clone()) {
-            None => baseline::read(dirs::SYSTEM_CONFIG.as_ref())?,
-            file => file,
-        };
-        if let Some(file) = file {
-            policy.policy.baseline = baseline::parse(&file, &homes)?;
-        }
-        Ok(Self {
+        let (policy, choice) = (Loaded::default(), request.policy);
+        let mut setup = Self {
             dirs,
             invocation,
             identity,
@@ -128,7 +106,91 @@ impl Setup {
             daemon_problem,
             notes,
             homes,
-        })
+            choice,
+            flags,
+            is_elsewhere,
+        };
+        let (mut policy, note) = setup.load_policy()?;
+        setup.notes.extend(note);
+        if !is_elsewhere {
+            setup.identity.check_copy(&setup.dirs.state, policy.lists(&setup.identity))?;
+        }
+        // The daemon has the last good one.
+        let file = match setup.daemon.as_ref().and_then(|daemon| daemon.welcome.baseline.clone()) {
+            None => baseline::read(dirs::SYSTEM_CONFIG.as_ref())?,
+            file => file,
+        };
+        if let Some(file) = file {
+            policy.policy.baseline = baseline::parse(&file, &setup.homes)?;
+        }
+        Ok(Self { policy, ..setup })
+    }
+
+    /// The server's policy as its files now are, with its approvals and without the baseline. The
+    /// text says why a file that might be thought its own is not.
+    pub fn load_policy(&self) -> Result<(Loaded, Option<String>)> {
+        let Self { dirs, identity, job, flags, .. } = self;
+        let load = |choice: Option<&str>| match job {
+            Some(job) => job.policy(choice, identity, flags),
+            None => policy_file::load(dirs, choice, &identity.id, identity.catalog_name(), flags),
+        };
+        let bind = |policy: &Loaded| policy.bind(dirs, identity, !self.is_elsewhere);
+        let (mut policy, mut note) = (load(self.choice.as_deref())?, None);
+        if self.choice.is_none() {
+            if let Some(conflict) = bind(&policy)? {
+                bail!("{conflict}. If not, give the server another ID with `--name`");
+            }
+            let own =
+                identity.unnamed_id.as_deref().filter(|id| has_policy(dirs, job.as_ref(), id));
+            if let Some(id) = own.filter(|_| !Path::new(&policy.name).is_absolute()) {
+                let own = load(Some(id))?;
+                note = bind(&own)?;
+                if note.is_none() {
+                    policy = own;
+                }
+            }
+        }
+        match self.approvals() {
+            Some(approvals) => policy.policy.sections.extend(approvals.sections()?),
+            None => {
+                // Nobody is there to review a change, so a job does not work on with one.
+                let origin = Origin { source: "guard".into(), line: None, built_in: true };
+                policy.policy.on_change.get_or_insert(Sourced { value: OnChange::Deny, origin });
+            }
+        }
+        Ok((policy, note))
+    }
+
+    /// A job has none: it gets what its policies say, and no more.
+    pub fn approvals(&self) -> Option<Approvals> {
+        self.job.is_none().then(|| Approvals::of(&self.dirs, &self.identity.key))
+    }
+
+    /// Where a grant can be added. A new file among the policies would replace a built-in one.
+    pub fn file_for_grants(&self) -> Option<PathBuf> {
+        self.policy.files.first().cloned().or_else(|| Some(self.approvals()?.path))
+    }
+
+    pub fn offers(&self, policy: &Policy, gated: bool) -> Offers {
+        Offers::new(policy, gated, &self.homes, &self.invocation.cwd)
+    }
+
+    /// The folders and the runtime that a launch would have, found without making or installing anything.
+    pub fn as_if_launched(&self) -> Result<(Private, Result<Runtime, mcpbox_runtimes::Error>)> {
+        let state = paths::resolve(&self.dirs.state).context("cannot find the state folder")?;
+        let own = state.join("homes").join(&self.identity.key);
+        let private = Private {
+            home: own.join("home"),
+            launcher: own.join("launcher"),
+            tmp: state.join("tmp/run"),
+        };
+        let runtime = mcpbox_runtimes::discover(&self.invocation, &private);
+        Ok((private, runtime))
+    }
+
+    /// For a server that is not installed yet.
+    pub fn system_runtime(&self) -> Runtime {
+        Runtime { cwd: self.invocation.cwd.clone(), ..mcpbox_runtimes::system::runtime() }
     }
 
     pub fn pins(&self) -> Result<Pins> {
@@ -161,6 +223,10 @@ impl Setup {
             registries: &[],
         }
     }
+}
+
+fn has_policy(dirs: &Dirs, job: Option<&Membership>, id: &str) -> bool {
+    job.map_or_else(|| dirs.has_policy(id), |job| job.has_policy(id))
 }
 
 /// The command as it would run without mcpbox.

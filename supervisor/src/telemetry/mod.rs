@@ -36,10 +36,12 @@ pub struct Telemetry {
     exporters: Arc<Exporters>,
 }
 
+type Export = Box<dyn FnOnce(&Runtime) + Send>;
+
 /// It has its port and its secrets, and no thread yet. So privileges can still be dropped.
 pub struct Prepared {
     telemetry: Telemetry,
-    export: Option<Box<dyn FnOnce(&Runtime) + Send>>,
+    export: Option<Export>,
     /// Why metrics are not served, if they were to be.
     pub problem: Option<String>,
 }

@@ -139,7 +139,7 @@ fn a_root_that_is_the_home_is_said_to_grant_nothing() {
 }
 
 #[test]
-fn names_that_are_not_utf8_stay_apart_and_get_no_line() {
+fn names_that_are_not_utf8_stay_apart_and_their_folder_is_offered() {
     let world = World::new(User::Ordinary);
     let script = r#"for name in 'caf\351' 'caf\350'; do echo > "$(printf "$name")"; done"#;
     let policy = "version = 1\n[server]\nexec = ['/bin/sh']";
@@ -150,9 +150,9 @@ fn names_that_are_not_utf8_stay_apart_and_get_no_line() {
         session.finish();
         let log = world.log();
         let report = world.run(&["report", "--job", mode]).success().stdout;
-        assert_contains(&report, "grant a folder above it");
         for name in ["caf\u{fffd}E9", "caf\u{fffd}E8"] {
-            assert_eq!(log.operation("create", world.project.join(name)).get("fix"), None);
+            let fix = format!("[[grants]]\nwrite = [{:?}]", world.project);
+            assert_eq!(log.operation("create", world.project.join(name))["fix"], fix);
             assert_contains(&report, name);
             assert_eq!(reply.blocked().is_some_and(|note| note.contains(name)), mode == "enforce");
         }

@@ -83,9 +83,7 @@ fn a_blocked_call_keeps_its_result_and_the_logged_fix_works() {
         let log = world.log();
         assert_eq!(reply.0["result"]["content"].as_array().unwrap().len(), 2, "{reply:?}");
         let fix = log.operation("read", &note)["fix"].as_str().unwrap();
-        assert_contains(&world.run(&["log"]).success().stdout, fix);
-
-        let policy = format!("version = 1\n{}", fix.replacen("] ", "]\n", 1));
+        let policy = format!("version = 1\n{fix}");
         let mut session = world.exec().policy(&policy).fixture();
         assert_eq!(session.call("read", json!({ "path": note })).value(), "note");
     });

@@ -1,6 +1,6 @@
 //! `mcpbox doctor`, and what a run says about the host.
 
-use mcpbox_testkit::{Value, assert_contains, for_each_user};
+use mcpbox_testkit::{User, Value, World, assert_contains, for_each_user};
 
 #[test]
 fn doctor_predicts_what_a_run_gets() {
@@ -18,10 +18,10 @@ fn doctor_predicts_what_a_run_gets() {
 }
 
 #[test]
-fn a_run_without_ebpf_says_so_in_one_line() {
-    for_each_user(|world| {
-        let exit = world.exec().fixture().finish();
-        let lines = exit.stderr.lines().filter(|line| line.contains("eBPF")).count();
-        assert_eq!(lines, usize::from(world.log().start()["recorder"] != "ebpf"), "{exit:?}");
-    });
+fn only_doctor_speaks_of_missing_ebpf() {
+    let world = World::new(User::Ordinary);
+    assert_eq!(world.exec().env("MCPBOX_JOB", "j").fixture().finish().stderr, "");
+    assert_eq!(world.log().start()["recorder"], "broker");
+    assert!(!world.run(&["report"]).success().stdout.contains("eBPF"));
+    assert_contains(&world.run(&["doctor"]).success().stdout, "eBPF");
 }

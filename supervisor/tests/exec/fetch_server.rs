@@ -50,7 +50,7 @@ fn its_built_in_policy_follows_redirects_between_public_hosts_only() {
             let reply = session.call("fetch", json!({ "url": "http://inward.test/" }));
             let denial = reply.blocked().unwrap_or_else(|| panic!("no denial in {reply:?}"));
             assert_contains(denial, "connect \"intranet.test:80\"");
-            assert_contains(denial, "private_ranges = [\"10.0.0.10/32\"]");
+            assert_contains(denial, "rule private-address");
         });
         assert!(inward.count() > 0 && intranet.count() == 0);
     });
@@ -76,13 +76,12 @@ fn a_bound_grant_stops_a_redirect_and_says_what_would_allow_it() {
             assert_contains(&page, PAGE);
             let reply = session.call("fetch", moved.clone());
             let denial = reply.blocked().unwrap_or_else(|| panic!("no denial in {reply:?}"));
-            assert_contains(denial, "[tools.fetch] connect = [\"elsewhere.test:80\"]");
+            assert_contains(denial, "elsewhere.test");
             assert_eq!((elsewhere.count(), asked()), before);
-            session.finish();
 
-            let mut session = start(format!("{POLICY}, \"elsewhere.test:80\"]"));
+            world.run(&["allow", &reply.denial(), "--yes"]).success();
             assert_contains(&work(&mut session, "fetch", moved), PAGE);
-            finish_with_no_alarm(world, session);
+            session.finish();
         });
     });
 }

@@ -171,7 +171,7 @@ fn a_secret_among_a_projects_code_needs_a_grant() {
     world.write("project/src/index.js", format!("const fs = require('fs'); {script}"));
     for engine in ["landlock", "broker"] {
         let run = |launch: Launch| launch.engine(engine).spawn(&["node", "src/index.js"]).wait();
-        assert_contains(&run(world.exec().flag("--read", ".")).success().stderr, "canary");
+        assert_contains(&run(world.exec().flag("--read", "src/.env")).success().stderr, "canary");
         assert_contains(&run(world.exec()).stderr, "EACCES");
     }
     assert_eq!(world.log().operation("read", &secret)["verdict"], "blocked");

@@ -88,7 +88,7 @@ fn verify_lists_tools_and_says_what_was_blocked_or_failed() {
         for part in [
             "starts, with 2 tools: get_current_time, convert_time",
             &format!("blocked read {}\n", key.display()),
-            &format!("to allow: [server] read = [{key:?}]"),
+            "to allow: mcpbox allow ",
             "not started: only the client has a value for ${input:key}",
             "not started: it is disabled",
             "4 confined, 1 only inspected, 1 failed to start.",

@@ -109,7 +109,7 @@ fn a_link_planted_since_the_run_is_not_followed() {
     let mut session = auditing(&world).fixture();
     session.call("read", read(&note)).value();
     session.finish();
-    assert_contains(&rules(&learn(&world)), "project/docs");
+    assert_contains(&rules(&learn(&world)), "${project}/docs");
     std::fs::remove_dir_all(world.path("project/docs")).unwrap();
     symlink(&world.home, world.path("project/docs")).unwrap();
     assert_eq!(rules(&learn(&world)).trim(), "version = 1");

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use mcpbox_testkit::{assert_contains, for_each_user, json, lab};
+use mcpbox_testkit::{Session, assert_contains, for_each_user, json, lab};
 
-use crate::{auditing, doing, ordinary, perform, read, replayed, rules};
+use crate::{auditing, doing, named, ordinary, perform, read, replayed, rules, text};
 use crate::{learn, under, write};
 
 #[test]
@@ -150,9 +150,61 @@ fn hosts_sockets_and_listeners_are_granted_one_by_one() {
             session.call("listen", json!({ "address": "127.0.0.1:0" })).value();
             assert!(session.call("probe", connect("127.0.0.1:9")).errno() == Some("ECONNREFUSED"));
         });
-        assert_contains(&policy, "[server]\nlisten = [\"127.0.0.1:0\"");
+        assert_contains(&policy, "listen = [\"127.0.0.1:0\"");
         let mut session = under(&world, &policy).fixture();
+        // Any tool may take a connection from the pool.
+        session.call("another", connect("api.test:443")).ok();
         assert_eq!(session.call("sync", connect("api.test:444")).errno(), Some("EACCES"));
         assert_eq!(other.count(), 0);
     });
+}
+
+#[test]
+fn a_random_name_is_never_written() {
+    let world = ordinary();
+    let work = |session: &mut Session, id: &str| {
+        let kept = world.path(format!("outside/exports/run-{id}"));
+        let ops = json!([{ "op": "mkdir", "path": kept }, write(kept.join("a.txt"))]);
+        perform(session, "export", doing(&world, ops, json!({})));
+        perform(session, "look", doing(&world, json!([read(kept.join("a.txt"))]), json!({})));
+    };
+    world.mkdir("outside/exports");
+    let mut session = auditing(&world).fixture();
+    work(&mut session, "8f3a2c91");
+    let scratch = world.home.join(".~kqzvwp.tmp");
+    let ops = json!([write(&scratch), { "op": "delete", "path": scratch }]);
+    perform(&mut session, "save", doing(&world, ops, json!({})));
+    session.finish();
+
+    let policy = rules(&learn(&world));
+    assert!(!policy.contains("8f3a2c91") && !policy.contains("kqzvwp"), "{policy}");
+    work(&mut under(&world, &policy).fixture(), "07b1d4e6");
+}
+
+#[test]
+fn a_jobs_policies_are_made_in_one_step_and_hold_in_another_checkout() {
+    let world = ordinary();
+    let (mcpbox, beside) = (text(&world.mcpbox), world.write("outside/a", ""));
+    let guarded = |flags: &[&str], checkout: &str| {
+        let wrapper = [&[mcpbox, "guard"], flags, &["--"]].concat();
+        let mut command = named(&world).through(&wrapper).command(&[&world.fixture]);
+        command.current_dir(world.mkdir(format!("{checkout}/out")).parent().unwrap());
+        let mut session = Session::spawn(command);
+        session.initialize();
+        perform(&mut session, "build", doing(&world, json!([write("out/a")]), json!({})));
+        session
+    };
+    guarded(&["--mode", "audit"], "first").finish();
+    let folder = world.path("policies");
+    let learn = ["learn", "--job", "latest", "--out", text(&folder)];
+    assert_contains(&world.run(&learn).success().stdout, "policies/pupil.toml");
+
+    let mut session = guarded(&["--policy-dir", text(&folder)], "second");
+    assert_eq!(session.call("build", read(beside)).errno(), Some("EACCES"));
+    session.finish();
+    assert_eq!(world.read("second/out/a"), "written");
+
+    world.write("policies/pupil.toml", "version = 1 # edited");
+    assert_contains(&world.run(&learn).stderr, "exists");
+    assert_eq!(world.read("policies/pupil.toml"), "version = 1 # edited");
 }

@@ -166,7 +166,7 @@ fn git(world: &World, recording: Launch, args: &[&str]) {
     if args.is_empty() {
         assert_blocked(&mut session, "git_log", json!({ "repo_path": world.outside }), "Tester");
     }
-    let bound = format!("[{{ arg = \"repo_path\", under = {:?} }}]", world.project);
+    let bound = r#"[{ arg = "repo_path", under = "${project}" }]"#;
     assert_contains(&policy, &format!("[tools.git_log]\nread = {bound}"));
     assert_contains(&policy, &format!("[tools.git_add]\nwrite = {bound}"));
 }

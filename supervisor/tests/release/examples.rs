@@ -19,7 +19,12 @@ const STAND_INS: [(&str, &str); 3] = [
 ];
 
 /// A part of a line, its status, and what it says. Any other must exit with 0.
-const ENDINGS: [(&str, i32, &str); 6] = [
+const ENDINGS: [(&str, i32, &str); 11] = [
+    ("allow 3fa91c07", 2, "no denial 3fa91c07 is pending"),
+    ("allow --server", 2, "This lets notes read"),
+    ("revoke --server notes --read", 1, "no such stored approval"),
+    ("mcpbox reset", 2, "This moves the private home"),
+    ("learn --job", 0, "ci/policies/notes.toml"),
     ("mcpbox login", 1, "cannot sign in to http://127.0.0.1:9"),
     ("tools permissions --server", 0, "github__get_issue"),
     ("tools permissions", 1, "tracker"),

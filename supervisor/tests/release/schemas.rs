@@ -80,6 +80,7 @@ fn the_policy_schema_and_policy_check_agree() {
         (validate(&toml::from_str(text).unwrap()), checked.code == Some(0))
     };
     let mut files = files_in(&repository().join("policy/builtin"));
+    files.retain(|file| file.extension().is_some_and(|it| it == "toml"));
     files.push(sample("config/policies/notes.toml"));
     let examples = toml_examples().into_iter().filter(|(kind, _)| *kind == Toml::Policy);
     let texts = files.iter().map(|file| fs::read_to_string(file).unwrap());

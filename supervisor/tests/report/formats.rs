@@ -24,7 +24,7 @@ fn markdown_has_totals_trust_and_a_fix_for_each_denial() {
             "## mcpbox: 2 servers, 7 calls, 4 blocked\n",
             &format!("| `files` | `{policy}` | 762 | 1 | 6 | 4 blocked |"),
             &format!("| `quiet` | `{policy}` | 801 | 1 | 1 | no findings |"),
-            "To allow it, add to the policy: `[server] read = [",
+            "To allow it, run: `mcpbox allow ",
             &format!("/project/.env` in `read` (rule `{policy}:4`)\n  - That rule beats"),
             "`files`: call to `drop`",
             "ran `/usr/bin/true`",

@@ -70,7 +70,7 @@ fn calls_open_and_filter_and_markup_stays_text() {
     assert_eq!(read["titles"].as_array().unwrap()[..4], denied);
     assert_eq!(read["blocked"], json!(denied));
     let path = r"/outside/<img src=x onerror=alert(1)>` ![i](x) [l](1) @team |{0} ##[error]\n::error::\u{202e}";
-    assert_has(&text(&read["denial"]), &["Files (1)", path, "[server] read = ["]);
+    assert_has(&text(&read["denial"]), &["Files (1)", path, "mcpbox allow "]);
     assert_eq!(read["quiet"], json!(["start-up and idle", "read"]));
     assert_eq!(
         read["of_finding"],

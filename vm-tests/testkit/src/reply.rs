@@ -38,6 +38,14 @@ impl Reply {
         self.texts().find(|text| text.starts_with("mcpbox blocked"))
     }
 
+    /// The ID in the first `mcpbox allow` that the result names.
+    #[track_caller]
+    pub fn denial(&self) -> String {
+        let text = self.text();
+        let (_, rest) = text.split_once("mcpbox allow ").unwrap_or_else(|| panic!("{}", self.0));
+        rest.chars().take_while(char::is_ascii_alphanumeric).collect()
+    }
+
     fn texts(&self) -> impl Iterator<Item = &str> {
         let blocks = self.0["result"]["content"].as_array().into_iter().flatten();
         blocks.filter_map(|block| block["text"].as_str())

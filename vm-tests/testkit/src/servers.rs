@@ -26,6 +26,14 @@ pub const GATEWAY: &[&str] = &[
     "@modelcontextprotocol/server-everything@2026.8.31",
 ];
 
+/// The npm packages in the cache's folder `popular`, which run under the default policy.
+pub const POPULAR: &[&str] = &[
+    "@eslint/mcp@0.3.13",
+    "@modelcontextprotocol/server-postgres@0.6.2",
+    "figma-developer-mcp@0.13.2",
+    "repomix@1.19.0",
+];
+
 /// The npm packages in the cache's folder `agents`.
 pub const AGENTS: &[&str] = &["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"];
 
@@ -51,6 +59,7 @@ pub const PYTHON: &[&str] = &[
 pub const VIRTUALENVS: &[(&str, &[&str])] = &[
     ("python", PYTHON),
     ("otlp", &["rotel==0.0.1a15", "opentelemetry-proto==1.46.2"]),
+    ("redis-mcp", &["redis-mcp-server==0.5.1"]),
     ("sqlite", &["mcp==1.30.0", "mcp-server-sqlite==2025.4.25"]),
 ];
 

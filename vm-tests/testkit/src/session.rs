@@ -109,9 +109,13 @@ impl Session {
 
     #[track_caller]
     pub fn initialize(&mut self) -> Reply {
+        self.initialize_with(json!({}))
+    }
+
+    #[track_caller]
+    pub fn initialize_with(&mut self, capabilities: Value) -> Reply {
         let client = json!({ "name": "testkit", "version": "1" });
-        let params =
-            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client });
+        let params = json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client });
         let reply = self.request("initialize", params);
         assert!(reply.0["result"].is_object(), "{}\n{}", reply.0, self.stderr());
         self.notify("notifications/initialized", json!({}));

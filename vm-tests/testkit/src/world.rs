@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use nix::unistd::{getegid, geteuid};
 use tempfile::TempDir;
 
-use crate::{Exit, Launch, Log, binaries, did_not_run};
+use crate::{Exit, Launch, Log, Session, binaries, did_not_run};
 
 const NOBODY: u32 = 65534;
 
@@ -162,6 +162,16 @@ impl World {
     /// Runs mcpbox to its end, with no input.
     pub fn run(&self, args: &[&str]) -> Exit {
         Exit::of(self.command(&self.mcpbox).args(args))
+    }
+
+    /// Runs mcpbox on a terminal, at which `typed` is typed. All that it shows is in `stdout`.
+    pub fn on_terminal(&self, args: &[&str], typed: &str) -> Exit {
+        let line = format!("{} '{}'", self.mcpbox.display(), args.join("' '"));
+        let mut script = self.command("script");
+        script.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
+        let mut terminal = Session::spawn(script);
+        terminal.send_bytes(typed.as_bytes());
+        terminal.wait()
     }
 
     /// Begins an `mcpbox exec` command.

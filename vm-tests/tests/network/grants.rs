@@ -26,7 +26,7 @@ pub fn per_call(server: &mut Server) {
     let by_address = json!({ "tool": "another", "resolved_from": "docs.test" });
     server.expect_record("blocked", "connect", &at, by_address);
     server.expect_record("blocked", "connect", &at, json!({ "phase": "idle" }));
-    let fix = format!("[tools.docs] connect = [\"{OTHER}:443\"]");
+    let fix = format!("[[grants]]\nconnect = [\"{OTHER}:443\"]");
     server.expect_record("blocked", "connect", &format!("{OTHER}:443"), json!({ "fix": fix }));
 }
 
@@ -106,10 +106,10 @@ pub fn private_addresses(server: &mut Server) {
         lab.name(&name, &[ip]);
         server.blocked("public", &format!("dial s {at} => EACCES"));
         let text = server.blocked("public", &format!("dial s {name}:90 => EACCES"));
-        assert!(text.contains("private-address") && text.contains("private_ranges"), "{text}");
+        assert!(text.contains("private-address") && text.contains("mcpbox allow"), "{text}");
         assert_eq!(mock.count(), 0, "{ip}");
     }
-    let fix = json!({ "addr": "10.2.0.1", "fix": "[server] private_ranges = [\"10.2.0.1/32\"]" });
+    let fix = json!({ "addr": "10.2.0.1", "fix": "[[grants]]\nconnect = [\"inner0.test:90\", \"10.2.0.1:90\"]" });
     server.expect_record("blocked", "connect", "inner0.test:90", fix);
 
     let loopback = ["127.0.0.1:90", "[::1]:90"].map(|at| lab.echo(at));
@@ -157,10 +157,11 @@ pub fn tls_server_names(server: &mut Server) {
 pub fn explanations(server: &mut Server) {
     let url = json!({ "url": "https://a.site.test/" });
     let reply = server.call("fetch", url.clone(), "dial s moved.test:443 => unknown");
-    let fix = "[tools.fetch] connect = [\"moved.test:443\"]";
+    let fix = "[[grants]]\nconnect = [\"moved.test:443\"]";
     let expected = format!(
         "mcpbox blocked 2 operations during this call:\n- resolve \"moved.test\": the policy does \
-         not grant it (rule no-grant). The user can allow it with: {fix}"
+         not grant it (rule no-grant). If it is needed, ask the user to run `mcpbox allow {}`",
+        reply.denial()
     );
     assert_eq!(reply.blocked(), Some(&*expected));
     server.expect_record("blocked", "resolve", "moved.test", json!({ "fix": fix }));

@@ -83,7 +83,7 @@ pub fn listening(server: &mut Server) {
     server.blocked("another", "open l tcp; bind l 127.0.0.1:0; listen l => EACCES");
     let at = server.quiet("another", "local l => 127.0.0.1:*");
     assert!(TcpStream::connect(at).is_err());
-    let fix = json!({ "fix": "[tools.serve] listen = [\"127.0.0.1:7001\"]" });
+    let fix = json!({ "fix": "[[grants]]\nlisten = [\"127.0.0.1:7001\"]" });
     server.expect_record("blocked", "listen", "127.0.0.1:7001", fix);
 
     // A socket that has no port yet can be bound again.

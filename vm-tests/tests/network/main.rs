@@ -14,6 +14,7 @@ mod records;
 mod server;
 #[path = "../suite/setup.rs"]
 mod setup;
+mod taint;
 mod time;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -138,6 +139,7 @@ suite! {
         network = policy,
         network_audit = modes::audit,
         network_records = records::what_happened,
+        taint_races = taint::races,
     ]
     ebpf_user: EbpfUser [network = policy, network_proxy = proxy::variables]
     broker_root: BrokerRoot [
@@ -150,11 +152,12 @@ suite! {
         network_audit = modes::audit,
         network_records = records::what_happened,
         network_proxy = proxy::variables,
+        taint_races = taint::races,
         network_on_link = on_link::is_not_public,
         network_proxy_public = proxy::unknown_names_are_not_public,
         network_proxy_socks = proxy::socks,
         network_proxy_setting = proxy::setting,
         network_proxy_plain_http = proxy::plain_http,
     ]
-    landlock_user: LandlockUser [network = modes::landlock_alone]
+    landlock_user: LandlockUser [network = modes::landlock_alone, taint = taint::without_a_gate]
 }

@@ -32,7 +32,13 @@ pub fn audit(setup: Setup, world: &World, lab: &Lab) {
         "dial s {path} => EACCES; dial s unix:@engine => EACCES;
         open u unixgram; sendto u {datagrams} x => EACCES"
     );
-    assert!(server.blocked("any", &script).contains(&format!("connect = [\"{path}\"]")));
+    assert!(server.blocked("any", &script).contains("mcpbox allow"));
+    server.expect_record(
+        "blocked",
+        "connect",
+        &path,
+        json!({ "fix": format!("[[grants]]\nconnect = [\"{path}\"]") }),
+    );
     assert_eq!(closed.map(|mock| mock.count()), [0; 3]);
     assert_eq!(server.finish().with("verdict", "blocked").len(), 3);
 }

@@ -96,7 +96,7 @@ pub fn unknown_names_are_not_public(setup: Setup, world: &World, lab: &Lab) {
     let launch = setup.exec(world).policy(policy).env("ALL_PROXY", PROXY);
     let mut server = Server::start(setup, world, lab, launch, "");
     let refused = "dial s wiki.test:443 => EACCES";
-    assert!(server.blocked("public", refused).contains("connect = [\"wiki.test:443\"]"));
+    assert!(server.blocked("public", refused).contains("mcpbox allow"));
     server.call("fetch", json!({ "url": "https://wiki.test/" }), refused);
     assert_eq!(proxy.count(), 0);
     server.quiet("public", &visit("docs.test:443"));

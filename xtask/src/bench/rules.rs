@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use mcpbox_policy::{Action, Hints, Loader, Source, ToolCall, ToolRules, read_policy};
+use mcpbox_policy::{Action, Hints, NoFiles, Source, ToolCall, ToolRules, read_policy};
 use mcpbox_testkit::{Reply, Session, User, Value, World, json};
 
 use super::Bench;
@@ -45,18 +45,6 @@ fn policy_with_rules() -> String {
         policy += &format!("[[rules]]\nname = 'r{n}'\nwhen = '{when}'\naction = '{action}'\n");
     }
     policy
-}
-
-struct NoFiles;
-
-impl Loader for NoFiles {
-    fn read(&mut self, _: &Path) -> Result<String, String> {
-        Err("the benchmark's policy extends nothing".into())
-    }
-
-    fn is_same_file(&self, first: &Path, second: &Path) -> bool {
-        first == second
-    }
 }
 
 fn measure_rules(bench: &Bench, rounds: usize) -> Result<()> {

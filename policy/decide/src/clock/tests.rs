@@ -13,7 +13,7 @@ thread_local! {
 fn clock(mirror: Option<Arc<dyn Mirror>>) -> Clock {
     let mut rules = Rules::default();
     rules.files.add("/w/key".as_ref(), Effect::Deny(Denial::Rule("deny".into())), Rights::ALL);
-    let clock = Clock::new(rules, || TIME.get(), mirror);
+    let clock = Clock::new(rules, || TIME.get(), mirror, Arc::new(Flag::default()));
     grant_at(&clock, 0, Holder::Startup, Held::default());
     clock
 }
@@ -143,4 +143,47 @@ fn a_follower_sees_both_sides_of_a_change_that_the_mirror_has() {
     revoke_at(&clock, 2, Holder::Call(1));
     let expected = "before no-grant, hold, after r, before r, release, after no-grant";
     assert_eq!(witness.heard.lock().join(", "), expected);
+}
+
+#[derive(Default)]
+struct Flag(Mutex<bool>);
+
+impl Taint for Flag {
+    fn is_set(&self) -> bool {
+        *self.0.lock()
+    }
+
+    fn set(&self, _: &Observation) -> bool {
+        *self.0.lock() = true;
+        true
+    }
+}
+
+#[test]
+fn a_taint_ends_only_the_permits_that_last_until_then() {
+    let permit = |host| {
+        let endpoint = Endpoint::Inet { host, ports: 443..=443 };
+        Permit { endpoint, usage: Usage::Connect, rule: "r".into() }
+    };
+    let mut rules = Rules { cwd: "/work".into(), ..Rules::default() };
+    rules.network.permits.push(permit(HostPattern::Name("named.test".into())));
+    rules.network.until_tainted.push(permit(HostPattern::Public));
+    rules.files.add("/usr".as_ref(), Effect::Runtime, Rights::VIEW);
+    rules.files.add(
+        "/work".as_ref(),
+        Effect::Grant { rule: "r".into(), named: false },
+        Rights::VIEW,
+    );
+    let clock = Clock::new(rules, || 0, None, Arc::new(Flag::default()));
+    let seen = |path: &str, access| {
+        let (judgement, _) = clock.judge_files(&[(path.as_ref(), access)], None, |_, _| false);
+        Observation::new(0, crate::Op::Read, path.into(), crate::Ending::Done, judgement)
+    };
+    assert!(!seen("/usr/a", Access::Read).taints() && !seen("/work", Access::List).taints());
+    assert!(seen("/work/a", Access::Read).taints() && seen("/work/src", Access::List).taints());
+
+    let rule = |name| clock.judge_network(Request::Resolve(name)).decision.rule().to_owned();
+    assert_eq!([rule("named.test"), rule("other.test")], ["r", "r"]);
+    assert!(clock.taint(&seen("/work/a", Access::Read)));
+    assert_eq!([rule("named.test"), rule("other.test")], ["r", "tainted"]);
 }

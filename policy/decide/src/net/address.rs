@@ -23,6 +23,19 @@ pub fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// Also the other addresses at which clouds keep a machine's credentials.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match untranslated(address) {
+        IpAddr::V4(address) => matches!(
+            address.octets(),
+            [169, 254, ..] | [100, 100, 100, 200] | [192, 0, 0, _] | [168, 63, 129, 16]
+        ),
+        IpAddr::V6(address) => {
+            matches!(address.segments(), [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..])
+        }
+    }
+}
+
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to, or else the address itself.
 pub(super) fn untranslated(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address.to_canonical() else { return address.to_canonical() };

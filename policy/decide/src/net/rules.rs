@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::address::untranslated;
+use super::address::{is_link_local, untranslated};
 use super::{Endpoint, HostPattern, IpNet, is_public};
 use crate::{Decision, Denial};
 
@@ -23,6 +23,8 @@ pub enum Usage {
     ConnectPublic,
     /// A name taken from an argument under `*`, which may therefore lead to any address.
     ConnectAnywhere,
+    /// A host that the user's entry names. It may be private, but never link-local.
+    ConnectNamed,
     Listen,
 }
 
@@ -56,6 +58,11 @@ pub enum Request<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct NetRules {
     pub permits: Vec<Permit>,
+    /// Like `permits`, but they may be taken back, so their sockets are kept track of.
+    pub revocable: Vec<Permit>,
+    pub until_tainted: Vec<Permit>,
+    /// What these would allow is denied without an alarm.
+    pub quiet: Vec<Permit>,
     pub private_ranges: Vec<IpNet>,
     /// The baseline's, each with its rule. They beat every permit.
     pub denied: Vec<(HostPattern, Arc<str>)>,
@@ -90,6 +97,9 @@ impl NetRules {
         calls.dedup();
         match matching.first() {
             Some((_, permit)) => Decision::Granted { rule: permit.rule.clone(), calls },
+            None if self.quiet.iter().any(|it| self.check(it, request) != Err(Denial::NoGrant)) => {
+                Decision::Denied(Denial::Quiet)
+            }
             None => Decision::Denied(denial),
         }
     }
@@ -98,7 +108,9 @@ impl NetRules {
         let listens = permit.usage == Usage::Listen;
         let covered = match (&permit.endpoint, request) {
             (Endpoint::Inet { host, .. }, Request::Resolve(name)) => {
-                !listens && host.has_name(name)
+                // Some programs look up `localhost` for a port that is granted by its address.
+                let is_local = name == "localhost" && host.has_address(Ipv4Addr::LOCALHOST.into());
+                !listens && (host.has_name(name) || is_local)
             }
             (Endpoint::Inet { host, ports }, Request::Connect { name, to }) => {
                 if listens || !ports.contains(&to.port()) {
@@ -108,8 +120,15 @@ impl NetRules {
                 if host.has_address(to.ip()) && (!permit.is_public() || self.is_public(to.ip())) {
                     return Ok(());
                 }
+                // Programs differ in whether they look `localhost` up at all.
+                let is_localhost = matches!(host, HostPattern::Name(name) if name == "localhost");
+                if is_localhost && !permit.is_public() && is_plain_loopback(to.ip()) {
+                    return Ok(());
+                }
                 if by_name && permit.usage != Usage::ConnectAnywhere {
-                    let may_lead_there = self.is_public(to.ip()) || self.is_listed(to.ip());
+                    let is_named = permit.usage == Usage::ConnectNamed && !is_link_local(to.ip());
+                    let may_lead_there =
+                        is_named || self.is_public(to.ip()) || self.is_listed(to.ip());
                     return may_lead_there.then_some(()).ok_or(Denial::PrivateAddress);
                 }
                 by_name
@@ -135,7 +154,7 @@ impl NetRules {
         covered.then_some(()).ok_or(Denial::NoGrant)
     }
 
-    fn is_public(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_public(&self, address: IpAddr) -> bool {
         let forms = [address.to_canonical(), untranslated(address)];
         is_public(address) && !self.is_on_link.is_some_and(|test| forms.into_iter().any(test))
     }
@@ -144,6 +163,11 @@ impl NetRules {
         let forms = [address, untranslated(address)];
         self.private_ranges.iter().any(|range| forms.iter().any(|form| range.contains(form)))
     }
+}
+
+fn is_plain_loopback(address: IpAddr) -> bool {
+    [Ipv4Addr::LOCALHOST.into(), IpAddr::from(Ipv6Addr::LOCALHOST)]
+        .contains(&address.to_canonical())
 }
 
 impl Permit {

@@ -30,6 +30,10 @@ impl ProxySettings {
         }
     }
 
+    pub fn is_variable(name: &OsStr) -> bool {
+        ["http_proxy", "https_proxy", "all_proxy"].iter().any(|it| name.eq_ignore_ascii_case(it))
+    }
+
     pub fn from_environment(env: &BTreeMap<OsString, OsString>) -> Self {
         Self::from_variables(|name| env.get(OsStr::new(name))?.to_str())
     }

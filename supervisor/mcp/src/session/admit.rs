@@ -32,7 +32,7 @@ type Subject = [u8; 32];
 #[derive(Default)]
 pub struct Asking {
     /// From `initialize`.
-    client_can_ask: bool,
+    pub(super) client_can_ask: bool,
     tokens: VecDeque<(String, Subject)>,
     /// The server's own input rounds continue an approved call, and are not asked about again.
     approved: VecDeque<Subject>,

@@ -14,6 +14,14 @@ pub struct Handshake {
     pub(super) awaited: Option<String>,
 }
 
+impl Handshake {
+    pub(super) fn offers_roots(&self) -> bool {
+        let mut path = ["capabilities", "roots"].into_iter();
+        let roots = self.params.as_deref().and_then(|params| path.try_fold(params, json::member));
+        roots.is_some_and(|roots| roots.starts_with('{'))
+    }
+}
+
 impl Session {
     /// Whether the server owes no answer, apart from its subscriptions.
     pub fn is_idle(&self) -> bool {

@@ -42,8 +42,11 @@ impl Session {
                 return Handling::Withheld;
             }
         };
-        let is_call = matches!(topic, Topic::Call(_));
-        with_notes(handling, response, is_call, observer)
+        let handling = with_notes(handling, response, matches!(topic, Topic::Call(_)), observer);
+        match topic {
+            Topic::Call(call) => self.offer(call, handling, response, now, observer),
+            _ => handling,
+        }
     }
 
     /// A request or a notification.

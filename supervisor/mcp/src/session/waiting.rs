@@ -30,7 +30,8 @@ impl Session {
     }
 
     fn is_busy(&self) -> bool {
-        self.handshake.awaited.is_some() || self.serial && self.flight.calls.has_running()
+        let is_awaiting = self.handshake.awaited.is_some() || self.roots.is_awaited;
+        is_awaiting || self.serial && self.flight.calls.has_running()
     }
 
     pub(super) fn call_must_wait(&self) -> bool {

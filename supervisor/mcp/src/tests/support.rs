@@ -28,9 +28,9 @@ impl Observer for Log {
                 self.calls.push(format!("!{} {}", call.n, call.tool))
             }
             Event::ServerReady => self.ready.push(self.calls.len()),
-            Event::Roots(uris) => self.calls.push(format!("roots [{}]", uris.join(" "))),
+            Event::Roots { uris, .. } => self.calls.push(format!("roots [{}]", uris.join(" "))),
             Event::Dropped { from, detail } => self.refusals.push((from, detail.to_owned())),
-            Event::Answered { .. } => {}
+            Event::Answered { .. } | Event::CanAsk { .. } | Event::Asked { .. } => return None,
         }
         self.note.map(str::to_owned)
     }

@@ -146,7 +146,7 @@ impl Trap<'_> {
         self.settle(Observation { to: second.map(Into::into), ..seen }, || {
             // The server fills its private folders unchecked, so nothing passes from there but by
             // copying. Programs do that when they see this error.
-            let is_private = |path| self.clock().rules.files.is_private(path);
+            let is_private = |path| self.clock().rules().files.is_private(path);
             if second.is_some_and(|second| is_private(first) != is_private(second)) {
                 return Err(Errno::EXDEV);
             }

@@ -137,8 +137,10 @@ impl Trap<'_> {
 
     /// Refuses what the judgement blocks, does `act` otherwise, and records which.
     fn settle(&self, mut seen: Observation, act: impl FnOnce() -> Answer) -> Answer {
-        let mode = self.clock().rules.mode;
-        let blocked = seen.judgement.decision.blocks(mode);
+        let mode = self.clock().rules().mode;
+        // The taint comes first, so that it is in force by the time the caller has anything.
+        let blocked =
+            seen.judgement.decision.blocks(mode) || (seen.taints() && !self.clock().taint(&seen));
         // All that was read came from the caller only if it is still waiting: its number is not free.
         let answer =
             if blocked { Err(Errno::EACCES) } else { self.caller.waiting().and_then(|()| act()) };

@@ -116,7 +116,8 @@ impl Trap<'_> {
             return answer;
         }
         let (op, access) = classify_open(flags.bits(), false, object.is(libc::S_IFDIR));
-        let (judgement, _) = self.judge().objects(&[found.need(access)], None);
+        let (mut judgement, _) = self.judge().objects(&[found.need(access)], None);
+        judgement.is_users &= flags & OFlag::O_ACCMODE != OFlag::O_WRONLY;
         self.settle(self.seen(op, &found.path, judgement), || {
             if self.may_continue(&found.path, access.right(), flags) {
                 return Ok(Reply::Continue);

@@ -67,7 +67,7 @@ impl Trap<'_> {
         if matches!(judgement.decision, Decision::Denied(Denial::Quiet | Denial::NoGrant))
             && self.broker.terminals.has(object)
         {
-            judgement.decision = Decision::Runtime;
+            (judgement.decision, judgement.is_users) = (Decision::Runtime, false);
         }
         judgement
     }

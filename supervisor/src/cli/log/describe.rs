@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 use mcpbox_base::text::cut;
-use mcpbox_records::record::{CallEnd, Lost, Operation, RunEnd, RunStart, Verdict};
+use mcpbox_records::record::{CallEnd, Change, Lost, Operation, RunEnd, RunStart, Verdict};
 use mcpbox_records::words;
 pub use mcpbox_records::words::name;
 use serde_json::Value;
@@ -44,8 +44,17 @@ pub fn operation(operation: &Operation) -> Vec<Span> {
     if !notes.is_empty() {
         text += &format!("  ({})", notes.join("; "));
     }
-    let fix = operation.fix.iter().map(|fix| (PLAIN, format!("        to allow: {fix}")));
-    [(style(operation.verdict), text)].into_iter().chain(fix).collect()
+    let remedy = match (&operation.denial, &operation.fix) {
+        (Some(id), _) => format!("to allow: mcpbox allow {id}"),
+        (None, Some(fix)) => format!("to allow, add to the policy:\n{fix}"),
+        (None, None) => String::new(),
+    };
+    let remedy = remedy.lines().map(|line| (PLAIN, format!("        {line}")));
+    [(style(operation.verdict), text)].into_iter().chain(remedy).collect()
+}
+
+pub fn change(Change { change, cause }: &Change) -> Span {
+    (WARNING, format!("{change}: {cause}"))
 }
 
 pub fn style(verdict: Verdict) -> Style {

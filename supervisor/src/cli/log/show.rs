@@ -45,7 +45,7 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
     }
     let is_empty = runs.is_empty() && summaries.is_empty();
     if is_empty {
-        say(&no_logs(store));
+        say(no_logs(store));
     }
     for run in &runs {
         show.catch_up(run, false)?;

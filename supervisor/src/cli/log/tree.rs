@@ -152,6 +152,9 @@ impl Tree {
                 self.notice(time, inspected::tool_changed(&from_slice(line)?, &record.server))
             }
             ("detection", _) if chosen => self.detection(time, &from_slice(line)?),
+            ("change", _) if chosen => {
+                self.notice(time, vec![describe::change(&from_slice(line)?)])
+            }
             ("lost", _) if chosen => self.notice(time, vec![describe::lost(&from_slice(line)?)]),
             _ => return Ok(()),
         }

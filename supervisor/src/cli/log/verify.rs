@@ -42,7 +42,7 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
     if logs.is_empty() {
         let unfiltered = args.run.is_none() && args.server.is_none();
         ensure!(unfiltered, "no run in {} matches", store.logs.display());
-        say(&no_logs(store));
+        say(no_logs(store));
     }
     let daemon = Daemon::find().inspect_err(|error| say(format!("{error:#}"))).unwrap_or(None);
     let (mut tampered, mut unchecked) = (false, false);

@@ -129,7 +129,7 @@ pub fn plugin_grant(placeholder: &str) -> [String; 2] {
     [flag.into(), format!("${{{placeholder}}}")]
 }
 
-fn assignments(text: &str) -> Vec<(String, Option<String>)> {
+pub fn assignments(text: &str) -> Vec<(String, Option<String>)> {
     static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
         // A quoted value may span lines, and one of those may look like a name.
         let value = r#"(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^#\r\n]*))"#;

@@ -1,6 +1,7 @@
 //! Starts an entry as its client would, lists its tools, and reads what the run's log says.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,8 +13,9 @@ use mcpbox_records::store::Store;
 use serde_json::Value;
 
 use super::needs::declared;
-use crate::clients::config::entry::Entry;
+use crate::clients::config::entry::{self, Entry};
 use crate::clients::config::placeholders::Placeholders;
+use crate::clients::config::{self, places};
 use crate::gateway::survey::Survey;
 
 /// What the official SDKs pass on, and where the log must go.
@@ -33,8 +35,8 @@ pub enum Trial {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Blocked {
     pub what: String,
-    /// The policy line that would allow it.
-    pub fix: Option<String>,
+    /// What `mcpbox allow` knows it by.
+    pub denial: Option<String>,
 }
 
 pub fn verify(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Trial> {
@@ -57,7 +59,25 @@ pub fn verify(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result
     Ok(Trial::Ran { tools, blocked: blocked.into_iter().collect() })
 }
 
-fn command(entry: &Entry, placeholders: &Placeholders) -> Result<Command, String> {
+/// The command of each entry in the clients' configs.
+pub fn commands(home: &Path, cwd: &Path) -> Vec<Command> {
+    let mut commands = Vec::new();
+    for place in places::without_repeats(places::existing(home, cwd)) {
+        let Ok(document) =
+            config::read(&place.file).and_then(|text| config::parse(&place.file, text))
+        else {
+            continue;
+        };
+        let entries = entry::all(&document).into_iter().filter(|entry| place.has(entry));
+        commands.extend(
+            entries
+                .filter_map(|entry| command(&entry, &Placeholders::of(&entry, &place, home)).ok()),
+        );
+    }
+    commands
+}
+
+pub fn command(entry: &Entry, placeholders: &Placeholders) -> Result<Command, String> {
     let fill = |text: &str, is_shell_line| {
         let filled = placeholders.for_starting(text, is_shell_line);
         filled.map_err(|placeholder| format!("only the client has a value for {placeholder}"))
@@ -96,7 +116,7 @@ fn blocked_in(store: &Store, run: &str, pid: Option<u32>) -> Result<Vec<Blocked>
             "detection" => field("detail").into(),
             _ => continue,
         };
-        blocked.push(Blocked { what, fix: record["fix"].as_str().map(Into::into) });
+        blocked.push(Blocked { what, denial: record["denial"].as_str().map(Into::into) });
     }
     Ok(blocked)
 }

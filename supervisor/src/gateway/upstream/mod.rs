@@ -18,6 +18,7 @@ mod subscription;
 
 use std::rc::Rc;
 
+pub use child::command;
 pub use connection::Connection;
 pub use greeting::{Hello, start_and_greet};
 pub use link::{Event, Exchange, Link};

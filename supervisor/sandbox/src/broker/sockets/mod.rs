@@ -129,7 +129,7 @@ impl Trap<'_> {
             }
             Address::Inet(peer) => {
                 let route = egress.route_for_use(to.address);
-                if route.judgement.decision.blocks(self.clock().rules.mode) {
+                if route.judgement.decision.blocks(self.clock().rules().mode) {
                     return self.settle_route(Op::Connect, &route, || Err(Errno::EACCES.into()));
                 }
                 self.caller.waiting()?;
@@ -212,7 +212,7 @@ impl Trap<'_> {
                 _ => Err(error),
             })
         };
-        let blocked = route.judgement.decision.blocks(self.clock().rules.mode);
+        let blocked = route.judgement.decision.blocks(self.clock().rules().mode);
         if !is_clients && (blocked || real.is_some()) {
             self.settle_route(Op::Listen, &route, bind)?;
         } else {
@@ -252,7 +252,7 @@ impl Trap<'_> {
         };
         let mut route = self.egress().admit(at.clone());
         if let (Address::Inet(_), Ok(local)) = (&at, socket.local_addr())
-            && !route.judgement.decision.blocks(self.clock().rules.mode)
+            && !route.judgement.decision.blocks(self.clock().rules().mode)
         {
             route.to = Address::of(&local);
         }
