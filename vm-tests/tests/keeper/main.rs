@@ -40,14 +40,16 @@ fn descriptors(pid: impl std::fmt::Display) -> Vec<String> {
 }
 
 #[test]
-fn keeper_shares_only_the_links_and_leaves_after_a_normal_exit() {
+fn keeper_shares_only_links_and_tripwires_and_leaves_after_a_normal_exit() {
     with_keeper(|session, keeper, _| {
         assert_eq!(getsid(Some(keeper)), Ok(keeper));
         let of_mcpbox = descriptors(session.pid());
         let mut shared = descriptors(keeper);
         shared.retain(|it| of_mcpbox.contains(it));
         shared.dedup();
-        assert_eq!(shared, ["anon_inode:bpf_link"]);
+        // A tripwire of the tree lies on each side of the links.
+        let kinds = Vec::from_iter(shared.iter().map(|it| it.split(":[").next().unwrap()));
+        assert_eq!(kinds, ["pipe", "anon_inode:bpf_link", "pipe"]);
         session.finish();
         wait_until("the keeper has left", || has_ended(keeper));
     });

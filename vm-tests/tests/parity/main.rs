@@ -19,6 +19,12 @@ use setup::Setup;
 const DATES: [(&str, &str); 2] =
     [("GIT_AUTHOR_DATE", "1000000000 +0000"), ("GIT_COMMITTER_DATE", "1000000000 +0000")];
 
+/// The eBPF gate can hold this one, so each gate is compared with the bare kernel.
+const POLICY: &str = "version = 1
+[server]
+write = ['${args}']
+exec = ['/bin', '/usr/bin', '/usr/local/bin', '/usr/lib', '/usr/libexec', '/usr/local/libexec']";
+
 macro_rules! cases {
     ($($module:ident: $setup:ident)*; $cases:tt) => {
         mod parity {
@@ -79,7 +85,7 @@ fn compare(setup: Setup, world: &World, script: &str, argument: &str) {
 
     let (bare, bare_files) = outcome(world.command(&world.fixture));
     assert_eq!(bare["status"], 0, "the case fails without mcpbox:\n{}", shown(&bare));
-    let launch = setup.exec(world).flag("--policy", "moderate").flag("--exec", &duckdb);
+    let launch = setup.exec(world).policy(POLICY).flag("--exec", &duckdb);
     let (confined, confined_files) = outcome(launch.command(&server));
     assert!(bare == confined, "bare:\n{}\nconfined:\n{}", shown(&bare), shown(&confined));
     files::assert_same(&bare_files, &confined_files);
