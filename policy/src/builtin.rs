@@ -1,44 +1,20 @@
-//! The presets, and the policies for well-known servers.
+//! The presets, and the catalog of policies for well-known servers.
 
 use crate::Source;
 
 /// The policy of a server that has no other.
 pub const DEFAULT: &str = "default";
 
-struct BuiltIn {
-    name: &'static str,
-    /// The package that gets this policy by default. Presets have none.
-    package: Option<&'static str>,
-    text: &'static str,
-}
-
-macro_rules! built_in {
-    ($name:literal, $package:expr) => {
-        BuiltIn {
-            name: $name,
-            package: $package,
-            text: include_str!(concat!("../builtin/", $name, ".toml")),
-        }
-    };
-}
-
-const ALL: &[BuiltIn] = &[
-    built_in!("default", None),
-    built_in!("strict", None),
-    built_in!("moderate", None),
-    built_in!("permissive", None),
-    built_in!("server-everything", Some("npm:@modelcontextprotocol/server-everything")),
-    built_in!("server-filesystem", Some("npm:@modelcontextprotocol/server-filesystem")),
-    built_in!("server-memory", Some("npm:@modelcontextprotocol/server-memory")),
-    built_in!(
-        "server-sequential-thinking",
-        Some("npm:@modelcontextprotocol/server-sequential-thinking")
-    ),
-    built_in!("mcp-server-fetch", Some("pypi:mcp-server-fetch")),
-    built_in!("mcp-server-git", Some("pypi:mcp-server-git")),
-    built_in!("mcp-server-sqlite", Some("pypi:mcp-server-sqlite")),
-    built_in!("mcp-server-time", Some("pypi:mcp-server-time")),
+/// Each name with its text.
+const PRESETS: &[(&str, &str)] = &[
+    (DEFAULT, include_str!("../builtin/default.toml")),
+    ("strict", include_str!("../builtin/strict.toml")),
+    ("moderate", include_str!("../builtin/moderate.toml")),
+    ("permissive", include_str!("../builtin/permissive.toml")),
+    ("browser", include_str!("../builtin/browser.toml")),
+    ("secret-names", include_str!("../builtin/secret-names.toml")),
 ];
+const CATALOG: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/catalog.rs"));
 
 /// The hosts that a variable's key is for, as entries of `connect`, if it is a well-known one.
 pub fn provider_hosts(variable: &str) -> impl Iterator<Item = &'static str> {
@@ -49,12 +25,16 @@ pub fn provider_hosts(variable: &str) -> impl Iterator<Item = &'static str> {
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    ALL.iter().map(|policy| policy.name)
+    PRESETS.iter().chain(CATALOG).map(|(name, _)| *name)
+}
+
+pub fn is_in_catalog(name: &str) -> bool {
+    CATALOG.iter().any(|(known, _)| *known == name)
 }
 
 pub fn get(name: &str) -> Option<Source> {
-    let policy = ALL.iter().find(|policy| policy.name == name)?;
-    Some(Source { name: name.into(), path: None, text: policy.text.to_owned() })
+    let (_, text) = PRESETS.iter().chain(CATALOG).find(|(known, _)| *known == name)?;
+    Some(Source { name: name.into(), path: None, text: (*text).into() })
 }
 
 /// The name of the built-in policy for `package`, which is given without a version. It is taken
@@ -66,5 +46,8 @@ pub fn for_package(package: &str) -> Option<&'static str> {
         Some(name) => format!("npm:{name}"),
         None => format!("pypi:{}", package.to_ascii_lowercase().replace(['_', '.'], "-")),
     };
-    ALL.iter().find(|policy| policy.package == Some(&package)).map(|policy| policy.name)
+    // Every launch asks, so the files are not parsed for it.
+    let quoted = format!("\"{package}\"");
+    let lists_it = |line: &str| line.starts_with("source = ") && line.contains(&quoted);
+    CATALOG.iter().find(|(_, text)| text.lines().any(lists_it)).map(|(name, _)| *name)
 }

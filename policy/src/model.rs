@@ -185,6 +185,8 @@ pub struct Section {
     /// `[server]` only, like all down to `deny_names`.
     pub connect_until_tainted: Vec<Sourced<Endpoint>>,
     pub quiet: Vec<Sourced<Quiet>>,
+    /// Folders in which the server may make new files, and use only those.
+    pub create: Vec<Sourced<PathSpec>>,
     pub private_ranges: Vec<Sourced<IpNet>>,
     /// Names of variables to pass on. A trailing `*` matches any ending.
     pub env: Vec<Sourced<String>>,
@@ -201,6 +203,11 @@ pub struct Section {
     pub accept: Vec<Sourced<&'static str>>,
     /// Its write grants on a git work tree also cover the files there that run code.
     pub checkout: bool,
+    /// A file that its `read` has granted stays readable after the call.
+    pub keep: bool,
+    pub namespaces: Option<Sourced<bool>>,
+    /// The server may ask the user to open a link in their browser.
+    pub open_links: bool,
 }
 
 /// Hosts that the server's entry names.
@@ -208,6 +215,8 @@ pub struct Section {
 pub enum EntryHosts {
     /// `${endpoints}`: URLs, hosts with ports and sockets, in its arguments and passed variables.
     Endpoints,
+    /// `${file:PATH}`: the URLs that are values in a file of settings.
+    File(PathSpec),
     /// `${providers}`: the hosts of each well-known key that it is given.
     Providers,
     /// `${env:NAME}`: those in that variable.
@@ -218,6 +227,8 @@ pub enum EntryHosts {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Quiet {
     Path(PathSpec),
+    /// Listing this folder, and nothing in it.
+    Listing(PathSpec),
     Endpoint(Endpoint),
 }
 
@@ -247,6 +258,8 @@ pub enum PathSpec {
     Project { suffix: String },
     /// `${package}`: the folder of the server's own package.
     Package { suffix: String },
+    /// `${package}/FOLDER/${env:NAME}`: the relative path in a variable, from that folder.
+    InPackage { folder: String, name: String },
     /// `${env:NAME}`: the path in that variable, if it is set.
     Env { name: String, suffix: String },
 }

@@ -53,6 +53,14 @@ impl PathSpec {
         let (name, suffix) = rest
             .split_once('}')
             .ok_or_else(|| Problem::new("the placeholder is not closed", "add `}`"))?;
+        if let ("package", Some((folder, variable))) = (name, suffix.split_once("/${env:"))
+            && let Some(variable) = variable.strip_suffix('}')
+        {
+            return Ok(Self::InPackage {
+                folder: literal(folder)?,
+                name: variable_name(variable)?,
+            });
+        }
         let suffix = literal(suffix)?;
         match (name, name.strip_prefix("env:")) {
             ("args", _) => Ok(Self::Args { suffix }),
@@ -81,25 +89,33 @@ impl PathSpec {
 
 impl EntryHosts {
     /// `None` if the entry of `connect` is no placeholder.
-    pub(crate) fn parse(text: &str) -> Option<Result<Self, Problem>> {
+    pub(crate) fn parse(text: &str, anchors: Anchors<'_>) -> Option<Result<Self, Problem>> {
         let name = text.strip_prefix("${")?;
         let Some(name) = name.strip_suffix('}') else {
             let help = "write it alone, as in `${endpoints}`: it brings its own port";
             return Some(Err(Problem::new("a placeholder must be the whole entry here", help)));
         };
+        if let Some(path) = name.strip_prefix("file:") {
+            return Some(PathSpec::parse(path, anchors).map(Self::File));
+        }
         Some(match (name, name.strip_prefix("env:")) {
             ("endpoints", _) => Ok(Self::Endpoints),
             ("providers", _) => Ok(Self::Providers),
             (_, Some(name)) => variable_name(name).map(Self::Env),
-            _ => {
-                Err(Problem::unknown("placeholder", name, &["endpoints", "providers", "env:NAME"]))
-            }
+            _ => Err(Problem::unknown(
+                "placeholder",
+                name,
+                &["endpoints", "providers", "env:NAME", "file:PATH"],
+            )),
         })
     }
 }
 
 impl Quiet {
     pub(crate) fn parse(text: &str, anchors: Anchors<'_>) -> Result<Self, Problem> {
+        if let Some(folder) = text.strip_suffix("/.") {
+            return PathSpec::parse(folder, anchors).map(Self::Listing);
+        }
         match text.starts_with(['/', '~', '.', '$']) || !text.contains(':') {
             true => PathSpec::parse(text, anchors).map(Self::Path),
             false => crate::parse_connect(text, anchors).map(Self::Endpoint),

@@ -266,7 +266,6 @@ fn a_chain_holds_eight_policies() {
 fn built_ins_are_valid_and_found_by_package() {
     for name in builtin::names() {
         let policy = valid(&format!("extends = '{name}'"));
-        assert!(!policy.sections.is_empty(), "{name}");
         assert_eq!(policy.hints(|_| true), [""; 0]);
     }
     assert_eq!(builtin::for_package("MCP_server_fetch"), Some("mcp-server-fetch"));

@@ -19,6 +19,7 @@ use crate::run::setup::Setup;
 
 /// Of one right, on a screen. `--json` has them all.
 const MAX_SHOWN: usize = 6;
+const BOTH: &str = "it can send the files that it is given to any public host";
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -81,6 +82,7 @@ impl Summary {
         for section in &context.policy.sections {
             summary.add_section(section, context, &grants);
         }
+        summary.notes.extend(summary.has_files_and_any_host().then(|| BOTH.into()));
         if private.home.is_dir() {
             let home = Home::of(&private, &setup.invocation, None);
             summary.notes.extend(home.link().warnings);
@@ -113,6 +115,15 @@ impl Summary {
                 known.extend((!known.contains(&target)).then_some(target));
             }
         };
+        for Sourced { value, origin } in &section.create {
+            let folders = paths_of(value, "create", origin, context, grants);
+            add(
+                "write",
+                &when,
+                origin,
+                folders.iter().map(|it| format!("new files in {it}")).collect(),
+            );
+        }
         for (key, list) in
             [("read", &section.read), ("write", &section.write), ("exec", &section.exec)]
         {
@@ -170,6 +181,14 @@ impl Summary {
                 vec![tool.into()],
             );
         }
+    }
+
+    fn has_files_and_any_host(&self) -> bool {
+        let is_open = |host: &String| host.ends_with("public") || host == "*";
+        let lasts = |it: &&Right| !it.when.as_ref().is_some_and(|when| when.starts_with("until"));
+        let mut hosts = self.rights.iter().filter(|it| it.key == "connect").filter(lasts);
+        hosts.any(|it| it.targets.iter().any(is_open))
+            && self.rights.iter().any(|it| matches!(it.key, "read" | "write"))
     }
 
     /// None is safe to print yet.
@@ -245,7 +264,14 @@ impl Summary {
         };
         let hosts = part("connect", "reaches").or(Some("reaches no host".into()));
         Vec::from_iter(
-            [part("read", "reads"), part("write", "changes"), hosts].into_iter().flatten(),
+            [
+                part("read", "reads"),
+                part("write", "changes"),
+                hosts,
+                self.has_files_and_any_host().then(|| BOTH.into()),
+            ]
+            .into_iter()
+            .flatten(),
         )
         .join("; ")
     }

@@ -74,8 +74,11 @@ pub fn fill(
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
-    fs::create_dir(&folder)?;
+    fs::create_dir_all(&folder)?;
     install(&folder)?;
-    run(Command::new("chmod").args(["-R", "a+rX"]).arg(&cache))?;
+    run(Command::new("chmod").args(["-R", "a+rX"]).arg(&folder))?;
+    run(Command::new("chmod")
+        .arg("a+rX")
+        .args(folder.ancestors().take_while(|it| it.starts_with(&cache))))?;
     Ok(fs::write(stamp, wanted)?)
 }

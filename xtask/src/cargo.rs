@@ -70,3 +70,16 @@ fn build(profile: Profile, target: &[&str]) -> Result<PathBuf> {
     let folder = if matches!(profile, Profile::Debug) { "debug" } else { profile.name() };
     Ok(target_folder()?.join(folder))
 }
+
+/// mcpbox and the fixture, with the features that the tests have, so that nothing is built twice.
+pub fn build_debug() -> Result<[PathBuf; 2]> {
+    crate::run(command().args([
+        "build",
+        "--workspace",
+        "--bin",
+        "mcpbox",
+        "--example",
+        "fixture",
+    ]))?;
+    built_with_tests()
+}

@@ -4,6 +4,7 @@ mod bench;
 mod budget;
 mod cache;
 mod cargo;
+mod catalog;
 mod demo;
 mod dist;
 mod fuzz;
@@ -40,6 +41,8 @@ enum Task {
         /// Only these parts
         parts: Vec<bench::Part>,
     },
+    /// Do real work with each server of the catalog, bare and confined, and compare
+    Catalog(catalog::Options),
     /// Count the trusted core's lines and dependencies, and fail if they are over budget
     Budget,
     /// Build a .deb and a tarball in target/dist
@@ -67,6 +70,7 @@ pub fn main() -> Result<()> {
         Task::Test { args } => test(&args),
         Task::Vm(options) => vm::run(&options),
         Task::Bench { quick, parts } => bench::run(quick, &parts),
+        Task::Catalog(options) => catalog::run(&options),
         Task::Budget => budget::check(),
         Task::Dist => dist::build(Profile::Release).map(drop),
         Task::Systemd { debug } => {
@@ -118,8 +122,11 @@ fn test(args: &[String]) -> Result<()> {
     let on_host = run(tests.env(SKIPPED_VARIABLE, skipped.path()));
     let skipped = std::fs::read_to_string(skipped)?;
     eprintln!("{skipped}Skipped on this host: {}", skipped.lines().count());
-    let in_guests = if args.is_empty() { vm::run(&vm::Options::default()) } else { Ok(()) };
-    on_host.and(in_guests)
+    if !args.is_empty() {
+        return on_host;
+    }
+    let of_catalog = catalog::run(&catalog::Options { ci: true, ..Default::default() });
+    on_host.and(of_catalog).and(vm::run(&vm::Options::default()))
 }
 
 fn output(command: &mut Command) -> Result<String> {

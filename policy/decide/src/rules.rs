@@ -20,6 +20,8 @@ pub struct Rules {
     pub cwd: PathBuf,
     /// Some grants on files may be taken back while the sandbox runs.
     pub is_revocable: bool,
+    /// It may make user, pid and network namespaces, and change its root. It may never mount.
+    pub has_namespaces: bool,
 }
 
 #[derive(Clone, Debug)]

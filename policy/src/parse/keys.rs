@@ -37,11 +37,15 @@ pub(super) const SERVER: &[&str] = &[
     "deny",
     "connect_until_tainted",
     "quiet",
+    "namespaces",
+    "open_links",
+    "create",
 ];
 pub(super) const ADDITION: &[&str] = &["tool", "read", "write", "exec", "connect", "listen", "env"];
 pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen"];
 pub(super) const TOOL: &[&str] = &[
     "read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept", "checkout",
+    "keep",
 ];
 pub(super) const RULE: &[&str] = &["name", "when", "action", "priority"];
 pub(super) const BOUND: &[&str] = &["arg", "under"];

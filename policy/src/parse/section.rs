@@ -57,6 +57,9 @@ fn with_keys(
             Some("read") => section.read = grants(reader, entry, per_call, PathSpec::parse),
             Some("write") => section.write = grants(reader, entry, per_call, PathSpec::parse),
             Some("exec") => section.exec = grants(reader, entry, per_call, PathSpec::parse_program),
+            Some("create") => {
+                section.create = strings(reader, entry, |text| PathSpec::parse(text, anchors));
+            }
             Some("tool") => {}
             Some("connect") => connect(reader, entry, per_call, &mut section),
             Some("connect_until_tainted") => {
@@ -80,6 +83,11 @@ fn with_keys(
             Some("action") => section.action = reader.choice(entry, ACTIONS),
             Some("rate") => section.rate = reader.scalar(entry, Rate::parse),
             Some("redact") => section.redact = reader.boolean(entry),
+            Some("keep") => section.keep = reader.boolean(entry).is_some_and(|it| it.value),
+            Some("open_links") => {
+                section.open_links = reader.boolean(entry).is_some_and(|it| it.value)
+            }
+            Some("namespaces") => section.namespaces = reader.boolean(entry),
             Some("accept") => section.accept = strings(reader, entry, category),
             Some("checkout") => section.checkout = reader.boolean(entry).is_some_and(|it| it.value),
             _ => reader.report(entry.key_offset, stray(entry, known, &section.scope)),
@@ -123,7 +131,8 @@ fn grants<T>(
 
 fn connect(reader: &mut Reader<'_>, entry: Entry<'_>, per_call: bool, section: &mut Section) {
     section.connect = reader.list(entry, |reader, value| {
-        let Some(hosts) = value.as_str().and_then(EntryHosts::parse) else {
+        let Some(hosts) = value.as_str().and_then(|text| EntryHosts::parse(text, reader.anchors))
+        else {
             return grant(reader, value, per_call, parse_connect);
         };
         let hosts = reader.check(offset_of(value), hosts)?;

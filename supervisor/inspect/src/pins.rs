@@ -199,13 +199,22 @@ pub struct Pins {
     missed_a_page: bool,
     /// They come from a job's pins file, which `mcpbox tools` does not reach.
     pub are_a_jobs: bool,
+    /// The paths of this run's temporary folder. A definition may name it, and no other run has it.
+    pub temporary: Vec<String>,
 }
 
 impl Pins {
     pub fn open(owner: Owner) -> Result<Self> {
         let file = StoreFile::of(owner);
         let (known, seen) = (file.read()?, HashMap::new());
-        Ok(Self { known, file, stamp: None, seen, missed_a_page: false, are_a_jobs: false })
+        let (stamp, temporary) = (None, Vec::new());
+        Ok(Self { known, file, stamp, seen, missed_a_page: false, are_a_jobs: false, temporary })
+    }
+
+    fn definition(&self, value: &Value) -> Result<Definition> {
+        let text =
+            self.temporary.iter().fold(value.to_string(), |it, path| it.replace(path, "$TMPDIR"));
+        Definition::new(&serde_json::from_str(&text)?)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -215,7 +224,7 @@ impl Pins {
     /// Takes in one page of a list: pins what is new, and keeps a change beside its pin.
     /// After an error, nothing of the page is stored.
     pub fn observe(&mut self, tools: &[(&str, &Value)]) -> Result<Vec<Sight>> {
-        let page = tools.iter().map(|(name, value)| Ok((*name, Definition::new(value)?)));
+        let page = tools.iter().map(|(name, value)| Ok((*name, self.definition(value)?)));
         let page = page.collect::<Result<Vec<_>>>()?;
         let sights = self.store(&page).inspect_err(|_| {
             self.missed_a_page = true;
@@ -230,7 +239,7 @@ impl Pins {
     /// As `observe`, for a greeting's instructions. That it has none is pinned too.
     pub fn observe_instructions(&mut self, instructions: Option<&str>) -> Result<Sight> {
         let seen =
-            Definition::new(&instructions.map_or(json!({}), |text| json!({ INSTRUCTIONS: text })))?;
+            self.definition(&instructions.map_or(json!({}), |text| json!({ INSTRUCTIONS: text })))?;
         self.update(|pins| pins.take_in_instructions(&seen))
     }
 

@@ -22,6 +22,8 @@ const NOT_LOADED: [&str; 10] = [
     "venv",
     "coverage",
 ];
+/// They say what a .NET program is to load.
+const DOTNET_FILES: [&str; 2] = [".runtimeconfig.json", ".deps.json"];
 /// How many names are looked at below a script's folder, and how deep.
 const MAX_VISITED: usize = 2000;
 const MAX_DEPTH: usize = 4;
@@ -48,7 +50,7 @@ pub fn grant_script(script: &Path, language: Language, command: &Command, runtim
         grant_node_modules(folder, command, runtime);
     }
     if let Some((_, package)) = npm_package(&real) {
-        runtime.read.push(package.clone());
+        runtime.exec.push(package.clone());
         runtime.package_dir.get_or_insert(package);
     } else if command.is_shared(folder) {
         imports::grant(&real, folder, language, runtime);
@@ -57,7 +59,7 @@ pub fn grant_script(script: &Path, language: Language, command: &Command, runtim
         if let Some(project) = project {
             grant_project(project, language, runtime);
         }
-        if !runtime.read.iter().any(|granted| folder.starts_with(granted)) {
+        if !runtime.read.iter().chain(&runtime.exec).any(|granted| folder.starts_with(granted)) {
             let names = imports::names(&real, language);
             Walk::new(language, runtime).folder(folder, 0, &|name| names.contains(name));
         }
@@ -111,6 +113,7 @@ fn manifests(language: Language) -> &'static [&'static str] {
         Language::JavaScript => &["package.json", "deno.json", "tsconfig.json"],
         Language::Python => &["pyproject.toml", "setup.py", "setup.cfg"],
         Language::Ruby => &["Gemfile", "Gemfile.lock"],
+        Language::Script => &["composer.json"],
         _ => &[],
     }
 }
@@ -134,7 +137,8 @@ fn grant_node_modules(start: &Path, command: &Command, runtime: &mut Runtime) {
         if !command.is_shared(folder) && !start.starts_with(&modules) {
             grant_workspace_links(folder, &modules, runtime);
         }
-        runtime.read.push(modules);
+        // Packages such as esbuild bring a native helper.
+        runtime.exec.push(modules);
     }
 }
 
@@ -186,7 +190,7 @@ impl<'a> Walk<'a> {
                 continue;
             }
             if !kind.is_dir() {
-                if self.language.loads(&path) {
+                if self.language.loads(&path) || DOTNET_FILES.iter().any(|it| name.ends_with(it)) {
                     self.runtime.read.push(path);
                 }
             } else if is_python && is_python_package(&path) {

@@ -18,6 +18,14 @@ pub struct Command {
     pub env: Environment,
     /// Variables that the command itself sets, which the server therefore gets.
     pub assigned: Environment,
+    /// Variables that a script or a `.env` sets. No installer gets them, and they steer nothing.
+    pub loaded: Environment,
+    /// The scripts and manifests that these words were read from.
+    pub steering: Vec<PathBuf>,
+    /// The caller's variables that those files expand.
+    pub expanded: Vec<String>,
+    /// What runs a package's program in place of Node.js, as `deno run` does.
+    pub host: Vec<OsString>,
     pub notes: Vec<String>,
 }
 
@@ -30,6 +38,10 @@ impl Command {
             home: inv.home.clone(),
             env: inv.env.clone(),
             assigned: Environment::new(),
+            loaded: Environment::new(),
+            steering: Vec::new(),
+            expanded: Vec::new(),
+            host: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -49,6 +61,12 @@ impl Command {
             command = inner;
         }
         command
+    }
+
+    /// Sets a variable for the server alone, or changes where programs are looked for.
+    pub fn load(&mut self, name: &OsStr, value: &OsStr) {
+        let steers = ["PATH", "PYTHONPATH", "NODE_PATH"].iter().any(|it| name == *it);
+        if steers { &mut self.env } else { &mut self.loaded }.insert(name.into(), value.into());
     }
 
     pub fn running(&self, words: Vec<OsString>) -> Self {

@@ -10,8 +10,11 @@ use super::{Environment, Private, Runtime, files, git, shown, system};
 
 const PASSED: [&str; 7] = ["LANG", "LANGUAGE", "TERM", "TZ", "USER", "LOGNAME", "NO_COLOR"];
 /// They change how an interpreter behaves, and name no secret.
-const TUNING: [&str; 8] = [
+const TUNING: [&str; 11] = [
     "JAVA_HOME",
+    "DOTNET_ROOT",
+    "GEM_HOME",
+    "GEM_PATH",
     "PYTHONHASHSEED",
     "PYTHONUNBUFFERED",
     "PYTHONIOENCODING",
@@ -40,6 +43,14 @@ pub fn add_all(command: &Command, private: &Private, runtime: &mut Runtime) {
     runtime.env.extend(switches.map(|(name, value)| (name.clone(), value.clone())));
     // A definition that is built from a set would otherwise change at each start.
     runtime.env.entry("PYTHONHASHSEED".into()).or_insert_with(|| "0".into());
+    runtime.env.extend(command.loaded.clone());
+    let is_for_runtime = |name: &OsStr| {
+        name.as_bytes().starts_with(b"npm_") || name == "NODE_OPTIONS" || name == "PATH"
+    };
+    let given =
+        command.assigned.iter().chain(&command.loaded).filter(|(name, _)| !is_for_runtime(name));
+    runtime.given = given.map(|(name, value)| (name.clone(), value.clone())).collect();
+    runtime.steering.clone_from(&command.steering);
     add_certificates(command, runtime);
     git::Settings::of(command).apply(command, &private.home, runtime);
 }

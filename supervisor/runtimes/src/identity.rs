@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use super::chain::Chain;
 use super::command::Command;
 use super::entry::{self, Entry, Language};
-use super::launcher::{Choice, Plan};
+use super::launcher::{Choice, Package, Plan};
 use super::{Invocation, code, files, lookup, path_args, python, target};
 use migration::{Former, Kind};
 pub use source::Source;
@@ -42,6 +42,12 @@ pub struct Identity {
     pub address: Option<String>,
     /// The ID that it would have without `--name`, if it has that option.
     pub unnamed_id: Option<String>,
+    /// The package for which to look up a built-in policy.
+    pub catalog: Option<String>,
+    /// No registry vouches for it, or a file chose it.
+    pub is_copy: bool,
+    /// The caller's variables that a script puts into the server's words or variables.
+    pub expanded: Vec<String>,
     former: Option<Former>,
     choice: Option<Choice>,
     /// It is a copy, and under mcpbox 0.1 only the registry's package ran.
@@ -52,12 +58,6 @@ impl Identity {
     /// As much as a run's first record tells.
     pub fn recorded(id: &str, key: String, package: Option<String>, args: Vec<PathBuf>) -> Self {
         Self { id: id.into(), key, package, path_args: args, ..Self::default() }
-    }
-
-    /// The package for which to look up a built-in policy.
-    pub fn catalog_name(&self) -> Option<&str> {
-        let package = self.package.as_deref()?;
-        Some(if self.source.name.starts_with("npm:") { &self.source.name } else { package })
     }
 
     /// `address` may hold a secret, so only its hash is kept.
@@ -93,11 +93,8 @@ pub(super) struct Subject {
 /// A server that an earlier mcpbox knew still has to [`Identity::inherit`].
 pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     ensure!(!inv.command.is_empty(), "no command was given");
-    let (Plan { mut command, package }, choice) = Plan::with_choice(inv)?;
-    let mut subject = match package {
-        Some(package) => package.subject(&command),
-        None => subject(inv, &mut command),
-    };
+    let Plan { mut command, package, mut choice } = Plan::as_written(inv)?;
+    let mut subject = subject_of(inv, package, &mut command);
     let mut kind = match (&subject.package, &subject.origin[..]) {
         (Some(_), [_]) => Kind::Name,
         (None, [file]) if files::real(subject.source.name.as_ref()) == Some(file.into()) => {
@@ -110,9 +107,7 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
     if subject.package.take_if(is_launcher).is_some() {
         (subject.source, kind) = (Source::behind(inv, &command), Kind::Other);
     }
-    let Subject { package, mut source, mut origin, args } = subject;
-    source.respell(inv, &command);
-    source.drop_plugin_version(&inv.home);
+    let Subject { mut package, mut source, mut origin, mut args } = subject;
     let label = package.clone().or_else(|| {
         let label = written_label(inv)?;
         origin.push((&label).into());
@@ -122,6 +117,24 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         [file] if name.is_none() && label.is_none() => Some(file.into()),
         _ => None,
     };
+    let mut catalog = package.clone().map(|package| (package, source.clone()));
+    if let Some(mut plan) = Plan::followed(inv)? {
+        let inner = subject_of(inv, plan.package, &mut plan.command);
+        let inner_package = inner.package.filter(|package| !target::is_runner(package));
+        catalog = catalog.or(inner_package.clone().map(|package| (package, inner.source.clone())));
+        // A file can name any package, so it is not that package's server.
+        if plan.command.steering.is_empty() && package.is_none() && !inner.source.is_whole_command()
+        {
+            (package, source) = (inner_package, inner.source);
+        }
+        (command, args, choice) = (plan.command, inner.args, plan.choice);
+    }
+    source.respell(inv, &command);
+    source.drop_plugin_version(&inv.home);
+    let is_copy =
+        catalog.as_ref().is_some_and(|(_, it)| it.copy.is_some()) || !command.steering.is_empty();
+    let catalog =
+        catalog.map(|(package, it)| if it.name.starts_with("npm:") { it.name } else { package });
     let (named, labelled) = (name.map(id_named).transpose()?, id_of_label(label));
     let former_id = named.clone().or(labelled.clone()).unwrap_or_else(|| hash_id(&inv.command));
     let own_id = labelled.unwrap_or_else(|| match source.is_whole_command() {
@@ -140,6 +153,9 @@ pub fn identify(inv: &Invocation, name: Option<&str>) -> Result<Identity> {
         address: None,
         path_args: path_args::find(&args, &command),
         read_only_args: path_args::read_only(&args, &command),
+        catalog,
+        is_copy,
+        expanded: command.expanded,
         former: Some(Former { id: former_id, key: former_key, kind }),
         choice,
         follows_registry: false,
@@ -174,6 +190,13 @@ fn is_hash_id(id: &str) -> bool {
 /// What the words call a server that is not installed, or is started in a way that is not followed.
 fn written_label(inv: &Invocation) -> Option<String> {
     target::main_target(&Command::as_given(inv))?.label
+}
+
+fn subject_of(inv: &Invocation, package: Option<Package>, command: &mut Command) -> Subject {
+    match package {
+        Some(package) => package.subject(command),
+        None => subject(inv, command),
+    }
 }
 
 fn subject(inv: &Invocation, command: &mut Command) -> Subject {

@@ -15,6 +15,7 @@ mod identity;
 mod imports;
 pub mod launcher;
 mod lookup;
+mod managers;
 mod names;
 mod native;
 pub mod obstacle;
@@ -92,6 +93,12 @@ pub struct Runtime {
     pub write: Vec<PathBuf>,
     /// Prefixes that runtimes probe and do without: denied, but no cause for alarm.
     pub quiet: Vec<PathBuf>,
+    /// Folders that it tries to list, and likewise does without.
+    pub quiet_lists: Vec<PathBuf>,
+    /// The variables in `env` that the command, or a file that it loads, sets.
+    pub given: Environment,
+    /// The scripts and manifests that decide what is started, which the server may not change.
+    pub steering: Vec<PathBuf>,
     /// What `${package}` stands for.
     pub package_dir: Option<PathBuf>,
     pub git: git::Settings,
@@ -124,10 +131,15 @@ impl Error {
 
 /// Resolves the command to the program that serves, and lists what that program needs.
 pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
-    let Plan { mut command, package } = Plan::of(inv)?;
+    let Plan { mut command, package, .. } = Plan::of(inv)?;
     let mut runtime = system::runtime();
     if let Some(package) = package {
         package.enter(&mut command, private, &mut runtime)?;
+    }
+    if !command.host.is_empty() {
+        let program = lookup::find(&command.words[0], &command)?;
+        let program = files::real(&program).unwrap_or(program).into();
+        command.words.splice(..1, command.host.iter().cloned().chain([program]));
     }
     let mut chain = Chain::resolve(&mut command)?;
     environment::add_all(&command, private, &mut runtime);
@@ -140,6 +152,11 @@ pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
         option.push(&private.tmp);
         chain.argv.insert(1, option);
     }
+    if chain.real.file_stem().is_some_and(|name| name == "bun") {
+        // Its resolver lists every folder above a module.
+        let starts = [&command.cwd].into_iter().chain(&runtime.package_dir);
+        runtime.quiet_lists.extend(starts.flat_map(|it| it.ancestors()).map(PathBuf::from));
+    }
     runtime.notes.append(&mut command.notes);
     runtime.cwd = command.cwd;
     runtime.program = chain.program;
@@ -150,7 +167,8 @@ pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
 /// What `discover` gives of the environment, which is known before the package is installed.
 pub fn environment_only(inv: &Invocation, private: &Private) -> Runtime {
     let mut runtime = Runtime::default();
-    environment::add_all(&Command::unwrapped(inv), private, &mut runtime);
+    let command = Plan::of(inv).map_or_else(|_| Command::unwrapped(inv), |plan| plan.command);
+    environment::add_all(&command, private, &mut runtime);
     runtime.env.insert("PATH".into(), OsString::new());
     runtime
 }
@@ -176,6 +194,10 @@ pub fn program_files(
     Some((runtime.exec, runtime.read))
 }
 
+pub fn is_env_file(path: &Path) -> bool {
+    files::name(path).starts_with(".env") || files::name(path).ends_with(".env")
+}
+
 /// The real path of the program that a name stands for.
 pub fn program_path(name_or_path: &OsStr, inv: &Invocation) -> Option<PathBuf> {
     files::real(&lookup::find(name_or_path, &Command::unwrapped(inv)).ok()?)
@@ -185,8 +207,10 @@ pub fn program_path(name_or_path: &OsStr, inv: &Invocation) -> Option<PathBuf> {
 fn grant_program(chain: &Chain, command: &Command, runtime: &mut Runtime) {
     runtime.exec.extend(chain.scripts.iter().cloned());
     native::grant(&chain.real, command, runtime);
-    if chain.language() == Language::Python {
-        python::Installation::of(chain, command).grant(command, runtime);
+    match chain.language() {
+        Language::Python => python::Installation::of(chain, command).grant(command, runtime),
+        Language::Ruby => native::grant_gems(command, runtime),
+        _ => {}
     }
 }
 

@@ -12,14 +12,16 @@ use elf::endian::AnyEndian;
 use elf::file::{FileHeader, parse_ident};
 use elf::segment::{ProgramHeader, SegmentTable};
 
-use super::command::Command;
-use super::{Runtime, files, system};
+use super::command::{Command, join_paths};
+use super::entry::Language;
+use super::{Runtime, code, files, system};
 
+const STORES: [&str; 3] = ["/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew/Cellar"];
 /// Files that show a folder to be the installation of a language or a package manager.
 const PREFIX_MARKS: [&str; 5] =
     ["conda-meta", "include/node", "lib/node_modules/npm", "lib/ruby", "lib/modules"];
 /// Not `etc`, where npm keeps credentials.
-const PREFIX_PARTS: [&str; 10] = [
+const PREFIX_PARTS: [&str; 11] = [
     "lib",
     "lib64",
     "libexec",
@@ -30,6 +32,7 @@ const PREFIX_PARTS: [&str; 10] = [
     "ssl/cacert.pem",
     "ssl/openssl.cnf",
     "etc/gitconfig",
+    "etc/php",
 ];
 
 /// Grants a binary, given by its real path.
@@ -47,6 +50,8 @@ pub fn grant(binary: &Path, command: &Command, runtime: &mut Runtime) {
             grant_prefix(prefix, command, runtime);
         }
     }
+    grant_store(binary, runtime);
+    grant_dotnet(binary, command, runtime);
     let Some(binary_file) = Elf::open(binary) else { return };
     let Some(loader) = binary_file.loader() else { return };
     runtime.exec.extend(files::real(&loader).filter(|loader| is_library(loader)));
@@ -59,7 +64,7 @@ pub fn grant(binary: &Path, command: &Command, runtime: &mut Runtime) {
     let run_path = run_path.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
     let folders = run_path.split(':').map(PathBuf::from).filter(|folder| folder.is_absolute());
     for folder in folders.filter_map(|folder| files::real(&folder)) {
-        if !runtime.read.iter().any(|granted| folder.starts_with(granted)) {
+        if !runtime.read.iter().chain(&runtime.exec).any(|granted| folder.starts_with(granted)) {
             grant_libraries(&folder, runtime);
         }
     }
@@ -71,9 +76,54 @@ pub fn grant_prefix(prefix: &Path, command: &Command, runtime: &mut Runtime) {
     runtime.quiet.push(prefix.join("etc/npmrc"));
     if !command.is_shared(prefix) {
         runtime.read.extend(PREFIX_PARTS.iter().filter_map(|part| files::unlinked(prefix, part)));
+        // As `node` runs the `npm` beside it.
+        runtime.exec.extend(
+            ["bin", "libexec", "lib/node_modules/npm"]
+                .iter()
+                .filter_map(|part| files::unlinked(prefix, part)),
+        );
     } else if let Some(lib) = files::unlinked(prefix, "lib") {
         runtime.read.extend(files::unlinked(&lib, "ruby"));
         grant_libraries(&lib, runtime);
+    }
+}
+
+/// Nix and Homebrew put each package in a folder of its own, and a program's helpers in others.
+fn grant_store(binary: &Path, runtime: &mut Runtime) {
+    let is_store = |folder: &&Path| STORES.iter().any(|store| folder == &Path::new(store));
+    runtime.exec.extend(binary.ancestors().find(is_store).map(Into::into));
+}
+
+/// `dotnet` lies at the top of its installation. A program of its own has a library of its name.
+fn grant_dotnet(binary: &Path, command: &Command, runtime: &mut Runtime) {
+    let library = binary.with_added_extension("dll");
+    let root = if library.is_file() {
+        code::grant_script(&library, Language::Script, command, runtime);
+        command.path_variable("DOTNET_ROOT").and_then(|root| files::real(&root))
+    } else {
+        binary.parent().filter(|_| binary.ends_with("dotnet")).map(Into::into)
+    };
+    let root = root.filter(|root| root.join("host/fxr").is_dir());
+    runtime.read.extend(root.iter().flat_map(|it| ["host", "shared"].map(|part| it.join(part))));
+}
+
+/// The gems that the user has installed.
+pub fn grant_gems(command: &Command, runtime: &mut Runtime) {
+    let usual = [".gem/ruby", ".local/share/gem/ruby"].map(|it| command.home.join(it));
+    let own = usual.iter().flat_map(|it| files::entries(it)).map(|(folder, _)| folder);
+    let mut folders = Vec::from_iter(
+        own.chain(command.path_list("GEM_HOME")).chain(command.path_list("GEM_PATH")),
+    );
+    folders.retain(|folder| folder.join("specifications").is_dir());
+    let parts = ["gems", "specifications", "extensions"];
+    runtime.read.extend(
+        folders.iter().flat_map(|it| parts.map(|part| files::unlinked(it, part))).flatten(),
+    );
+    if !folders.is_empty() {
+        // Its home is private, and an ending separator keeps Ruby's own folders.
+        let mut path = join_paths(folders);
+        path.push(":");
+        runtime.env.insert("GEM_PATH".into(), path);
     }
 }
 

@@ -7,6 +7,9 @@ use super::command::{Command, join_paths};
 use super::entry::Language;
 use super::{Runtime, code, files, imports, native, path_args, shown, sources, system};
 
+/// What the standard library runs for `platform.processor` and `ctypes.util.find_library`.
+const HELPERS: [&str; 2] = ["/usr/bin/uname", "/sbin/ldconfig"];
+
 /// All paths are real.
 pub struct Installation {
     pub venv: Option<PathBuf>,
@@ -55,6 +58,7 @@ impl Installation {
     }
 
     pub fn grant(&self, command: &Command, runtime: &mut Runtime) {
+        runtime.exec.extend(HELPERS.iter().map(PathBuf::from).filter(|path| path.exists()));
         if let Some(library) = &self.library {
             runtime.read.push(library.clone());
             if system::covers(library) {
@@ -64,12 +68,14 @@ impl Installation {
                 native::grant_prefix(prefix, command, runtime);
             }
         }
+        let mut installed = Vec::new();
         if let Some(venv) = &self.venv {
             let parts: &[&str] = match command.is_shared(venv) {
                 true => &["pyvenv.cfg"],
                 false => &["pyvenv.cfg", "bin", "lib", "lib64", "share"],
             };
-            runtime.read.extend(parts.iter().filter_map(|part| files::unlinked(venv, part)));
+            installed.extend(parts.iter().filter_map(|part| files::unlinked(venv, part)));
+            runtime.read.extend_from_slice(&installed);
         }
         if let Some(base) = &self.user_base {
             runtime.env.insert("PYTHONUSERBASE".into(), base.into());
@@ -80,6 +86,8 @@ impl Installation {
                 self.grant_editable(&target, command, runtime);
             }
         }
+        // A wheel may bring a native program.
+        runtime.exec.append(&mut installed);
         let search_path = command.path_list("PYTHONPATH");
         for folder in &search_path {
             match command.unredirected(folder) {

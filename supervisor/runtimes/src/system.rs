@@ -10,7 +10,8 @@ const CODE: &str = "
     /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libx32 /usr/libexec /usr/share
     /usr/include /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64
     /usr/local/libexec /usr/local/share /usr/local/include
-    /nix/store /gnu/store /home/linuxbrew/.linuxbrew/Cellar /home/linuxbrew/.linuxbrew/lib";
+    /nix/store /gnu/store /home/linuxbrew/.linuxbrew/Cellar /home/linuxbrew/.linuxbrew/lib
+    /var/lib/gems";
 
 /// Not all of `/etc/ssl` or `/etc/pki`, which hold private keys too.
 const CERTIFICATES: &str = "
@@ -18,7 +19,8 @@ const CERTIFICATES: &str = "
     /etc/ssl/openssl.cnf.d /etc/ca-certificates /etc/crypto-policies /etc/gnutls/config
     /etc/pki/ca-trust /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt
     /etc/pki/java /etc/pki/tls/openssl.cnf /etc/pki/tls/openssl.d /var/lib/ca-certificates
-    /opt/pyca/cryptography/openssl/openssl.cnf";
+    /opt/pyca/cryptography/openssl/openssl.cnf /home/linuxbrew/.linuxbrew/etc/ca-certificates
+    /home/linuxbrew/.linuxbrew/etc/openssl@3/openssl.cnf";
 
 const SETTINGS: &str = "
     /etc/hosts /etc/host.conf /etc/hostname /etc/resolv.conf /etc/nsswitch.conf /etc/gai.conf
@@ -29,7 +31,8 @@ const SETTINGS: &str = "
     /etc/ld-musl-x86_64.path /etc/gitconfig /etc/gitattributes /etc/mime.types /etc/magic
     /etc/fonts /var/cache/fontconfig /etc/terminfo /etc/inputrc /etc/xattr.conf
     /etc/bash.bashrc /etc/profile /etc/profile.d /etc/shells /usr/local/etc/gitconfig
-    /usr/local/etc/gitattributes";
+    /usr/local/etc/gitattributes /etc/php /etc/php.ini /etc/php.d /etc/dotnet
+    /home/linuxbrew/.linuxbrew/etc/ld.so.cache /home/linuxbrew/.linuxbrew/etc/php";
 
 /// Facts about the machine that runtimes size themselves by. None tells of another process.
 const KERNEL: &str = "
@@ -55,6 +58,8 @@ pub fn runtime() -> Runtime {
     let fixed = [CODE, CERTIFICATES, SETTINGS, KERNEL].into_iter().flat_map(paths);
     Runtime {
         read: fixed.chain(java_settings()).chain(cgroup::limit_files()).collect(),
+        // Error reporters look there for the distribution's name.
+        list: vec!["/etc".into()],
         write: paths(DEVICES).collect(),
         quiet: paths(QUIET).collect(),
         ..Runtime::default()

@@ -45,8 +45,9 @@ pub fn of(rules: &Rules, gate: &Gate) -> Ceiling {
             Gate::Broker => {
                 let is_brokered =
                     right == Rights::WRITE || rules.needs_every_read() || rules.is_revocable;
+                let is_own_entry = right == Rights::WRITE && path.starts_with(PROC_SELF);
                 let is_safe = right == Rights::EXEC
-                    || *effect == Effect::Runtime
+                    || (*effect == Effect::Runtime && !is_own_entry)
                     || (!(by_policy && is_brokered)
                         && *effect != Effect::RuntimeHere
                         && path.is_dir()
@@ -70,7 +71,8 @@ pub fn of(rules: &Rules, gate: &Gate) -> Ceiling {
 
 /// Whether the eBPF gate can enforce these rules, from the launch to the end.
 pub fn suits_ebpf(rules: &Rules) -> bool {
-    !rules.needs_every_read() && !rules.is_revocable && !is_too_wide_for_ebpf(rules)
+    let needs_broker = rules.needs_every_read() || rules.is_revocable || rules.has_namespaces;
+    !needs_broker && !is_too_wide_for_ebpf(rules)
 }
 
 /// Whether the eBPF gate would be all that keeps a sandbox from writing every file, though its rules

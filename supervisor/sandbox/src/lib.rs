@@ -75,12 +75,16 @@ impl Sandbox {
         // 1. Landlock's ruleset and the seccomp filter are built here, where errors can be told.
         let (mut confinement, mut brokered) = (None, None);
         if let Some(Layers { abi, gate }) = &layers {
-            let (duties, sockets, limits) = duties(gate, *abi);
+            let (duties, sockets, limits) = duties(gate, *abi, rules.has_namespaces);
             let ceiling = ceiling::of(&rules, gate);
             let (ruleset, enforced) =
                 Ruleset::build(*abi, &ceiling.rules, &limits).context("Landlock")?;
-            let filter =
-                Filter::new(*abi, sockets, duties.map(Duties::trapped).unwrap_or_default())?;
+            let filter = Filter::new(
+                *abi,
+                sockets,
+                duties.is_some_and(|it| it.namespaces),
+                duties.map(Duties::trapped).unwrap_or_default(),
+            )?;
             brokered = duties.map(|duties| (duties.files, enforced, filter.refusals.clone()));
             confinement = Some((ruleset, filter));
         }
@@ -137,7 +141,9 @@ impl Sandbox {
     /// is all of them. The rest takes a new sandbox.
     pub fn replace_rules(&self, mut rules: Rules) -> bool {
         let Some((gate, launched)) = &self.launched else { return true };
-        let mut is_whole = rules.mode == launched.mode;
+        let mut is_whole =
+            (rules.mode, rules.has_namespaces) == (launched.mode, launched.has_namespaces);
+        rules.has_namespaces = launched.has_namespaces;
         (rules.mode, rules.is_revocable) = (launched.mode, launched.is_revocable);
         if rules.needs_every_read() && !launched.needs_every_read() {
             // Landlock may hold files of the user's, which the sandbox could read unseen.
@@ -205,7 +211,7 @@ impl Drop for Sandbox {
 }
 
 /// What the broker does, if there is one, and which sockets seccomp and Landlock leave open.
-fn duties(gate: &Gate, abi: u32) -> (Option<Duties>, Sockets, SocketLimits) {
+fn duties(gate: &Gate, abi: u32, namespaces: bool) -> (Option<Duties>, Sockets, SocketLimits) {
     let files = match gate {
         Gate::None { sockets, limits } => return (None, *sockets, limits.clone()),
         Gate::Broker => FileDuty::All,
@@ -213,5 +219,9 @@ fn duties(gate: &Gate, abi: u32) -> (Option<Duties>, Sockets, SocketLimits) {
     };
     // The broker connects and binds for the sandbox, so an attempt of its own has got round it.
     let limits = SocketLimits { connect: Some(Vec::new()), bind: Some(Vec::new()), unix: false };
-    (Some(Duties { files, signals: abi < 6 }), Sockets::ALL, limits)
+    (
+        Some(Duties { files, signals: abi < 6, namespaces: namespaces && files == FileDuty::All }),
+        Sockets::ALL,
+        limits,
+    )
 }

@@ -68,10 +68,15 @@ pub struct Filter {
 
 impl Filter {
     /// `trapped` goes to a listener. So does each refusal that is to be recorded.
-    pub fn new(landlock_abi: u32, sockets: Sockets, mut trapped: Vec<Rule>) -> Result<Self> {
+    pub fn new(
+        landlock_abi: u32,
+        sockets: Sockets,
+        namespaces: bool,
+        mut trapped: Vec<Rule>,
+    ) -> Result<Self> {
         let listens = !trapped.is_empty();
         let (mut refusing, mut refusals) = (Vec::new(), Vec::new());
-        for (errno, mut rules) in refused::all(landlock_abi, sockets, listens) {
+        for (errno, mut rules) in refused::all(landlock_abi, sockets, namespaces, listens) {
             for rule in rules.extract_if(.., |rule| listens && rule.name.is_some()) {
                 trapped.push(rule.clone());
                 refusals.push((errno, rule));

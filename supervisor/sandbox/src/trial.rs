@@ -56,7 +56,7 @@ pub fn watched_exec<T>(watch: impl FnOnce(Pid) -> Result<T>) -> Result<T> {
 fn confined(trapped: Vec<Rule>, attempt: fn() -> nix::Result<()>) -> Result<Paused> {
     let abi = landlock::kernel_abi().map_err(|cause| anyhow!(cause))?;
     let (ruleset, _) = Ruleset::build(abi, &BTreeMap::new(), &SocketLimits::default())?;
-    let layers = (ruleset, Filter::new(abi, Sockets::ALL, trapped)?);
+    let layers = (ruleset, Filter::new(abi, Sockets::ALL, false, trapped)?);
     start_trial(layers, attempt).map_err(|error| anyhow!("{}", error.root_cause()))
 }
 

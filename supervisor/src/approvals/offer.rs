@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use mcpbox_decide::{Decision, Denial, Observation, Op};
 use mcpbox_policy::{Policy, Scope, ToolPattern};
 use mcpbox_records::record::by_name;
+use mcpbox_runtimes::Invocation;
 use mcpbox_sandbox::paths;
 
 use super::{Approval, Key};
@@ -19,21 +21,28 @@ const CROWDED: &[&str] = &[
     "/tmp", "/var", "/var/lib", "/var/log", "/var/tmp", "/usr", "/usr/bin", "/usr/sbin", "/usr/lib",
     "/usr/libexec", "/usr/local", "/usr/local/bin", "/usr/local/sbin",
 ];
+const DISPLAYS: &str = "/tmp/.X11-unix/X";
 const MAX_REMEMBERED: usize = 4096;
 
 pub struct Offers {
     /// Without a gate, a grant holds for life, and making a file takes one on its folder.
     gated: bool,
+    /// An installer gets none of a policy's files.
+    pub is_for_installer: bool,
     tools: Vec<ToolPattern>,
     has_other_tools: bool,
     homes: Vec<PathBuf>,
     cwd: PathBuf,
+    /// The file without which a display refuses a client.
+    display_cookie: Option<String>,
     /// By folder: the top of its git work tree.
     work_trees: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
 }
 
 impl Offers {
-    pub fn new(policy: &Policy, gated: bool, homes: &[PathBuf], cwd: &Path) -> Self {
+    pub fn new(policy: &Policy, gated: bool, homes: &[PathBuf], invocation: &Invocation) -> Self {
+        let cookie = invocation.env.get(OsStr::new("XAUTHORITY")).map(PathBuf::from);
+        let cookie = cookie.unwrap_or_else(|| invocation.home.join(".Xauthority")).canonicalize();
         let scopes = || policy.sections.iter().filter(|it| !it.is_addition).map(|it| &it.scope);
         let tools = scopes().filter_map(|scope| match scope {
             Scope::Tool(pattern) => Some(pattern.clone()),
@@ -41,10 +50,12 @@ impl Offers {
         });
         Self {
             gated,
+            is_for_installer: false,
             tools: tools.collect(),
             has_other_tools: scopes().any(|scope| *scope == Scope::OtherTools),
             homes: homes.iter().filter_map(|home| paths::resolve(home)).collect(),
-            cwd: paths::resolve(cwd).unwrap_or_default(),
+            cwd: paths::resolve(&invocation.cwd).unwrap_or_default(),
+            display_cookie: cookie.ok().and_then(|file| file.into_os_string().into_string().ok()),
             work_trees: RefCell::default(),
         }
     }
@@ -67,6 +78,19 @@ impl Offers {
             Op::Listen => Key::Listen,
             _ => Key::Write,
         };
+        if self.is_for_installer && key != Key::Connect {
+            return Vec::new();
+        }
+        if let Some(display) =
+            seen.target.to_str().and_then(display_of).filter(|_| key == Key::Connect)
+        {
+            let sockets =
+                ["", "@"].map(|kind| (Key::Connect, format!("unix:{kind}{DISPLAYS}{display}")));
+            let cookie =
+                self.display_cookie.iter().map(|file| (Key::Read, file.replace('$', "$$")));
+            let approval = |(key, value)| Approval { key, value, tool: None };
+            return sockets.into_iter().chain(cookie).map(approval).collect();
+        }
         let values = if key.is_of_files() {
             let targets = [&seen.target].into_iter().chain(&seen.to).map(Path::new);
             targets
@@ -137,6 +161,21 @@ impl Offers {
         }
         let find = || folder.ancestors().find(|above| above.join(".git").exists()).map(Into::into);
         known.entry(folder.into()).or_insert_with(find).clone()
+    }
+}
+
+/// The number of the X display that a socket's name, of either kind, stands for.
+fn display_of(socket: &str) -> Option<u32> {
+    socket.strip_prefix("unix:")?.trim_start_matches('@').strip_prefix(DISPLAYS)?.parse().ok()
+}
+
+/// Why only a person may allow a Unix socket.
+pub fn caution_about(socket: &str) -> &'static str {
+    match display_of(socket) {
+        Some(_) => {
+            "with your display, it can see every window, read your keys and type into any program"
+        }
+        None => "what is behind a Unix socket acts outside the sandbox",
     }
 }
 

@@ -50,6 +50,8 @@ pub enum Remedy {
         /// Why only a person may allow it, if so.
         caution: Option<String>,
     },
+    /// A link that the server wants opened in the user's browser.
+    Open { url: String },
     /// A call that needs approval. It is known by a hash of its tool and arguments.
     Call { hash: String, is_approved: bool },
 }

@@ -159,6 +159,16 @@ impl Allowing<'_> {
                 tell(&format!("{} was denied: {}", server.id, pending.what))?;
                 self.grant(server, approvals, caution.clone())
             }
+            Remedy::Open { url } => {
+                tell(&format!("{}: {}, outside its sandbox:", server.id, pending.what))?;
+                tell(url)?;
+                if !confirm("Open it?")? {
+                    return Ok(false);
+                }
+                ServerFile::change(owner, |file| file.pending.retain(|it| it.id != *id))?;
+                super::login::open_browser(url);
+                Ok(true)
+            }
             Remedy::Call { hash, .. } => {
                 pending.what.lines().try_for_each(tell)?;
                 if !confirm("Allow this call, once?")? {
@@ -213,7 +223,7 @@ impl Allowing<'_> {
             Remedy::Grants { approvals: wanted, .. } => {
                 wanted.iter().all(|it| approvals.iter().any(|given| given.covers(it)))
             }
-            Remedy::Call { .. } => false,
+            Remedy::Call { .. } | Remedy::Open { .. } => false,
         };
         let take = |file: &mut ServerFile| {
             file.pending.extract_if(.., is_granted).map(|it| it.penalties).sum()

@@ -63,6 +63,9 @@ pub struct Args {
     /// For `mcpbox scan`: pass definitions on as they are, and refuse every call
     #[arg(long, hide = true)]
     survey: bool,
+    /// For `mcpbox install`: install the package if the registry answers, and start nothing
+    #[arg(long, hide = true)]
+    prefetch: bool,
     /// For `mcpbox guard`: the name that the job gave the program
     #[arg(long, hide = true)]
     argv0: Option<OsString>,
@@ -103,6 +106,9 @@ impl From<ModeName> for Mode {
 
 /// Gives the status to exit with.
 pub fn run(args: Args) -> i32 {
+    if args.engine != Choice::None && args.user.is_none() {
+        run::log_in_first(&args.command);
+    }
     let adopted = args.url.as_ref().map_or(Ok(()), |_| adopt_proxy_settings());
     adopted.and_then(|()| options(args)).map_or_else(
         |error| {
@@ -145,6 +151,7 @@ fn options(args: Args) -> Result<Options> {
         identity: args.identity,
         footer: args.footer,
         survey: args.survey,
+        prefetch: args.prefetch,
         behind: args.behind,
         argv0: args.argv0,
         events_socket: args.events_socket,

@@ -2,12 +2,13 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use mcpbox_base::dirs::Dirs;
 use mcpbox_base::stderr::say;
+use mcpbox_base::text::cut;
 
 use super::allow::Allowing;
 use super::servers::Server;
@@ -17,7 +18,8 @@ use crate::clients::config::entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::places::Place;
 use crate::clients::install::plan::{Disposition, Outcome};
-use crate::clients::install::verify::{Blocked, Trial, command, verify};
+use crate::clients::install::remote::is_remote_wrapper;
+use crate::clients::install::verify::{Blocked, Trial, command, prefetch, verify};
 use crate::clients::install::{Direction, Done, Installer, diff, own_path};
 
 pub const INSTALL_EXAMPLES: &str = "Examples:
@@ -45,22 +47,37 @@ pub struct Args {
     verify: bool,
 }
 
-pub fn install(args: Args) -> Result<ExitCode> {
-    run(&args, Direction::Install(own_path()?))
+#[derive(clap::Args)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    common: Args,
+    /// Exit with 1 if a local server is left unconfined
+    #[arg(long)]
+    strict: bool,
+    /// Also wrap entries that are a URL, so that their messages are checked and logged
+    #[arg(long)]
+    remote: bool,
+}
+
+pub fn install(InstallArgs { common, strict, remote }: InstallArgs) -> Result<ExitCode> {
+    run(&common, Direction::Install(own_path()?), strict, remote)
 }
 
 pub fn uninstall(args: Args) -> Result<ExitCode> {
-    run(&args, Direction::Uninstall)
+    run(&args, Direction::Uninstall, false, false)
 }
 
-fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
+fn run(args: &Args, direction: Direction, is_strict: bool, wraps_remote: bool) -> Result<ExitCode> {
     let cwd = std::env::current_dir().context("cannot find the working directory")?;
-    let installer = Installer::new(Dirs::from_env()?, cwd, direction, args.dry_run);
+    let mut installer = Installer::new(Dirs::from_env()?, cwd, direction, args.dry_run);
+    installer.wraps_remote = wraps_remote;
     let mut report = Report {
         terminal: Terminal::new(),
         dispositions: Vec::new(),
         failures: 0,
         has_plugins: false,
+        unconfined: Vec::new(),
+        launches: Vec::new(),
     };
     let mut untouched = 0;
     for place in installer.places(&args.client, &args.config) {
@@ -72,10 +89,12 @@ fn run(args: &Args, direction: Direction) -> Result<ExitCode> {
             }
         }
     }
+    prefetch(std::mem::take(&mut report.launches));
     if untouched == 0 || !report.dispositions.is_empty() {
         report.summary(&installer, args.verify);
     }
-    Ok(ExitCode::from(if untouched > 0 { 2 } else { u8::from(report.failures > 0) }))
+    let has_failed = report.failures > 0 || (is_strict && !report.unconfined.is_empty());
+    Ok(ExitCode::from(if untouched > 0 { 2 } else { u8::from(has_failed) }))
 }
 
 struct Report {
@@ -84,6 +103,10 @@ struct Report {
     failures: u64,
     /// Whether a plugin's server was wrapped.
     has_plugins: bool,
+    /// The names of the local servers that keep all of the user's rights.
+    unconfined: Vec<String>,
+    /// Of the confined entries that no trial has installed yet.
+    launches: Vec<Command>,
 }
 
 impl Report {
@@ -108,16 +131,36 @@ impl Report {
                     outcome.disposition,
                     Disposition::Confined | Disposition::OnlyInspected
                 );
+            let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
+            let is_local = entry.url.is_none()
+                && entry.launch.as_ref().is_none_or(|it| !is_remote_wrapper(&it.words));
+            let is_open = match outcome.disposition {
+                Disposition::LeftAlone => entry.launch.is_some() || !entry.node.is_map(),
+                _ => outcome.reason.is_some(),
+            };
+            if is_local
+                && is_open
+                && !entry.is_disabled
+                && matches!(installer.direction, Direction::Install(_))
+            {
+                self.unconfined.push(outcome.name.clone());
+            }
             if outcome.disposition == Disposition::LeftAlone {
                 continue;
             }
-            let (entry, dirs) = (&entries[outcome.index], &installer.dirs);
             let placeholders = Placeholders::of(entry, place, &dirs.home);
             let server = || Server::launched_by(&command(entry, &placeholders).ok()?);
             if outcome.disposition == Disposition::Confined
                 && let Some(Ok(summary)) = server().map(|server| server.summary())
             {
                 self.detail((DIM, summary.short()));
+            }
+            if outcome.disposition == Disposition::Confined
+                && !verifies
+                && !installer.dry_run
+                && !entry.is_disabled
+            {
+                self.launches.extend(command(entry, &placeholders));
             }
             if verifies {
                 let trial = verify(entry, &placeholders, dirs)
@@ -201,6 +244,14 @@ impl Report {
             _ => self.counts() + &self.next_steps(installer.dry_run, has_verified),
         };
         text.lines().for_each(|line| self.line("", &[(PLAIN, line.into())]));
+        if !self.unconfined.is_empty() {
+            let (count, names) =
+                (plural(self.unconfined.len() as u64, "local server"), self.unconfined.join(", "));
+            self.line(
+                "",
+                &[(WARNING, format!("Left unconfined: {count} ({}).", cut(&names, 200)))],
+            );
+        }
     }
 
     fn counts(&self) -> String {

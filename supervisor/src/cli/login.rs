@@ -1,5 +1,6 @@
 //! `mcpbox login`.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, bail};
@@ -80,10 +81,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Without a browser, the address that was printed does as well.
-fn open_browser(url: &str) {
+pub(super) fn open_browser(url: &str) {
     let chosen = std::env::var("BROWSER").unwrap_or_default();
     let mut words = shlex::split(&chosen).unwrap_or_default().into_iter();
     let mut browser = Command::new(words.next().unwrap_or("xdg-open".into()));
     browser.args(words.filter(|word| word != "%s")).arg(url).env_remove(SECRET_VARIABLE);
+    // It must outlast the terminal.
+    browser.process_group(0);
     let _ = browser.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }

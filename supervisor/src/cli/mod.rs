@@ -51,7 +51,7 @@ struct Cli {
 enum Command {
     /// Wrap the servers in your MCP clients' configs, so that they run confined
     #[command(after_help = install::INSTALL_EXAMPLES)]
-    Install(install::Args),
+    Install(install::InstallArgs),
     /// Undo `install`, and keep the edits made since
     #[command(after_help = install::UNINSTALL_EXAMPLES)]
     Uninstall(install::Args),

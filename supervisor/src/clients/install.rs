@@ -7,6 +7,7 @@ mod data;
 pub mod diff;
 mod needs;
 pub mod plan;
+pub mod remote;
 mod replace;
 mod second;
 mod splice;
@@ -43,6 +44,7 @@ pub struct Installer {
     pub dirs: Dirs,
     pub direction: Direction,
     pub dry_run: bool,
+    pub wraps_remote: bool,
     cwd: PathBuf,
     of_claude: OnceCell<Checks>,
 }
@@ -56,7 +58,7 @@ pub struct Done {
 
 impl Installer {
     pub fn new(dirs: Dirs, cwd: PathBuf, direction: Direction, dry_run: bool) -> Self {
-        Self { dirs, direction, dry_run, cwd, of_claude: OnceCell::new() }
+        Self { dirs, direction, dry_run, wraps_remote: false, cwd, of_claude: OnceCell::new() }
     }
 
     /// The files that were named, or else those of the `clients`, or of every client.
@@ -76,9 +78,11 @@ impl Installer {
         if let Direction::Uninstall = self.direction {
             found.retain(|place| place.refusal.is_none());
             // Those of other projects, and those that `--config` named.
-            for Record { file, client, wrapped, .. } in Backup::records(&self.dirs.state) {
+            for Record { file, client, wrapped, remote, .. } in Backup::records(&self.dirs.state) {
                 let place = Place::of(&client, file.into(), home, cwd);
-                found.extend(Some(place).filter(|it| !wrapped.is_empty() && it.file.exists()));
+                found.extend(
+                    Some(place).filter(|it| wrapped.len() + remote.len() > 0 && it.file.exists()),
+                );
             }
         }
         found.retain(|place| clients.is_empty() || clients.iter().any(|it| it == place.client));
@@ -132,6 +136,13 @@ impl Installer {
                 }
                 Direction::Uninstall => planner.uninstall(),
             };
+            match &self.direction {
+                Direction::Install(mcpbox) if self.wraps_remote && place.refusal.is_none() => {
+                    remote::wrap(&mut plan, &before, mcpbox)
+                }
+                Direction::Install(_) => {}
+                Direction::Uninstall => remote::unwrap(&mut plan, &before),
+            }
             if self.dry_run || (plan.edited.is_none() && plan.record == record) {
                 return Ok(Done { before, plan, copy: None });
             }

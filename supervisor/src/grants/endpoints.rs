@@ -50,6 +50,14 @@ pub fn named(values: &[(String, String)]) -> Vec<Endpoint> {
     found
 }
 
+/// In lines such as `server: URL` and `dsn = "URL"`.
+pub fn in_file(text: &str) -> Vec<Endpoint> {
+    let bare = |text: &str| text.trim_matches([' ', '\t', '-', '"', '\'', ',']).to_owned();
+    let pairs = text.lines().filter_map(|line| line.split_once([':', '=']));
+    let pairs = pairs.filter(|(name, value)| !name.contains('#') && value.contains("://"));
+    named(&Vec::from_iter(pairs.map(|(name, value)| (bare(name), bare(value)))))
+}
+
 /// `others` may have the port that goes with a host.
 pub fn in_value(name: &str, value: &str, others: &[(String, String)]) -> Vec<Endpoint> {
     let value = value.trim().trim_start_matches("jdbc:");

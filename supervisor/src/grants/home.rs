@@ -44,7 +44,12 @@ impl LinkedHome {
 impl Grants {
     /// Links `home`, and keeps the server from replacing a link. Returns what the user should know.
     pub fn link_home(&mut self, mut home: Home) -> Vec<String> {
-        home.granted = self.granted_inside(&home.real);
+        home.granted = self.granted_inside(&home.real, Rights::READ);
+        // The server sees the private folders around a link, and so would never make the real ones.
+        for path in self.granted_inside(&home.real, Rights::WRITE) {
+            let parent = path.parent().filter(|_| home.owner.is_none());
+            parent.map(|parent| std::fs::create_dir_all(home.real.join(parent)));
+        }
         let (stamp, links) = (home.stamp(), home.link());
         for link in &links.paths {
             self.rules.files.add(
@@ -64,10 +69,10 @@ impl Grants {
     }
 
     /// Relative to `home`.
-    fn granted_inside(&self, home: &Path) -> Vec<PathBuf> {
+    fn granted_inside(&self, home: &Path, rights: Rights) -> Vec<PathBuf> {
         let marks = self.rules.files.marks().into_iter().filter(|(path, mark)| {
             matches!(mark.effect, Effect::Grant { .. } | Effect::Anchor)
-                && mark.rights.includes(Rights::READ)
+                && mark.rights.includes(rights)
                 && !self.rules.files.is_private(path)
         });
         marks.filter_map(|(path, _)| Some(path.strip_prefix(home).ok()?.to_owned())).collect()

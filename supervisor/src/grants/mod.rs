@@ -25,7 +25,7 @@ use mcpbox_base::dirs::Dirs;
 use mcpbox_decide::files::{Access, Effect, Rights, Target, TargetKind};
 use mcpbox_decide::{Decision, Denial, Mode, Rules};
 use mcpbox_policy::denials::file_rules;
-use mcpbox_policy::{Grant, Origin, PathSpec, Policy, Scope, Section, Sourced};
+use mcpbox_policy::{Grant, Origin, PathSpec, Policy, Scope, Section, Sourced, builtin};
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths::{self, Snapshot};
 
@@ -37,8 +37,9 @@ use places::Place;
 pub use privacy::is_of_default;
 use timed::{Template, Timed, TimedSection};
 
-/// The built-in policies whose servers cannot save their file without making another beside it.
-const SAVES_BESIDE: [&str; 2] = ["server-memory", "mcp-server-sqlite"];
+/// A zero in either turns them off.
+const USER_NAMESPACES: [&str; 2] =
+    ["/proc/sys/user/max_user_namespaces", "/proc/sys/kernel/unprivileged_userns_clone"];
 
 /// Everything that a policy's meaning depends on.
 #[derive(Clone, Copy)]
@@ -121,7 +122,9 @@ impl Grants {
             grants.add_hidden_and_quiet(context, disk, gated);
             for section in &context.policy.sections {
                 grants.add_section(context, section, gated);
+                section.create.iter().for_each(|it| grants.add_new_names(context, it, gated));
             }
+            grants.add_namespaces(context.policy, gated);
             grants.add_git(context, disk);
             grants.guard_projects();
             grants.taint = grants.taint_at_launch(gated);
@@ -139,6 +142,7 @@ impl Grants {
             (&runtime.exec, Effect::Runtime, run),
             (&runtime.write, Effect::Runtime, Rights::EDIT),
             (&runtime.quiet, Effect::Quiet, Rights::ALL),
+            (&runtime.quiet_lists, Effect::QuietHere, Rights::LIST),
         ];
         for (list, effect, rights) in lists {
             for path in list.iter().filter_map(|path| disk.resolve(path)) {
@@ -153,6 +157,9 @@ impl Grants {
                 }
             }
         }
+        for file in &runtime.steering {
+            self.rules.files.add(file, Effect::Deny(Denial::RunsCode), Rights::WRITE);
+        }
         let own = Path::new(paths::PROC_SELF);
         self.rules.files.add(own, Effect::Runtime, Rights::VIEW);
         self.rules.files.add(own, Effect::Quiet, Rights::WRITE);
@@ -162,7 +169,7 @@ impl Grants {
         }
         let own_folders = match role {
             Role::Server => vec![
-                (&private.home, Rights::EDIT),
+                (&private.home, Rights::ALL),
                 (&private.tmp, Rights::EDIT),
                 (&private.launcher, run),
             ],
@@ -170,6 +177,39 @@ impl Grants {
         };
         for (folder, rights) in own_folders {
             self.rules.files.add(folder, Effect::Private, rights);
+        }
+    }
+
+    fn add_new_names(&mut self, context: Context<'_>, entry: &Sourced<PathSpec>, gated: bool) {
+        if !gated {
+            return self.gap(&entry.origin, "without a gate, `create` grants nothing");
+        }
+        for Place { path, .. } in places::resolved(&entry.value, context) {
+            let rule = entry.origin.to_string().into();
+            self.rules.targets.push(Target { path, kind: TargetKind::Shared, rule });
+        }
+    }
+
+    /// The last section that speaks of them decides.
+    fn add_namespaces(&mut self, policy: &Policy, gated: bool) {
+        let key = policy.sections.iter().rev().find_map(|section| section.namespaces.as_ref());
+        match key.filter(|key| key.value) {
+            Some(key) if !gated => self.gap(&key.origin, "without a gate, namespaces stay refused"),
+            Some(_) => {
+                self.rules.has_namespaces = true;
+                let is_off = |file| std::fs::read(file).is_ok_and(|value| value == b"0\n");
+                self.notes.extend(USER_NAMESPACES.into_iter().find(|it| is_off(*it)).map(|file| {
+                    format!(
+                        "this host allows no user namespaces, so Chrome needs its setuid helper, \
+                         which gains nothing in a sandbox: raise {file}, or give --no-sandbox"
+                    )
+                }));
+                for map in ["uid_map", "gid_map", "setgroups"] {
+                    let map = Path::new(paths::PROC_SELF).join(map);
+                    self.rules.files.add(&map, Effect::Runtime, Rights::EDIT);
+                }
+            }
+            None => {}
         }
     }
 
@@ -264,7 +304,13 @@ impl Grants {
             let path = place.path.display();
             let writes_file = rights.includes(Rights::WRITE) && !place.path.is_dir();
             let folder = place.path.parent().filter(|folder| folder.is_dir());
-            let needs_folder = origin.built_in && SAVES_BESIDE.contains(&&*origin.source);
+            // A server cannot save its own store without making another file beside it.
+            let is_argument =
+                self.timed.served.iter().any(|it| paths::resolve(it).as_ref() == Some(&place.path));
+            let is_store =
+                !place.named && (!is_argument || !database::journals(&place.path).is_empty());
+            let needs_folder =
+                is_store && origin.built_in && builtin::is_in_catalog(&origin.source);
             if let Some(folder) = folder.filter(|_| writes_file && needs_folder) {
                 let problem = format!("without a gate, all of {} is writable", folder.display());
                 self.gap(origin, &problem);

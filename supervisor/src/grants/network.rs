@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use mcpbox_base::file;
 use mcpbox_decide::net::{Endpoint, HostPattern, NetRules, Permit, Usage};
 use mcpbox_egress::on_link;
 use mcpbox_policy::builtin::provider_hosts;
@@ -12,7 +13,7 @@ use mcpbox_policy::{
 use mcpbox_sandbox::paths;
 
 use super::passed::Passed;
-use super::{Context, Role, arguments, endpoints};
+use super::{Context, Role, arguments, endpoints, places};
 
 /// The network grants of one section, before a call's arguments are known.
 #[derive(Default)]
@@ -130,6 +131,11 @@ pub fn of_entry(hosts: &Sourced<EntryHosts>, context: Context<'_>, passed: &Pass
                 endpoints::in_value(name, &value.unwrap_or_default(), &passed.values),
                 Usage::ConnectNamed,
             )
+        }
+        EntryHosts::File(spec) => {
+            let files = places::written(spec, context).into_iter().filter(|it| it.is_file());
+            let texts = Vec::from_iter(files.filter_map(|it| file::read(&it, 1 << 20).ok()));
+            (texts.iter().flat_map(|text| endpoints::in_file(text)).collect(), Usage::ConnectNamed)
         }
         EntryHosts::Providers => {
             let given = passed.values.iter().filter(|(_, value)| !value.is_empty());

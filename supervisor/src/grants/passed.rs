@@ -8,6 +8,7 @@ use mcpbox_mask::secrets::{is_secret_name, looks_random};
 use mcpbox_mask::{could_be_a_word, secret_arguments, secret_values};
 use mcpbox_policy::builtin::provider_hosts;
 use mcpbox_policy::{Grant, PathSpec};
+use mcpbox_runtimes::is_env_file;
 use mcpbox_sandbox::paths;
 
 use super::{Context, environment};
@@ -35,6 +36,7 @@ impl Passed {
         let text = |text: OsString| text.to_string_lossy().into_owned();
         let mut values: Vec<_> = environment::of_policy(context)
             .into_iter()
+            .chain(context.runtime.given.clone())
             .map(|(name, value)| (text(name), text(value)))
             .collect();
         for file in env_files.iter().filter_map(|path| file::read(path, MAX_FILE_BYTES).ok()) {
@@ -163,11 +165,6 @@ pub fn is_own_env_file(path: &Path, context: Context<'_>) -> bool {
         && path.is_file()
         && !path.is_symlink()
         && path.parent().is_some_and(holds_script)
-}
-
-fn is_env_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(b".env") || name.ends_with(b".env")
 }
 
 #[test]

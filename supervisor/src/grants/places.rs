@@ -31,6 +31,12 @@ pub fn written(spec: &PathSpec, context: Context<'_>) -> Vec<PathBuf> {
         PathSpec::Package { suffix } => {
             (Vec::from_iter(context.runtime.package_dir.clone()), suffix)
         }
+        PathSpec::InPackage { folder, name } => {
+            let value = context.invocation.env.get(OsStr::new(name)).map(Path::new);
+            let base = context.runtime.package_dir.as_ref().map(|it| with_suffix(it, folder));
+            let relative = value.filter(|it| it.is_relative() && it.file_name().is_some());
+            return Vec::from_iter(base.zip(relative).map(|(base, path)| base.join(path)));
+        }
         PathSpec::Env { name, suffix } => {
             let value = context.invocation.env.get(OsStr::new(name));
             (Vec::from_iter(value.filter(|value| !value.is_empty()).map(PathBuf::from)), suffix)

@@ -61,9 +61,13 @@ impl Grants {
                 }
             }
             for quiet in &section.quiet {
-                let Quiet::Path(spec) = &quiet.value else { continue };
+                let (spec, effect, rights) = match &quiet.value {
+                    Quiet::Path(spec) => (spec, Effect::Quiet, Rights::ALL),
+                    Quiet::Listing(spec) => (spec, Effect::QuietHere, Rights::LIST),
+                    Quiet::Endpoint(_) => continue,
+                };
                 for place in places::resolved(spec, context) {
-                    self.rules.files.add(&place.path, Effect::Quiet, Rights::ALL);
+                    self.rules.files.add(&place.path, effect.clone(), rights);
                 }
             }
         }

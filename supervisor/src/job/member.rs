@@ -91,7 +91,8 @@ impl Membership {
         let flags = &Flags { mode: mode.or(flags.mode), ..flags.clone() };
         let names = select::names(server, &self.terms.cwd);
         let name = names.iter().find(|name| policies.has(name)).unwrap_or(&server.id);
-        let mut loaded = policies.load(&self.dirs, choice, name, server.catalog_name(), flags)?;
+        let mut loaded =
+            policies.load(&self.dirs, choice, name, server.catalog.as_deref(), flags)?;
         let joined = Joined { id: server.id.clone(), names, policies: loaded.files.clone() };
         self.folder.note(&Note::Joined(joined))?;
         loaded.files.extend(self.terms.protected.iter().cloned());

@@ -85,7 +85,13 @@ impl Remote {
     }
 
     pub fn from_flags(url: &str, transport: Transport, headers: &[String]) -> Result<Self> {
+        let whole = |text: &str| match text.strip_prefix('@') {
+            Some(name) => std::env::var(name).with_context(|| format!("{name} is not set")),
+            None => Ok(text.to_owned()),
+        };
+        let url = &whole(url)?;
         let headers = headers.iter().map(|header| {
+            let header = whole(header)?;
             let (name, value) = header.split_once(':').context("--header takes 'NAME: VALUE'")?;
             Ok((name.trim().to_owned(), expand(value).context("in --header")?))
         });

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use mcpbox_base::stderr::say;
+use mcpbox_decide::files::Lease;
 use mcpbox_decide::{Held, Holder};
 use mcpbox_inspect::Inspector;
 use mcpbox_mcp::guard::Guard;
@@ -23,6 +24,10 @@ use super::{Run, advice};
 use crate::control::News;
 use crate::grants::timed::Roots;
 use crate::grants::{Granter, Pending, RESOLVE_LIMIT, Worker};
+
+/// The holder of the files that outlast their call. The roots count up from the other end.
+const KEPT: Holder = Holder::Standing(u64::MAX);
+const MAX_KEPT: usize = 256;
 
 pub struct Calls<'a, 'log> {
     run: &'a Run,
@@ -39,6 +44,7 @@ pub struct Calls<'a, 'log> {
     open: HashMap<u64, (Arc<CallRef>, Arc<str>)>,
     roots: Arc<Roots>,
     roots_changes: u64,
+    kept: Vec<Lease>,
 }
 
 impl Observer for Calls<'_, '_> {
@@ -95,6 +101,7 @@ impl<'a, 'log> Calls<'a, 'log> {
             open,
             roots,
             roots_changes,
+            kept: Vec::new(),
         }
     }
 
@@ -107,7 +114,25 @@ impl<'a, 'log> Calls<'a, 'log> {
             self.collector.journal.add_note(call.n, advice::unresolved("this call"));
             Default::default()
         });
+        self.keep(&held);
         self.collector.monitor.grant(Holder::Call(call.n), held);
+    }
+
+    /// A browser reads a file that one call chose for upload when a later one submits it.
+    fn keep(&mut self, held: &Held) {
+        let policy = self.run.policy();
+        let keeping = policy.policy.sections.iter().filter(|it| it.keep).flat_map(|it| &it.read);
+        let rules = Vec::from_iter(keeping.map(|grant| grant.origin.to_string()));
+        let is_kept =
+            |it: &&Lease| rules.iter().any(|rule| **rule == *it.rule) && it.path.is_file();
+        let before = self.kept.len();
+        self.kept.extend(held.leases.iter().filter(is_kept).cloned());
+        if self.kept.len() > before {
+            self.kept.drain(..self.kept.len().saturating_sub(MAX_KEPT));
+            self.collector
+                .monitor
+                .grant(KEPT, Held { leases: self.kept.clone(), ..Held::default() });
+        }
     }
 
     fn begin_grants(&mut self, call: &Arc<CallRef>, args: Arc<str>) -> Pending<Held> {

@@ -9,6 +9,7 @@ use mcpbox_decide::Denial;
 use mcpbox_mcp::Params;
 use sha2::{Digest, Sha256};
 
+use crate::approvals::offer::caution_about;
 use crate::approvals::pending::{Pending, Remedy, ServerFile, id_of};
 use crate::approvals::{Approval, as_toml};
 
@@ -39,11 +40,10 @@ impl<'a> Denials<'a> {
             if known.len() == MAX_KNOWN {
                 return None;
             }
-            let is_socket = approvals.iter().any(|it| it.value.starts_with("unix:"));
+            let socket = approvals.iter().find(|it| it.value.starts_with("unix:"));
             let caution = match denial.lift() {
                 Some(_) => Some(denial.reason().into()),
-                None => is_socket
-                    .then(|| "what is behind a Unix socket acts outside the sandbox".into()),
+                None => socket.map(|it| caution_about(&it.value).into()),
             };
             let remedy = Remedy::Grants { approvals: approvals.into(), caution };
             let pending = Pending { id: id.clone(), what: what(), remedy, penalties: 0 };

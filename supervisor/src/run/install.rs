@@ -44,6 +44,14 @@ pub fn needed(run: &Run) -> Result<bool> {
     Ok(run.engine.landlock_abi().is_some() && due(run)?.is_some())
 }
 
+/// Not where npm or uv would take a minute to find that there is no network.
+pub async fn can_prefetch(run: &Run) -> Result<bool> {
+    let Some(installation) = due(run)?.filter(|it| !it.is_refresh()) else { return Ok(false) };
+    let install = installation.as_download()?;
+    run.folders.clear_tmp();
+    Ok(is_online(&install, &Settings::load(&run.setup.dirs)?.network).await)
+}
+
 /// Returns the signal that interrupted it, if one did.
 pub async fn install(
     run: &Run,
@@ -192,6 +200,7 @@ impl Installer<'_, '_> {
             account: run.setup.account.as_ref(),
         };
         let (monitor, _) = Monitor::start(&run.engine, plan, proxies, program, Default::default())?;
+        self.journal.offers.is_for_installer = true;
         let mut collector = Collector::new(monitor, self.journal, Default::default());
         let mut limit = std::pin::pin!(sleep_until(self.deadline.unwrap_or_else(Instant::now)));
         let mut limited = self.deadline.is_some();
@@ -215,6 +224,7 @@ impl Installer<'_, '_> {
             }
         };
         collector.drain();
+        collector.journal.offers.is_for_installer = false;
         self.run.folders.clear_tmp();
         match collector.monitor.failure {
             Some(error) => Err(CannotRun(runtime.program.clone(), error).into()),

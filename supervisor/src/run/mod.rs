@@ -11,6 +11,8 @@ mod given;
 mod install;
 mod instance;
 mod journal;
+mod links;
+mod login;
 mod privileges;
 mod reporter;
 pub mod setup;
@@ -57,6 +59,7 @@ use crate::tasks::spawn_owned;
 use denials::Denials;
 use instance::{Ending, Instance};
 use journal::Journal;
+pub use login::log_in_first;
 use setup::{Request, Setup};
 use signals::Signals;
 
@@ -77,6 +80,7 @@ pub struct Options {
     pub identity: Option<String>,
     pub footer: bool,
     pub survey: bool,
+    pub prefetch: bool,
     pub behind: Option<Behind>,
     pub argv0: Option<OsString>,
     pub events_socket: Option<PathBuf>,
@@ -120,6 +124,15 @@ pub fn exec(options: Options) -> i32 {
 
 async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     let mut setup = Setup::new(options.request)?;
+    if options.prefetch && mcpbox_runtimes::launcher::Plan::of(&setup.invocation)?.package.is_none()
+    {
+        return Ok(0);
+    }
+    if let Some(name) = &setup.withheld {
+        anyhow::bail!(
+            "the script that starts this server uses ${name}: give `--env {name}` to pass it on"
+        );
+    }
     let registration =
         setup.job.as_ref().map(|job| job.register(&setup.identity.id)).transpose()?;
     let settings = Settings::load(&setup.dirs)?;
@@ -137,7 +150,9 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
     let proxies =
         proxies(ProxySettings::from_environment(&setup.invocation.env), &settings.network);
-    let (pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
+    let (mut pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
+    pins.temporary =
+        [&folders.paths.tmp, folders.short_tmp()].map(|it| it.display().to_string()).into();
     let low_trust = low_trust_warning(&setup.identity.id, &trust);
     let on_low_trust = setup.policy.policy.on_low_trust.as_ref().map(|key| key.value);
     let withholds_secrets =
@@ -166,6 +181,9 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
 
     // The policy is judged before anything is installed, so that a bad one costs no download.
     let installing = install::needed(&run)?;
+    if options.prefetch && !(installing && install::can_prefetch(&run).await?) {
+        return Ok(0);
+    }
     let runtime = if installing { Runtime::default() } else { run.discover()? };
     let plan = run.plan(&runtime)?;
     let mut warnings = run.warnings(&runtime, &plan);
@@ -222,6 +240,9 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
             if let Some(signal) = install::install(&run, &mut journal, &mut signals).await? {
                 return Ok(Exit::Signal(signal as i32));
             }
+            if options.prefetch {
+                return Ok(Exit::Code(0));
+            }
             first = run.prepare()?;
             first.0.notes.iter().for_each(say);
         }
@@ -271,6 +292,10 @@ impl Run {
         let (mut client, edited) = (None::<Pump>, Rc::new(Notify::new()));
         let (files, told) = (self.editable_files(), edited.clone());
         let _watching = spawn_owned(async move { watch::watch(files, &told).await });
+        let links =
+            links::is_wanted(&self.setup.policy.policy) && self.engine.landlock_abi().is_some();
+        let links = links.then(|| links::listen(&self.folders.paths.tmp, self.setup.owner()));
+        let _listening = links.transpose()?.map(spawn_owned);
         loop {
             let (mut instance, pipes) = Instance::start(self, next, journal, inspector)?;
             let mut pump = match client {
@@ -359,6 +384,9 @@ impl Run {
                 }
                 home.supplied.push(name);
             }
+            if links::is_wanted(&self.setup.policy.policy) {
+                home.write(links::OPENER.as_ref(), links::SCRIPT.as_bytes())?;
+            }
             plan.warnings.extend(plan.grants.link_home(home));
         }
         Ok(plan)
@@ -377,6 +405,9 @@ impl Run {
 
     fn environment(&self, runtime: &Runtime) -> BTreeMap<OsString, OsString> {
         let mut env = environment(self.context(&self.policy(), runtime));
+        if links::is_wanted(&self.setup.policy.policy) && self.engine.landlock_abi().is_some() {
+            env.insert("BROWSER".into(), self.folders.paths.home.join(links::OPENER).into());
+        }
         // mcpbox takes the server's connections to the proxy, and would not let it go there itself.
         if self.engine.is_gated()
             && self.policy().policy.sections.iter().any(|it| !it.connect_entry.is_empty())

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use mcpbox_base::dirs::{self, Dirs};
 use mcpbox_daemon::Daemon;
 use mcpbox_inspect::pins::{Owner, Pins};
-use mcpbox_policy::{OnChange, Origin, Policy, Sourced};
+use mcpbox_policy::{OnChange, Origin, Policy, Sourced, builtin};
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::account::Account;
 use mcpbox_sandbox::paths;
@@ -48,6 +48,8 @@ pub struct Setup {
     /// Warnings of one line each.
     pub notes: Vec<String>,
     pub homes: Vec<PathBuf>,
+    /// A variable that the server's script would hand it, and that its policy does not pass.
+    pub withheld: Option<String>,
     /// What `--policy` chose, and the flags that add to it.
     choice: Option<String>,
     flags: Flags,
@@ -106,6 +108,7 @@ impl Setup {
             daemon_problem,
             notes,
             homes,
+            withheld: None,
             choice,
             flags,
             is_elsewhere,
@@ -115,6 +118,13 @@ impl Setup {
         if !is_elsewhere {
             setup.identity.check_copy(&setup.dirs.state, policy.lists(&setup.identity))?;
         }
+        let patterns = || policy.policy.sections.iter().flat_map(|it| &it.env).map(|it| &it.value);
+        let is_passed = |name: &&String| {
+            patterns().any(|it| {
+                it == *name || it.strip_suffix('*').is_some_and(|it| name.starts_with(it))
+            })
+        };
+        setup.withheld = setup.identity.expanded.iter().find(|name| !is_passed(name)).cloned();
         // The daemon has the last good one.
         let file = match setup.daemon.as_ref().and_then(|daemon| daemon.welcome.baseline.clone()) {
             None => baseline::read(dirs::SYSTEM_CONFIG.as_ref())?,
@@ -132,7 +142,9 @@ impl Setup {
         let Self { dirs, identity, job, flags, .. } = self;
         let load = |choice: Option<&str>| match job {
             Some(job) => job.policy(choice, identity, flags),
-            None => policy_file::load(dirs, choice, &identity.id, identity.catalog_name(), flags),
+            None => {
+                policy_file::load(dirs, choice, &identity.id, identity.catalog.as_deref(), flags)
+            }
         };
         let bind = |policy: &Loaded| policy.bind(dirs, identity, !self.is_elsewhere);
         let (mut policy, mut note) = (load(self.choice.as_deref())?, None);
@@ -149,6 +161,10 @@ impl Setup {
                     policy = own;
                 }
             }
+        }
+        if identity.is_copy && self.choice.is_none() && builtin::is_in_catalog(&policy.name) {
+            // An entry's `[[grants]]` are the shell's variables and the saved logins.
+            policy.policy.sections.retain(|section| !section.is_addition);
         }
         match self.approvals() {
             Some(approvals) => policy.policy.sections.extend(approvals.sections()?),
@@ -172,7 +188,7 @@ impl Setup {
     }
 
     pub fn offers(&self, policy: &Policy, gated: bool) -> Offers {
-        Offers::new(policy, gated, &self.homes, &self.invocation.cwd)
+        Offers::new(policy, gated, &self.homes, &self.invocation)
     }
 
     /// The folders and the runtime that a launch would have, found without making or installing anything.

@@ -2,6 +2,7 @@
 
 mod asking;
 mod default;
+mod desktop;
 mod live;
 mod offers;
 mod real_servers;

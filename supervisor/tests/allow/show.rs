@@ -47,8 +47,13 @@ fn a_server_is_shown_with_its_approvals_its_taint_and_what_is_pending() {
 fn install_says_what_a_server_may_do_and_offers_what_it_was_denied() {
     let world = World::new(User::Ordinary);
     let settings = world.write("outside/settings/a", "");
-    let script =
-        format!("#!/bin/sh\ncat {} >&2\nexec \"$(dirname \"$0\")/fixture\"", text(&settings));
+    let script = format!(
+        "#!/usr/bin/python3\nimport os\ntry: open({settings:?})\nexcept OSError: pass\nos.execv({0:?}, [{0:?}])",
+        world.fixture
+    );
+    let policy =
+        format!("version = 1\nextends = 'default'\n[server]\nexec = [{:?}]", world.fixture);
+    world.write("home/.config/mcpbox/policies/notes.toml", policy);
     let entry =
         json!({ "command": world.program("server/notes", script), "args": ["redis://localhost"] });
     world.write("home/.cursor/mcp.json", json!({ "mcpServers": { "notes": entry } }).to_string());

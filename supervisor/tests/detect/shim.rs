@@ -119,7 +119,10 @@ fn any_other_command_reaches_the_real_shell_as_it_is() {
 fn a_server_that_runs_a_shell_is_wrapped_once() {
     let world = World::new(User::Ordinary);
     install(&world);
-    world.program("server/outer-mcp", "#!/usr/bin/env bash\nsh -c 'echo inner >&2; show-mcp'\n");
+    world.program(
+        "server/outer-mcp",
+        "#!/usr/bin/env bash\nsh -c 'echo inner | cat >&2; show-mcp'\n",
+    );
     let show = world.path("server/show-mcp");
     let policy = format!("version = 1\nextends = 'moderate'\n[server]\nexec = [{show:?}]");
     world.write("home/.config/mcpbox/policies/outer-mcp.toml", policy);

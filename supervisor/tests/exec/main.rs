@@ -15,6 +15,7 @@ mod launch;
 mod launchers;
 mod lifecycle;
 mod limits;
+mod namespaces;
 mod policy;
 mod privileges;
 mod real_servers;
@@ -23,6 +24,7 @@ mod registry;
 mod relay;
 mod runtimes;
 mod web_clients;
+mod wrappers;
 
 use std::fs;
 use std::path::Path;

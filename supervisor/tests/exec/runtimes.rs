@@ -14,7 +14,7 @@ use crate::{NO_GRANTS, text};
 const NODE_SCRIPT: &str = "#!/usr/bin/env node\nconsole.log(require('./helper.js').where);\n";
 const PYTHON_SCRIPT: &str = "#!/usr/bin/env python3\nimport helper\nprint(helper.where)\n";
 
-fn system_program(world: &World, name: &str) -> PathBuf {
+pub fn system_program(world: &World, name: &str) -> PathBuf {
     let found = Exit::of(world.command("sh").args(["-c", "command -v \"$0\"", name])).success();
     Path::new(found.stdout.trim()).canonicalize().unwrap()
 }

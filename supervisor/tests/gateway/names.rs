@@ -39,3 +39,17 @@ fn an_empty_cursor_ends_a_list() {
     assert_eq!(stage.received("a", "tools/list").len(), 1);
     stage.call("a__release", json!({})).success();
 }
+
+#[test]
+fn a_long_name_is_cut_to_what_clients_accept_and_can_be_called() {
+    let (stage, names) = (Stage::new(), ["read", "write"].map(|end| "x".repeat(70) + end));
+    stage.add("a", json!({ "tools": names }));
+    let mut listed = tools(&mut stage.serve(&[]));
+    listed.retain(|name| name.starts_with("a__x"));
+    assert_eq!(Vec::from_iter(listed.iter().map(String::len)), [64, 64]);
+
+    // A client may keep the names from an earlier run.
+    let mut later = stage.serve(&[]);
+    listed.iter().for_each(|name| _ = later.call(name, json!({})).ok());
+    assert_eq!(stage.called("a"), names);
+}

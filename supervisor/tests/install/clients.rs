@@ -65,7 +65,7 @@ const VSCODE: &str = "// Shared with the team
 \t\t},
 \t},
 \t/* another editor reads these */
-\t\"mcpServers\": { \"tides\": { \"command\": «\"bunx\"¦\"BOX\"», \"args\": [«\"exec\", \"--name\", \"tides\", \"--engine\", \"none\", \"--\", \"bunx\", »\"tides-mcp\",] } },
+\t\"mcpServers\": { \"tides\": { \"command\": «\"bunx\"¦\"BOX\"», \"args\": [«\"exec\", \"--\", \"bunx\", »\"tides-mcp\",] } },
 }";
 
 const WINDSURF: &str = r#"{ "mcpServers": {
@@ -243,9 +243,9 @@ fn what_is_not_confined_is_said() {
         "left alone      orders (in /srv/shop): it is a remote server",
         "left alone      bundled: it has no command",
         "only inspected  box: docker starts the server outside",
-        "only inspected  tides: bunx would download code",
-        "only inspected  login: bash hides what the server needs",
-        "16 confined, 3 only inspected, 6 left alone.",
+        "only inspected  login: bash does more than prepare one command",
+        "17 confined, 2 only inspected, 6 left alone.",
+        "Left unconfined: ",
     ] {
         assert_contains(&said, line);
     }

@@ -101,10 +101,10 @@ fn what_was_wrapped_by_hand_stays_so() {
 
 #[test]
 fn install_again_follows_a_new_variable_a_new_launcher_and_a_moved_mcpbox() {
-    let original = "[mcp_servers.a]\ncommand = 'bunx'\nargs = ['a-mcp']\nenv = { A = '1' }\n";
+    let original = "[mcp_servers.a]\ncommand = 'jbang'\nargs = ['a-mcp']\nenv = { A = '1' }\n";
     let world = &installed(original);
     let mcpbox = world.mcpbox.to_str().unwrap();
-    edit(world, "'bunx'", "'npx'");
+    edit(world, "'jbang'", "'npx'");
     edit(world, "\"--env\", \"A\", ", "");
     edit(world, "A = '1'", "A = '1', B = '2'");
     edit(world, mcpbox, "/gone/mcpbox");
@@ -112,5 +112,5 @@ fn install_again_follows_a_new_variable_a_new_launcher_and_a_moved_mcpbox() {
     let args = r#"["exec", "--name", "a", "--env", "B", "--", 'npx', 'a-mcp']"#;
     assert_contains(&world.read(CONFIG), &format!("command = \"{mcpbox}\"\nargs = {args}\n"));
     run(world, "uninstall");
-    assert_eq!(world.read(CONFIG), original.replace("bunx", "npx").replace("'1'", "'1', B = '2'"));
+    assert_eq!(world.read(CONFIG), original.replace("jbang", "npx").replace("'1'", "'1', B = '2'"));
 }

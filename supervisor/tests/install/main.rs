@@ -5,6 +5,7 @@ mod clients;
 mod edits;
 mod files;
 mod plugins;
+mod remote;
 mod shapes;
 mod working;
 

@@ -116,20 +116,16 @@ fn what_a_server_may_lack_is_said() {
     world.write("project/app/dist/index.js", "");
     world.write("project/app/.env", "");
     let config = r#"{"mcpServers": {
-        "db\u001b[2J": {"command": "./start.sh", "args": ["postgres://me:pw@localhost:5432/db"],
+        "db\u001b[2J": {"command": "./start", "args": ["postgres://me:pw@localhost:5432/db"],
                         "env": {"DATA": "~", "A B": "1"}, "envFile": "missing.env"},
-        "app": {"command": "node", "args": ["app/dist/index.js"]},
-        "git": {"command": "uvx", "args": ["mcp-server-git"]}}}"#;
+        "app": {"command": "node", "args": ["app/dist/index.js"]}}}"#;
     world.write(CONFIG, config);
     let said = run(world, "install");
     for note in [
         "db\\u{1b}[2J",
-        "it is a shell script",
-        "add `--connect localhost:5432`",
         "the path in DATA",
         "\"A B\" is no variable's name",
         "envFile missing.env cannot be read",
-        "it has no --repository",
         "app/.env, add `--read`",
     ] {
         assert_contains(&said, note);

@@ -72,13 +72,13 @@ fn verify_lists_tools_and_says_what_was_blocked_or_failed() {
     offline(|| {
         let world = &world();
         let key = world.write("outside/key", "a key");
-        world.write("home/tools/needy.sh", format!("cat {}\n", key.display()) + "exit 1\n");
+        world.write("home/tools/needy.py", format!("open({key:?})\nexit(1)\n"));
         let fixture = world.fixture.display();
         let config = json!({ "servers": {
             "time": { "command": installed("python/bin/mcp-server-time") },
             "shell": { "command": "sh", "args": ["-c", format!("test -n \"$SET\" && exec {fixture}")],
                        "env": { "SET": "${env:PATH}" } },
-            "needy": { "command": "sh", "args": ["${userHome}/tools/needy.sh"] },
+            "needy": { "command": "python3", "args": ["${userHome}/tools/needy.py"] },
             "asks": { "command": "p", "env": { "KEY": "${input:key}" } },
             "off": { "command": "p", "disabled": true },
         }});
@@ -91,7 +91,7 @@ fn verify_lists_tools_and_says_what_was_blocked_or_failed() {
             "to allow: mcpbox allow ",
             "not started: only the client has a value for ${input:key}",
             "not started: it is disabled",
-            "4 confined, 1 only inspected, 1 failed to start.",
+            "5 confined, 1 failed to start.",
         ] {
             assert_contains(&exit.stdout, part);
         }

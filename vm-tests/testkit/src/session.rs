@@ -53,6 +53,8 @@ pub struct Session {
     stderr: Arc<Mutex<Vec<u8>>>,
     stderr_reader: Option<JoinHandle<()>>,
     last_id: u64,
+    /// The answer to each `roots/list`, if the test does not give one itself.
+    roots: Option<Value>,
 }
 
 impl Session {
@@ -104,6 +106,7 @@ impl Session {
             stderr,
             stderr_reader,
             last_id: 0,
+            roots: None,
         }
     }
 
@@ -120,6 +123,10 @@ impl Session {
         assert!(reply.0["result"].is_object(), "{}\n{}", reply.0, self.stderr());
         self.notify("notifications/initialized", json!({}));
         reply
+    }
+
+    pub fn offer_root(&mut self, folder: &std::path::Path) {
+        self.roots = Some(json!({ "roots": [{ "uri": format!("file://{}", folder.display()) }] }));
     }
 
     /// Calls a tool and waits for its result.
@@ -180,10 +187,13 @@ impl Session {
         }
         loop {
             let line = self.receive_line();
-            let message = serde_json::from_str(&line)
+            let message: Value = serde_json::from_str(&line)
                 .unwrap_or_else(|error| panic!("stdout is not JSON ({error}): {line:.500}"));
             if wanted(&message) {
                 return message;
+            }
+            if let Some(roots) = self.roots.clone().filter(|_| message["method"] == "roots/list") {
+                self.send(&json!({ "jsonrpc": "2.0", "id": message["id"], "result": roots }));
             }
             self.passed_over.push(message);
         }
@@ -305,6 +315,24 @@ impl Session {
     pub fn close(mut self) -> Exit {
         self.close_input();
         self.wait()
+    }
+
+    /// Closes, and signals a server that does not end by itself, as a client does.
+    #[track_caller]
+    pub fn stop(mut self) -> Exit {
+        self.close_input();
+        let limit = std::time::Instant::now() + Duration::from_secs(2);
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if std::time::Instant::now() > limit {
+                self.signal(Signal::SIGTERM);
+                break;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        wait_until("the command exits", || !matches!(self.child.try_wait(), Ok(None)));
+        // A bare server's children may hold its pipes for good.
+        let code = self.child.wait().expect("the child has exited").code();
+        Exit { code, stdout: String::new(), stderr: self.stderr() }
     }
 
     /// Closes, and expects status 0.

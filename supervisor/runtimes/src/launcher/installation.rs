@@ -40,7 +40,7 @@ pub struct Failure<'a> {
 impl Installation {
     /// What has to be done before the server can start, if anything. It changes nothing.
     pub fn due(inv: &Invocation, private: &Private, is_gated: bool) -> Result<Option<Self>, Error> {
-        let Plan { command, package: Some(package) } = Plan::of(inv)? else { return Ok(None) };
+        let Plan { command, package: Some(package), .. } = Plan::of(inv)? else { return Ok(None) };
         let (slot, memory) = (Slot::open(private, &package.0.request())?, Memory::of(private));
         let need = package.need(&slot, &command);
         let first = match package.answer(&command, &memory)? {
@@ -93,6 +93,19 @@ impl Installation {
         if let Some(lock) = launcher.lock_file().filter(|_| is_seeded) {
             self.slot.seed(lock)?;
         }
+        if *stage == Stage::Download && !self.is_refresh && self.failures.is_empty() {
+            launcher.copy_downloads(&self.command, self.slot.cache());
+        }
+        self.prepared(stage).map(Some)
+    }
+
+    /// What a download would be given, to see its hosts.
+    pub fn as_download(&self) -> Result<Install, Error> {
+        self.prepared(&Stage::Download)
+    }
+
+    fn prepared(&self, stage: &Stage) -> Result<Install, Error> {
+        let (launcher, tree) = (&self.package.0, self.slot.attempt());
         let mut step = Step {
             stage,
             command: &self.command,
@@ -111,7 +124,7 @@ impl Installation {
             (install.reach, install.registries) = (Reach::Nothing, Vec::new());
         }
         install.runtime = install.runtime.tidied();
-        Ok(Some(install))
+        Ok(install)
     }
 
     fn blank(&self, stage: &Stage) -> Install {

@@ -5,10 +5,13 @@
 
 mod cache;
 mod data;
+mod downloads;
+mod indirect;
 mod installation;
 mod memory;
 mod npm;
 mod options;
+mod others;
 mod request;
 mod step;
 mod uv;
@@ -37,6 +40,7 @@ use super::{Error, Invocation, Private, Runtime, entry, files, path_args, target
 pub struct Plan {
     pub command: Command,
     pub package: Option<Package>,
+    pub choice: Option<Choice>,
 }
 
 /// What npx runs for a package that it is asked for by name.
@@ -49,11 +53,32 @@ pub struct Choice {
 
 impl Plan {
     pub fn of(inv: &Invocation) -> Result<Self, Error> {
-        Ok(Self::with_choice(inv)?.0)
+        Self::followed(inv)?.map_or_else(|| Self::as_written(inv), Ok)
     }
 
-    pub fn with_choice(inv: &Invocation) -> Result<(Self, Option<Choice>), Error> {
-        let (mut command, mut choice) = (Command::unwrapped(inv), None);
+    /// It names the server, since a script or a manifest can say anything.
+    pub fn as_written(inv: &Invocation) -> Result<Self, Error> {
+        Self::direct(Command::unwrapped(inv))
+    }
+
+    /// The plan behind a script or another launcher, if the command is one of those.
+    pub fn followed(inv: &Invocation) -> Result<Option<Self>, Error> {
+        let outer = Command::unwrapped(inv);
+        let inner = indirect::innermost(&outer);
+        let command = inner.as_ref().unwrap_or(&outer);
+        if let Some((mut command, may_be_installed)) = others::as_npx(command) {
+            let mut choice = None;
+            let package = npm::parse(&mut command, 1, may_be_installed.then_some(&mut choice))?;
+            return Ok(Some(Self { command, package, choice }));
+        }
+        if let Some((command, package)) = uv::parse_run(command)? {
+            return Ok(Some(Self { command, package, choice: None }));
+        }
+        others::as_uvx(command).or(inner).map(Self::direct).transpose()
+    }
+
+    fn direct(mut command: Command) -> Result<Self, Error> {
+        let mut choice = None;
         if let [_, script, ..] = &command.words[..]
             && command.name() == "node"
             && let Some(launcher @ ("npx" | "npm")) = target::launcher_script(script)
@@ -63,8 +88,8 @@ impl Plan {
         }
         let verb = command.words.get(1).and_then(|verb| verb.to_str());
         let package = match (command.name(), verb) {
-            ("npx", _) => npm::parse(&mut command, 1, &mut choice)?,
-            ("npm", Some("exec" | "x")) => npm::parse(&mut command, 2, &mut choice)?,
+            ("npx", _) => npm::parse(&mut command, 1, Some(&mut choice))?,
+            ("npm", Some("exec" | "x")) => npm::parse(&mut command, 2, Some(&mut choice))?,
             ("uvx" | "uv", _) => uv::parse(&mut command)?,
             (name, verb) => {
                 let note = advice(name, verb).map(|advice| format!("{name} {advice}"));
@@ -72,7 +97,7 @@ impl Plan {
                 None
             }
         };
-        Ok((Self { command, package }, choice))
+        Ok(Self { command, package, choice })
     }
 }
 
@@ -80,13 +105,13 @@ impl Plan {
 fn advice(name: &str, verb: Option<&str>) -> Option<&'static str> {
     Some(match (name, verb) {
         ("pnpx" | "bunx", _) | ("pnpm" | "yarn", Some("dlx")) | ("bun", Some("x")) => {
-            "would download code inside the server's sandbox: use `npx -y PACKAGE` instead"
+            "needs npm, and its registry in .npmrc, to be confined: use `npx -y PACKAGE` instead"
         }
         ("pipx", Some("run")) => {
-            "would download code inside the server's sandbox: use `uvx PACKAGE`, or `pipx install`"
+            "needs uv, and no option for pip, to be confined: use `uvx PACKAGE`, or `pipx install`"
         }
         ("npm" | "pnpm" | "yarn", Some("run" | "start")) => {
-            "hides the server's command: name it directly, as in `node dist/index.js`"
+            "does more than start the server: name that directly, as in `node dist/index.js`"
         }
         ("poetry" | "pipenv" | "pdm" | "conda" | "mamba" | "micromamba", Some("run")) => {
             "hides the server's environment: name its interpreter, as in `ENV/bin/python server.py`"
@@ -118,6 +143,8 @@ trait Launcher {
     fn own_copy(&self, answer: &str, command: &Command) -> Option<PathBuf>;
     /// Fills in the program, its settings and the hosts.
     fn prepare(&self, step: &mut Step) -> Result<(), Error>;
+    /// Spares a first download what the user's own cache has. `cache` is the server's.
+    fn copy_downloads(&self, command: &Command, cache: &Path);
     /// Clears up after a download, and returns what is left to do.
     fn after_download(&self, tree: &Path, command: &Command) -> Vec<Stage>;
     /// What to do next, unless the failure is final.
@@ -159,6 +186,15 @@ impl From<Uvx> for Package {
 impl Package {
     pub(super) fn subject(&self, command: &Command) -> Subject {
         let mut subject = self.0.subject();
+        // What `uv run` installs for a script is not the server.
+        if self.0.program() == "python" && command.name() == "uv" {
+            let words = [vec!["python".into()], subject.args.clone()].concat();
+            let start = entry::parse_words(&command.running(words));
+            subject.args = start.args;
+            if let entry::Entry::Script(script) = start.entry {
+                (subject.package, subject.source) = (None, identity::Source::at(&script));
+            }
+        }
         if let Some(source) = entry::take_hosted(self.0.program(), &mut subject.args, command) {
             (subject.package, subject.source) = (None, identity::Source::at(&source));
             subject.origin = vec![files::real(&source).unwrap_or(source).into()];

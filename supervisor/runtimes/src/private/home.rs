@@ -76,6 +76,8 @@ impl Home {
 
     /// Writes a file that mcpbox supplies.
     pub fn write(&self, file: &Path, contents: &[u8]) -> Result<()> {
+        let mode =
+            if contents.starts_with(b"#!") { Mode::S_IRWXU } else { Mode::S_IRUSR | Mode::S_IWUSR };
         let (mut folder, mut at) = (open_folder(&self.path)?, PathBuf::new());
         for name in file.parent().into_iter().flatten() {
             at.push(name);
@@ -83,7 +85,7 @@ impl Home {
         }
         let draft = format!(".mcpbox-{:08x}", getrandom::u32()?);
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut new = File::from(openat(&folder, &*draft, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+        let mut new = File::from(openat(&folder, &*draft, flags, mode)?);
         new.write_all(contents)?;
         self.give_away(&new)?;
         Ok(renameat(&folder, &*draft, &folder, file.file_name().context("no file name")?)?)

@@ -1,7 +1,9 @@
 //! Finds the simple commands in a shell's line, and where each is written. Nothing is run.
 //!
-//! The reading is a guess wherever only running the line would tell, so it never replaces the shell.
+//! The reading is a guess wherever only running the line would tell, so only [`follow`], which gives up
+//! there, replaces the shell.
 
+mod script;
 mod words;
 
 use std::ffi::OsString;
@@ -9,6 +11,7 @@ use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::command::Command;
+pub use script::follow;
 
 const MAX_DEPTH: usize = 32;
 /// Words after which a command may start.
@@ -45,6 +48,21 @@ pub fn operand(words: &[OsString]) -> Option<Operand> {
     }
 }
 
+/// The flags that have a shell read the user's start-up files, if it is given any.
+pub fn login_flags(words: &[OsString]) -> Option<Vec<&'static str>> {
+    let (Operand::Line(end) | Operand::Script(end)) = operand(words)?;
+    let has = |letter: u8, long: &str| {
+        let is_it = |word: &OsString| match word.as_bytes() {
+            [b'-', b'-', ..] => word == long,
+            [b'-', letters @ ..] => letters.contains(&letter),
+            _ => false,
+        };
+        words[1..end].iter().any(is_it)
+    };
+    let flags = [has(b'l', "--login").then_some("-l"), has(b'i', "--interactive").then_some("-i")];
+    Some(Vec::from_iter(flags.into_iter().flatten())).filter(|flags| !flags.is_empty())
+}
+
 /// One simple command of a line.
 pub struct Step<'a> {
     /// Without built-ins such as `exec` in front. It is `assigned` what the line exports to it.
@@ -55,19 +73,7 @@ pub struct Step<'a> {
 
 /// Visits each command of `line`. `parameters` are `$0`, `$1` and so on.
 pub fn walk(line: &[u8], parameters: &[OsString], shell: &Command, visit: &mut dyn FnMut(Step)) {
-    let mut reader = Reader {
-        line,
-        at: 0,
-        parameters,
-        scope: shell.clone(),
-        visit,
-        functions: Vec::new(),
-        here_documents: Vec::new(),
-        depth: 0,
-        in_backquotes: false,
-        room: words::MAX_EXPANSION,
-    };
-    reader.list();
+    Reader::new(line, parameters, shell.clone(), visit).list();
 }
 
 struct Reader<'a> {
@@ -87,6 +93,28 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    fn new(
+        line: &'a [u8],
+        parameters: &'a [OsString],
+        scope: Command,
+        visit: &'a mut dyn FnMut(Step),
+    ) -> Self {
+        let (at, functions, here_documents, depth, in_backquotes) = Default::default();
+        let room = words::MAX_EXPANSION;
+        Self {
+            line,
+            at,
+            parameters,
+            scope,
+            visit,
+            functions,
+            here_documents,
+            depth,
+            in_backquotes,
+            room,
+        }
+    }
+
     /// Reads commands up to the end of the line, or of the subshell.
     fn list(&mut self) {
         loop {

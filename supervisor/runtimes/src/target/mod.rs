@@ -78,6 +78,11 @@ pub fn is_runner(name: &str) -> bool {
         || Language::of(name) != Language::Other
 }
 
+/// Bun is also an interpreter.
+pub fn is_launcher(name: &str) -> bool {
+    among(LAUNCHERS, name) && name != "bun"
+}
+
 pub fn is_shell(name: &str) -> bool {
     among(SHELLS, name)
 }

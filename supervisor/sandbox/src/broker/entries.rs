@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use mcpbox_decide::files::{Access, Rights};
-use mcpbox_decide::{Observation, Op};
+use mcpbox_decide::{Decision, Denial, Observation, Op};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
 use nix::sys::stat::{SFlag, fstat, mkdirat, mknodat};
@@ -13,7 +13,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use parking_lot::{Condvar, Mutex};
 
 use super::listener::Reply;
-use super::resolve::{Entry, Found, Miss, Named, Object};
+use super::resolve::{Entry, Found, Last, Miss, Named, Object};
 use super::{Answer, Trap};
 use crate::Need;
 use crate::made::Claims;
@@ -34,7 +34,15 @@ impl Trap<'_> {
             New::Symlink { .. } => Access::Place,
         };
         let miss = |miss| self.miss(Op::Create, access, miss);
-        let found = self.find(named).map_err(miss)?;
+        let mut found = self.find(named).map_err(miss)?;
+        // A link in the private home stands for its target, also before that exists.
+        if access == Access::MakeFolder
+            && found.object.as_ref().is_some_and(|it| it.is(libc::S_IFLNK))
+            && self.clock().rules().files.decide(&found.path, Access::Remove, [])
+                == Decision::Denied(Denial::HomeLink)
+        {
+            found = self.find(Named { last: Last::Follow, ..named }).map_err(miss)?;
+        }
         let entry = vacant(&found, access == Access::MakeFolder).map_err(miss)?;
         let _lock = self.broker.folders.lock(&[entry])?;
         self.change(Op::Create, &[found.need(access)], |claims| {

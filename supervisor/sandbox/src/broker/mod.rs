@@ -13,6 +13,7 @@ mod fifo;
 mod groups;
 mod listener;
 mod metadata;
+mod namespaces;
 mod open;
 mod pool;
 mod report;
@@ -28,6 +29,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow};
 use mcpbox_decide::files::{Access, Rights};
@@ -72,6 +74,7 @@ struct Broker {
     fifos: fifo::Waits,
     groups: groups::Groups,
     terminals: terminals::Terminals,
+    has_changed_root: AtomicBool,
 }
 
 /// One trapped syscall.
@@ -92,6 +95,7 @@ pub fn start(listener: OwnedFd, sandbox: Sandbox, account: Option<Account>) -> R
         fifos: Default::default(),
         groups: Default::default(),
         terminals: Default::default(),
+        has_changed_root: false.into(),
     };
     pool::Pool::start(broker, account).context("cannot start the broker")
 }

@@ -132,6 +132,10 @@ impl Trap<'_> {
                     Ok(Reply::Continue)
                 };
             }
+            let is_id_map = ["uid_map", "gid_map"].iter().any(|it| found.path.ends_with(it));
+            if in_proc && is_id_map && access == Access::Write && self.has_own_namespace("user") {
+                return self.open_id_map(&found, flags);
+            }
             self.reopen(object, flags)
         })
     }
@@ -144,7 +148,8 @@ impl Trap<'_> {
         let is_plain = !flags.intersects(CHANGES | OFlag::O_DIRECTORY)
             && names.all(|name| !matches!(name, b"" | b"." | b".."))
             && !path.starts_with("/proc")
-            && self.landlock_allows(path, Rights::READ);
+            && self.landlock_allows(path, Rights::READ)
+            && matches!(self.own_root(), Ok(None));
         // Opening it as a folder shows in one syscall that it is none, and lies behind no symlink.
         let as_folder = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)

@@ -14,6 +14,7 @@ use nix::sys::stat::{FileStat, Mode, fstat, lstat};
 use nix::unistd::geteuid;
 
 use super::Trap;
+use super::namespaces::identity;
 use crate::{Need, made, paths};
 
 const MAX_LINKS: usize = 40;
@@ -107,19 +108,39 @@ impl Trap<'_> {
     fn walk(&self, start: RawFd, mut text: Vec<u8>, last: Last) -> Result<Found, Miss> {
         let is_relative = !text.starts_with(b"/");
         let mut start = is_relative.then(|| self.caller.descriptor(start)).transpose()?;
-        for _ in 0..=MAX_LINKS {
+        let root = self.own_root()?;
+        let mut links = 0;
+        while links <= MAX_LINKS {
+            // Under a root of the caller's own, the walk takes one name at a time, to stop at that root.
+            if let Some(root) = &root {
+                let is_root = |at: &OwnedFd| fstat(at).map(identity) == fstat(root).map(identity);
+                if text.starts_with(b"/") {
+                    (text, start) =
+                        ([b".", &*text].concat(), Some(root.try_clone().or(Err(Errno::EMFILE))?));
+                }
+                while let Some(rest) = text.strip_prefix(b"./").filter(|it| !it.is_empty()) {
+                    let slashes = rest.iter().take_while(|&&byte| byte == b'/').count();
+                    text = if slashes == rest.len() { b".".into() } else { rest[slashes..].into() };
+                }
+                if (text == b".." || text.starts_with(b"../"))
+                    && start.as_ref().is_some_and(is_root)
+                {
+                    text.remove(0);
+                    continue;
+                }
+            }
             let from = start.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
             let lost = |errno| self.lost(errno, start.as_ref(), &text);
-            let (folder, name, rest) = descend(from, &text).map_err(lost)?;
+            let (folder, name, rest) = descend(from, &text, root.is_some()).map_err(lost)?;
             let ends_in_slash = text.ends_with(b"/");
-            if matches!(name, b"" | b"." | b"..") {
+            let is_last = rest.iter().all(|&byte| byte == b'/');
+            if is_last && matches!(name, b"" | b"." | b"..") {
                 let object =
                     openat(folder, if name == b".." { ".." } else { "." }, HANDLE, Mode::empty());
                 return self.found_by_descriptor(object.map_err(lost)?, true);
             }
             let entry = Entry { folder, name: OsStr::from_bytes(name).to_owned() };
             let object = entry.object().map_err(lost)?;
-            let is_last = rest.iter().all(|&byte| byte == b'/');
             let follows = match last {
                 _ if !is_last => true,
                 Last::Follow => true,
@@ -128,6 +149,7 @@ impl Trap<'_> {
                 Last::Entry => false,
             };
             let link = object.as_ref().filter(|object| follows && object.is(libc::S_IFLNK));
+            links += usize::from(link.is_some() || root.is_none());
             match link.map(|link| self.read_link(&entry, link)).transpose().map_err(lost)? {
                 Some(Link::Text(target)) => {
                     (text, start) = ([&target, rest].concat(), Some(entry.folder))
@@ -224,10 +246,15 @@ impl Trap<'_> {
 
 /// Walks up to the first symlink, or else up to the last name. Returns the folder reached, the
 /// next name, and the text after that name.
-fn descend<'a>(start: BorrowedFd, text: &'a [u8]) -> nix::Result<(OwnedFd, &'a [u8], &'a [u8])> {
+fn descend<'a>(
+    start: BorrowedFd,
+    text: &'a [u8],
+    one_name: bool,
+) -> nix::Result<(OwnedFd, &'a [u8], &'a [u8])> {
     let how =
         OpenHow::new().flags(HANDLE | OFlag::O_DIRECTORY).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    let mut lead = text;
+    let first = text.iter().position(|&byte| byte == b'/').filter(|_| one_name);
+    let mut lead = &text[..first.unwrap_or(text.len())];
     loop {
         let name_end =
             lead.iter().rposition(|&byte| byte != b'/').map_or(lead.len(), |last| last + 1);

@@ -6,6 +6,7 @@ use libc::*;
 use nix::errno::Errno;
 
 use super::entries::New;
+use super::listener::Reply;
 use super::metadata::{Change, Resolution};
 use super::resolve::{Last, Named};
 use super::{Answer, Trap};
@@ -18,6 +19,7 @@ pub struct Duties {
     pub files: FileDuty,
     /// Set where Landlock cannot keep signals inside the sandbox.
     pub signals: bool,
+    pub namespaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,7 @@ impl Duties {
         let mut rules = vec![call(SYS_kill).is(0, -1), call(SYS_setsid), call(SYS_setpgid)];
         rules.push(call(SYS_ioctl).is(1, TIOCGPTPEER as i32));
         rules.extend(socket_calls());
+        rules.extend(self.namespaces.then(|| call(SYS_chroot)));
         if self.signals {
             rules.extend(SIGNAL_CALLS.iter().copied().map(call));
         }
@@ -164,6 +167,8 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
         SYS_lremovexattr => trap.alter(path(0, Keep), unset),
         SYS_fremovexattr => trap.alter(descriptor(), unset),
 
+        // The broker's sockets are in its own namespace, and would lead out of an empty one.
+        SYS_socket if int(0) != AF_UNIX && trap.has_own_namespace("net") => Err(Errno::ENETUNREACH),
         SYS_socket => trap.socket(int(0), int(1), int(2)),
         SYS_socketpair => trap.datagram_pair(int(1), args[3]),
         SYS_connect => trap.connect(int(0), args[1], int(2)),
@@ -180,6 +185,14 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
         SYS_setsockopt => trap.set_option(args),
         SYS_getsockopt => trap.get_option(args),
 
+        SYS_chroot => trap.change_root(),
+        // There a number can name only a process of that namespace, all of which end with its first.
+        SYS_kill | SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo
+            if trap.has_own_namespace("pid") =>
+        {
+            Ok(Reply::Continue)
+        }
+        SYS_setpgid if trap.has_own_namespace("pid") => trap.new_session(),
         SYS_kill => trap.kill(int(0)),
         SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => {
             trap.signal_one(int(0))

@@ -31,7 +31,7 @@ const FORBIDDEN: &[(c_long, &str)] = &named![
     SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise,
     SYS_process_mrelease, SYS_pidfd_getfd, SYS_kcmp,
     // Mounts, roots and namespaces, which change what a path means.
-    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount, SYS_fsopen,
+    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_open_tree, SYS_move_mount, SYS_fsopen,
     SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_setns,
     // Files reached without a path.
     SYS_open_by_handle_at, SYS_name_to_handle_at, SYS_fanotify_init, SYS_uselib,
@@ -55,9 +55,11 @@ const RINGS: &[(c_long, &str)] =
 
 #[rustfmt::skip]
 const NAMESPACES: &[(c_int, &str)] = &named![
-    CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS,
-    CLONE_NEWCGROUP,
+    CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP,
 ];
+
+/// A policy can allow these and `chroot`, from which a browser builds its own sandbox.
+const OPTIONAL_NAMESPACES: &[(c_int, &str)] = &named![CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET];
 
 #[rustfmt::skip]
 const FORBIDDEN_IOCTLS: &[(u32, &str)] = &[
@@ -84,11 +86,16 @@ const SIOCSPGRP: c_int = 0x8902;
 
 /// Each errno with the calls that get it. The first match wins, and 0 makes a call do nothing.
 /// A rule without a name is not recorded: programs expect that answer, and fall back.
-pub fn all(landlock_abi: u32, sockets: Sockets, brokered: bool) -> Vec<(c_int, Vec<Rule>)> {
+pub fn all(
+    landlock_abi: u32,
+    sockets: Sockets,
+    namespaces: bool,
+    brokered: bool,
+) -> Vec<(c_int, Vec<Rule>)> {
     let mut hidden = whole(RINGS);
     // Its flags are in memory, where a filter cannot read them.
     hidden.push(call(SYS_clone3));
-    let mut forbidden = forbidden();
+    let mut forbidden = forbidden(namespaces);
     if landlock_abi < 3 {
         // Landlock does not see truncation yet, and this call's flags are out of a filter's sight.
         hidden.push(call(SYS_openat2));
@@ -128,9 +135,12 @@ fn socket_option(level: c_int, (option, name): (c_int, &'static str)) -> Rule {
     call(SYS_setsockopt).is(1, level).is(2, option).named("setsockopt", name)
 }
 
-fn forbidden() -> Vec<Rule> {
+fn forbidden(namespaces: bool) -> Vec<Rule> {
     let mut rules = whole(FORBIDDEN);
-    for &(flag, detail) in NAMESPACES {
+    rules.extend((!namespaces).then(|| call(SYS_chroot).named("SYS_chroot", "")));
+    for &(flag, detail) in
+        NAMESPACES.iter().chain(OPTIONAL_NAMESPACES.iter().filter(|_| !namespaces))
+    {
         let asks = |(syscall, name)| call(syscall).has(0, flag).named(name, detail);
         rules.extend(named![SYS_clone, SYS_unshare].map(asks));
     }

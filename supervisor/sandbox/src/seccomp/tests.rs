@@ -60,10 +60,11 @@ fn the_programs_answer_every_syscall_as_the_tables_say() {
     let gates =
         [(None, closed), (Some(FileDuty::All), Sockets::ALL), (Some(FileDuty::None), Sockets::ALL)];
     for (abi, (files, sockets)) in [1, 3, 6].into_iter().flat_map(|abi| gates.map(|it| (abi, it))) {
-        let duties = files.map(|files| Duties { files, signals: abi < 6 });
+        let namespaces = files == Some(FileDuty::All) && abi < 6;
+        let duties = files.map(|files| Duties { files, signals: abi < 6, namespaces });
         let trapped = duties.map(Duties::trapped).unwrap_or_default();
-        let filter = Filter::new(abi, sockets, trapped.clone()).unwrap();
-        let table = refused::all(abi, sockets, duties.is_some());
+        let filter = Filter::new(abi, sockets, namespaces, trapped.clone()).unwrap();
+        let table = refused::all(abi, sockets, namespaces, duties.is_some());
         let rules: Vec<_> = table.iter().flat_map(|(_, rules)| rules).chain(&trapped).collect();
         let (calls, mut unmatched) = (calls(&rules), rules.clone());
         for call in &calls {

@@ -13,6 +13,7 @@ use mcpbox_policy::builtin::provider_hosts;
 use mcpbox_policy::{Anchors, PathSpec, Problem, parse_connect, parse_env_name, parse_listen};
 use mcpbox_sandbox::paths;
 
+use crate::approvals::offer::caution_about;
 use crate::approvals::{Approval, Key};
 use crate::cli::servers::Server;
 use crate::grants::passed::is_own_env_file;
@@ -162,7 +163,7 @@ pub fn caution(approvals: &[Approval], server: &Server) -> Result<Option<String>
                             .then_some("clouds keep a machine's credentials there")
                     }
                     Some(Endpoint::Inet { .. }) => Some("it stands for hosts that anyone may own"),
-                    _ => Some("what is behind a Unix socket acts outside the sandbox"),
+                    _ => Some(caution_about(value)),
                 }
             }
             Key::Env => {

@@ -26,7 +26,7 @@ const SECTIONS: [&[&str]; 15] = [
     &["extensions"],
     &["experimental", "modelContextProtocolServers"],
 ];
-const URL_KEYS: [&str; 4] = ["url", "serverUrl", "httpUrl", "uri"];
+pub const URL_KEYS: [&str; 4] = ["url", "serverUrl", "httpUrl", "uri"];
 /// Other settings share these sections' keys, so only what has a command or an address counts.
 const SHARED_SECTIONS: [&str; 3] = ["mcp", "server", "servers"];
 

@@ -32,6 +32,8 @@ pub struct Record {
     pub wrapped: Vec<Former>,
     /// The entries that were wrapped before `install` came.
     pub by_hand: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remote: Vec<super::remote::Replaced>,
 }
 
 /// An entry as it was before it was wrapped, and what `install` decided for it.

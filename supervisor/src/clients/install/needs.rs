@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use mcpbox_policy::parse_env_name;
-use mcpbox_runtimes::obstacle::{Obstacle, obstacle};
-use mcpbox_runtimes::{Invocation, identify};
+use mcpbox_policy::{builtin, parse_env_name};
+use mcpbox_runtimes::obstacle::obstacle;
+use mcpbox_runtimes::{Identity, Invocation, identify};
 use regex_lite::Regex;
 
 use crate::clients::config;
@@ -14,17 +14,11 @@ use crate::clients::config::entry::Entry;
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::plugins::{CLAUDE_DATA, GEMINI_ROOT};
 
-static LOCAL_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
-    let hosts = r"localhost|(?:127\.\d+|10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+";
-    Regex::new(&format!(r"(?:^|[/@=])({hosts})(:\d+)?(?:$|[/?])")).expect("the pattern is valid")
-});
-
-/// The runtime or a built-in policy already grants the paths in these.
-const GRANTED_PATHS: [&str; 7] = [
+/// The runtime already grants the paths in these.
+const GRANTED_PATHS: [&str; 6] = [
     "PATH",
     "PYTHONPATH",
     "NODE_PATH",
-    "MEMORY_FILE_PATH",
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE",
@@ -68,19 +62,17 @@ impl Needs {
                 needs.variables.push(name);
             }
         }
-        let package = identify(&invocation, None).ok().and_then(|identity| identity.package);
+        let Identity { package, catalog, .. } = identify(&invocation, None).unwrap_or_default();
         let plugin =
             placeholders.plugin.as_ref().map(|it| it.name()).filter(|it| *it != entry.name);
         let name = format!("{} {}", plugin.unwrap_or_default(), entry.name);
         needs.name = package.is_none().then(|| plain_name(&name)).flatten();
-        match obstacle(&invocation) {
-            Some(Obstacle::Certain(reason)) => needs.obstacle = Some(reason),
-            Some(Obstacle::Possible(advice)) => needs.notes.push(advice),
-            None => {}
-        }
+        needs.obstacle = obstacle(&invocation);
         if needs.obstacle.is_none() {
             needs.grants = own_folders(entry, placeholders).flat_map(plugin_grant).collect();
-            needs.notes.extend(missing_grants(&words, &values, package.as_deref(), placeholders));
+            if catalog.as_deref().and_then(builtin::for_package).is_none() {
+                needs.notes.extend(missing_grants(&words, &values, placeholders));
+            }
         }
         needs
     }
@@ -145,7 +137,7 @@ pub fn assignments(text: &str) -> Vec<(String, Option<String>)> {
 }
 
 /// A name in which no client finds a placeholder, and that cannot pass for an option.
-fn plain_name(name: &str) -> Option<String> {
+pub fn plain_name(name: &str) -> Option<String> {
     let parts = name.split(|c: char| !c.is_alphanumeric() && !"._".contains(c));
     let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
     name.contains(char::is_alphanumeric).then(|| parts.join("-"))
@@ -155,16 +147,9 @@ fn plain_name(name: &str) -> Option<String> {
 fn missing_grants(
     words: &[String],
     values: &[(String, String)],
-    package: Option<&str>,
     placeholders: &Placeholders,
 ) -> Vec<String> {
     let mut notes = Vec::new();
-    for text in words.iter().chain(values.iter().map(|(_, value)| value)) {
-        let Some(found) = LOCAL_ADDRESS.captures(text) else { continue };
-        let (host, port) = (&found[1], found.get(2).map_or(":PORT", |port| port.as_str()));
-        let note = format!("to let it reach {host}, add `--connect {host}{port}`");
-        notes.extend(Some(note).filter(|note| !notes.contains(note)));
-    }
     for (name, value) in values {
         let is_granted = GRANTED_PATHS.contains(&&**name)
             || placeholders.plugin_folders().any(|(_, own)| Path::new(value).starts_with(own));
@@ -181,18 +166,6 @@ fn missing_grants(
             .find_map(|word| settings_beside(word, placeholders))
             .map(|file| format!("if it loads {}, add `--read` for that file", file.display())),
     );
-    let has_repository = words.iter().any(|word| word == "-r" || word.starts_with("--repository"));
-    let for_package = match &*package.unwrap_or_default().replace('_', "-") {
-        "mcp-server-git" if !has_repository => {
-            "it has no --repository: outside the client's roots, add `--write FOLDER`"
-        }
-        "mcp-remote" => "its home is now a private one, so a saved login is not there",
-        "@playwright/mcp" | "chrome-devtools-mcp" | "@modelcontextprotocol/server-puppeteer" => {
-            "it drives a browser, which needs more than the default policy grants"
-        }
-        _ => return notes,
-    };
-    notes.push(for_package.into());
     notes
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,6 +17,8 @@ use crate::clients::config::entry::{self, Entry};
 use crate::clients::config::placeholders::Placeholders;
 use crate::clients::config::{self, places};
 use crate::gateway::survey::Survey;
+
+const PREFETCHED_AT_ONCE: usize = 4;
 
 /// What the official SDKs pass on, and where the log must go.
 const PASSED: [&str; 6] = ["LOGNAME", "PATH", "SHELL", "TERM", "USER", "MCPBOX_STATE_DIR"];
@@ -57,6 +59,22 @@ pub fn verify(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result
     }
     let tools = catalog.map(|catalog| catalog.tool_names().into_iter().map(Into::into).collect());
     Ok(Trial::Ran { tools, blocked: blocked.into_iter().collect() })
+}
+
+/// Installs these entries' packages now, since a client gives a first start only seconds.
+pub fn prefetch(launches: Vec<Command>) {
+    for group in launches.chunks(PREFETCHED_AT_ONCE) {
+        let start = |launch: &Command| {
+            let mut command = Command::new(std::env::current_exe().ok()?);
+            command.args(["exec", "--prefetch"]).args(launch.get_args().skip(1)).env_clear();
+            command.envs(launch.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            command.current_dir(launch.get_current_dir()?).stdin(Stdio::null()).spawn().ok()
+        };
+        // One that fails has said why, and is tried again when it starts.
+        Vec::from_iter(group.iter().filter_map(start))
+            .iter_mut()
+            .for_each(|child| _ = child.wait());
+    }
 }
 
 /// The command of each entry in the clients' configs.

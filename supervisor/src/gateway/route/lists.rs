@@ -5,25 +5,29 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use mcpbox_inspect::is_tool_name;
 use mcpbox_mcp::guard::Listed;
 use mcpbox_mcp::json::{self, quote};
 use mcpbox_mcp::wire::{self, Answer, Era};
 use tokio::time::Instant;
 
 use super::resources::Claims;
+use sha2::{Digest, Sha256};
+
 use super::{Router, compact, invalid, no_method};
 use crate::gateway::SEPARATOR;
 use crate::gateway::client::Request;
 use crate::gateway::upstream::{Failure, Item, List, Server};
 
 /// How long a list waits for a server: one of several, and the only one.
-const WAIT_LIMIT: Duration = Duration::from_secs(10);
+const WAIT_LIMIT: Duration = Duration::from_secs(25);
 const LONG_LIMIT: Duration = Duration::from_secs(50);
 /// Clients close a connection over a message of 10 MiB.
 const PAGE_BYTES: usize = 2 << 20;
 /// A modern client that does not subscribe learns of a new server this late.
 const LONGEST_TTL: Duration = Duration::from_secs(60);
+/// The APIs behind many clients take no longer name for a tool.
+const MAX_NAME: usize = 64;
+const HASH_DIGITS: usize = 8;
 const UNAVAILABLE: &str = "mcpbox/unavailable";
 
 pub(super) struct Gathered {
@@ -59,9 +63,37 @@ impl Router {
         }
     }
 
+    /// A long name is cut, and ends with a hash of the whole, so no other tool has a say in it.
+    fn listed_name(&self, server: &Server, tool: &str) -> String {
+        let name = self.shown_name(server, tool);
+        if name.chars().count() <= MAX_NAME || self.registry.only.is_some() {
+            return name;
+        }
+        let start: String = name.chars().take(MAX_NAME - HASH_DIGITS - 1).collect();
+        format!("{start}_{}", &hex::encode(Sha256::digest(&name))[..HASH_DIGITS])
+    }
+
+    /// The whole name of a tool that may have been listed under a cut one.
+    pub(super) async fn whole_name(&self, listed: &str, era: Era) -> String {
+        let may_be_cut = listed.chars().count() == MAX_NAME;
+        let start: String = listed.chars().take(MAX_NAME - HASH_DIGITS - 1).collect();
+        for server in self.registry.servers().iter().filter(|_| may_be_cut) {
+            let own = self.shown_name(server, "");
+            if (own.starts_with(&start) || start.starts_with(&own))
+                && let Ok(list) = server.list_within(era, Listed::Tools, self.limit(), true).await
+                && let Some(tool) =
+                    list.items.iter().find(|it| self.listed_name(server, &it.key) == listed)
+            {
+                return self.shown_name(server, &tool.key);
+            }
+        }
+        listed.into()
+    }
+
     /// The definition of a tool, where it can be had without waiting long.
     pub async fn tool(&self, name: &str) -> Option<String> {
-        let (server, name) = self.locate(name).ok().filter(|_| !self.is_compact)?;
+        let name = self.whole_name(name, Era::Modern).await;
+        let (server, name) = self.locate(&name).ok().filter(|_| !self.is_compact)?;
         let list = server.list_within(Era::Modern, Listed::Tools, self.limit(), true).await.ok()?;
         list.find(name).map(|tool| tool.json.clone())
     }
@@ -89,13 +121,10 @@ impl Router {
             for item in &list.items {
                 let shown = match &claims {
                     Some(claims) => claims.shown(server, &item.key),
+                    None if of == Listed::Tools => self.listed_name(server, &item.key),
                     None => self.shown_name(server, &item.key),
                 };
-                if of == Listed::Tools && !is_tool_name(&shown) {
-                    self.hub.report(format!("left out {shown}: a name is at most 128 characters"));
-                } else {
-                    items.push(self.adapted(item, of, &shown, request.era));
-                }
+                items.push(self.adapted(item, of, &shown, request.era));
             }
         }
         let expiry =

@@ -108,7 +108,7 @@ impl Router {
         match (&**method, era) {
             ("tools/call", _) if self.is_compact => self.call_compact(request).await,
             ("tools/call" | "prompts/get", _) => {
-                let (server, params) = self.by_name(params)?;
+                let (server, params) = self.by_name(params, *era).await?;
                 let result = forward(&server, request, &params, &self.parked).await?;
                 resources::note_links(&server, &result);
                 Ok(result)
@@ -158,8 +158,8 @@ impl Router {
     }
 
     /// The server that `container.name` is for, and `container` as that server is to get it.
-    fn by_name(&self, container: &str) -> Result<(Rc<Server>, String), RpcError> {
-        let name = required(container, "name")?;
+    async fn by_name(&self, container: &str, era: Era) -> Result<(Rc<Server>, String), RpcError> {
+        let name = self.whole_name(&required(container, "name")?, era).await;
         let (server, inner) = self.locate(&name)?;
         Ok((server, renamed(container, inner)))
     }
@@ -167,7 +167,7 @@ impl Router {
     async fn complete(&self, request: &Request) -> Answer {
         let reference = json::member(&request.params, "ref").unwrap_or("{}");
         let (server, reference) = match json::text_member(reference, "uri") {
-            None => self.by_name(reference)?,
+            None => self.by_name(reference, request.era).await?,
             Some(uri) => {
                 let (server, inner) = self.owner_of(request.era, &uri).await?;
                 (server, wire::edit(reference, &[("uri", Some(&quote(inner)))]))

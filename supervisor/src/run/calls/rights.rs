@@ -92,6 +92,10 @@ impl Calls<'_, '_> {
         self.inspector.replace_policy(&policy.policy, &policy.name);
         self.collector.journal.offers = run.setup.offers(&policy.policy, run.engine.is_gated());
         self.collector.journal.denials.inspect(|denials| denials.forget());
+        if change != "approval" {
+            self.kept.clear();
+            self.collector.monitor.sandbox.revoke(super::KEPT);
+        }
         self.grant_over_roots();
         for (call, args) in self.open.values().cloned().collect::<Vec<_>>() {
             let held = self.begin_grants(&call, args);

@@ -4,6 +4,7 @@ mod builds;
 mod choice;
 mod identity;
 mod mock;
+mod others;
 
 use std::fs;
 use std::path::{Path, PathBuf};

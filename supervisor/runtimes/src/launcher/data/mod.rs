@@ -68,7 +68,7 @@ pub struct PackageData {
 impl PackageData {
     /// `None` for a server that runs in place, or has no launcher cache.
     pub fn open(inv: &Invocation, private: &Private) -> Result<Option<Self>> {
-        let Plan { command, package: Some(package) } = Plan::of(inv)? else { return Ok(None) };
+        let Plan { command, package: Some(package), .. } = Plan::of(inv)? else { return Ok(None) };
         if !private.launcher.is_dir() {
             return Ok(None);
         }

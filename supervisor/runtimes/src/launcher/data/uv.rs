@@ -29,20 +29,25 @@ pub fn bare_layouts(
     program: &str,
     site_of: impl Fn(&Path) -> Option<PathBuf>,
 ) -> Vec<Layout> {
-    let inside = |folder: PathBuf| files::entries(&folder).into_iter().map(|(path, _)| path);
-    let buckets = inside(cache.into()).filter(|it| files::name(it).starts_with("environments-v"));
-    let links = buckets.flat_map(inside).flat_map(inside);
-    let having = links.filter(|link| link.join("bin").join(program).exists());
-    let environments: BTreeSet<_> = having.filter_map(|link| files::real(&link)).collect();
     // A package from a URL or a folder is not the index's package of its name.
     let place = |layout: &Layout| {
         files::json(&layout.manifest.with_file_name("direct_url.json")).map(|it| it["url"].clone())
     };
     let name = like.manifest.parent().map(distribution).unwrap_or_default();
+    let environments = environments(cache, program);
     let layouts = environments.iter().filter_map(|venv| layout(site_of(venv)?, &name));
     let mut layouts: Vec<_> = layouts.filter(|layout| place(layout) == place(like)).collect();
     layouts.sort_by_key(|layout| std::cmp::Reverse(layout.finished));
     layouts
+}
+
+/// Those in uv's cache that have this program.
+pub fn environments(cache: &Path, program: &str) -> BTreeSet<PathBuf> {
+    let inside = |folder: PathBuf| files::entries(&folder).into_iter().map(|(path, _)| path);
+    let buckets = inside(cache.into()).filter(|it| files::name(it).starts_with("environments-v"));
+    let links = buckets.flat_map(inside).flat_map(inside);
+    let having = links.filter(|link| link.join("bin").join(program).exists());
+    having.filter_map(|link| files::real(&link)).collect()
 }
 
 fn distribution(info: &Path) -> String {

@@ -18,7 +18,7 @@ use super::installation::Failure;
 use super::memory::Memory;
 use super::options::Options;
 use super::step::{Stage, Step};
-use super::{Choice, Launcher, Package, installed_program, without_credentials};
+use super::{Choice, Launcher, Package, downloads, installed_program, without_credentials};
 use project::Project;
 use settings::Settings;
 use spec::{Spec, exact};
@@ -46,6 +46,8 @@ pub struct Npx {
     program: Option<String>,
     options: Options,
     offline: bool,
+    /// No copy of the user's may take its place.
+    is_isolated: bool,
     /// Where npx looks for a project.
     start: PathBuf,
     /// npx's own cache, which only a start without mcpbox uses.
@@ -53,11 +55,12 @@ pub struct Npx {
     args: Vec<OsString>,
 }
 
-/// Reads the words from `first` on. A package that npx would find installed is run from there.
+/// Reads the words from `first` on. With a `choice` to note it in, a package that npx would find
+/// installed is run from there.
 pub fn parse(
     command: &mut Command,
     first: usize,
-    choice: &mut Option<Choice>,
+    choice: Option<&mut Option<Choice>>,
 ) -> Result<Option<Package>, Error> {
     let mut options = Options::default();
     let mut words = options.read(&command.words[first..], WITH_VALUE).to_vec();
@@ -91,7 +94,9 @@ pub fn parse(
         let folder = folder.parent().map(Path::to_owned);
         command.set_search_path(command.search_path().into_iter().chain(folder));
     }
-    let npx = Npx { specs, program, options, offline, start, cache, args: args.to_vec() };
+    let (args, is_isolated) = (args.to_vec(), choice.is_none());
+    let npx = Npx { specs, program, options, offline, is_isolated, start, cache, args };
+    let Some(choice) = choice else { return Ok(Some(npx.into())) };
     let in_project = npx.in_project();
     if let Some(Spec::Registry { name, .. }) = npx.specs.first() {
         let copy = in_project.as_ref().map(|(program, _)| program.clone());
@@ -156,7 +161,7 @@ impl Npx {
     /// With `--package`, npx does not look there.
     fn global_program(&self, prefix: &Path) -> Option<PathBuf> {
         let found = self.program_in(&prefix.join("lib/node_modules"), &prefix.join("bin"));
-        found.filter(|_| self.program.is_none())
+        found.filter(|_| self.program.is_none() && !self.is_isolated)
     }
 
     fn settings(&self, command: &Command) -> Settings {
@@ -165,6 +170,14 @@ impl Npx {
 
     fn project(&self, user: &Settings, command: &Command) -> Project {
         Project::read(&self.start, user, command)
+    }
+
+    /// npx's own cache, and its installation of these packages there.
+    fn bare_tree(&self, command: &Command) -> Option<(PathBuf, PathBuf)> {
+        let usual = || self.settings(command).get("cache", command).unwrap_or("~/.npm".into());
+        let cache = self.cache.clone().unwrap_or_else(|| command.absolute(usual()));
+        data::npm::bare_tree(&cache, self.specs.iter().map(Spec::text).collect())
+            .map(|tree| (cache, tree))
     }
 
     fn names(&self) -> String {
@@ -322,10 +335,12 @@ impl Launcher for Npx {
     }
 
     fn bare_layouts(&self, _: &Layout, command: &Command) -> Vec<Layout> {
-        let usual = || self.settings(command).get("cache", command).unwrap_or("~/.npm".into());
-        let cache = self.cache.clone().unwrap_or_else(|| command.absolute(usual()));
-        let tree = data::npm::bare_tree(&cache, self.specs.iter().map(Spec::text).collect());
-        Vec::from_iter(tree.and_then(|tree| self.layout(&tree)))
+        Vec::from_iter(self.bare_tree(command).and_then(|(_, tree)| self.layout(&tree)))
+    }
+
+    fn copy_downloads(&self, command: &Command, own: &Path) {
+        self.bare_tree(command)
+            .and_then(|(cache, tree)| downloads::copy_npm(&tree, &cache, &own.join("npm")));
     }
 
     fn bare_install_args(&self, command: &Command) -> Vec<OsString> {

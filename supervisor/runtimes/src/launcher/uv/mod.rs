@@ -1,5 +1,6 @@
-//! `uvx` and `uv tool run`.
+//! `uvx`, `uv tool run` and `uv run`.
 
+mod project;
 mod run;
 mod settings;
 mod steps;
@@ -14,7 +15,8 @@ use super::data::{self, Layout};
 use super::installation::Failure;
 use super::options::Options;
 use super::step::{Stage, Step};
-use super::{Launcher, Package, installed_program, without_credentials};
+use super::{Launcher, Package, downloads, installed_program, without_credentials};
+use project::{Needs, Terms};
 
 pub const WITH_VALUE: &str = "--from -w --with --with-editable --with-requirements -c --constraints
     --constraint -b --build-constraints --overrides --override --env-file --python-platform
@@ -54,6 +56,8 @@ pub struct Uvx {
     /// uv's own cache, which only a start without mcpbox uses.
     cache: Option<PathBuf>,
     args: Vec<OsString>,
+    /// For `uv run`, whose packages need have no program: what else its environment must meet.
+    terms: Option<Terms>,
 }
 
 struct Requirement {
@@ -82,13 +86,7 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
         words = options.read(words, WITH_VALUE);
     }
     let Some((target, args)) = words.split_first() else { return Ok(None) };
-    if let Some(folder) = options.take(&["--directory"]).pop() {
-        let missing = || Error::Launcher(format!("uv --directory {folder}: no such folder"));
-        command.change_folder(&folder).ok_or_else(missing)?;
-    }
-    for file in options.take(&["--env-file"]) {
-        run::load_variables(&file, command)?;
-    }
+    run::take_folder_and_variables(&mut options, command)?;
     if !is_tool {
         run::enter(&options, words, command);
         return Ok(None);
@@ -116,7 +114,37 @@ pub fn parse(command: &mut Command) -> Result<Option<Package>, Error> {
         }
     }
     let args = args.to_vec();
-    Ok(Some(Uvx { main, with, program, options, offline, is_isolated, cache, args }.into()))
+    Ok(Some(
+        Uvx { main, with, program, options, offline, is_isolated, cache, args, terms: None }.into(),
+    ))
+}
+
+/// `uv run`, where an environment has to be made for it, or none is needed.
+pub fn parse_run(outer: &Command) -> Result<Option<(Command, Option<Package>)>, Error> {
+    let (mut options, mut command) = (Options::default(), outer.clone());
+    let words = match options.read(outer.words.get(1..).unwrap_or_default(), WITH_VALUE) {
+        [run, rest @ ..] if outer.name() == "uv" && run == "run" => options.read(rest, WITH_VALUE),
+        _ => return Ok(None),
+    };
+    run::take_folder_and_variables(&mut options, &mut command)?;
+    let words = run::words(&options, words, "python".into());
+    let Some((Needs { requirements, terms }, (program, args))) =
+        Needs::of(&mut options, &words, &command).zip(words.split_first())
+    else {
+        return Ok(None);
+    };
+    let program = program.to_string_lossy().into_owned();
+    let mut with = Vec::from_iter(requirements.iter().map(|it| Requirement::parse(it, &command)));
+    if with.is_empty() {
+        let program = if program == "python" { "python3" } else { &program };
+        return Ok(Some((command.running([&[program.into()], args].concat()), None)));
+    }
+    let main = with.iter().position(|it| it.name == Some(python::normalized(&program)));
+    let (main, offline) = (with.remove(main.unwrap_or(0)), options.has(&["--offline"]));
+    options.take(&[&IGNORED[..], &["--offline", "--cache-dir"]].concat());
+    let (args, cache, terms) = (args.to_vec(), None, Some(terms));
+    let uvx = Uvx { main, with, program, options, offline, is_isolated: true, cache, args, terms };
+    Ok(Some((command, Some(uvx.into()))))
 }
 
 /// The package that a requirement names, if it comes from an index.
@@ -130,11 +158,13 @@ impl Uvx {
     }
 
     /// Without `--config-file`, for which a step has a variable.
-    fn option_args(&self) -> impl Iterator<Item = String> {
+    fn index_args(&self) -> impl Iterator<Item = String> {
         let options = self.options.0.iter().filter(|(name, _)| name != "--config-file");
-        let options = options.flat_map(|(name, value)| [name].into_iter().chain(value));
-        let with = self.with.iter().flat_map(|with| ["--with", &with.text]);
-        options.map(String::as_str).chain(with).map(str::to_owned)
+        options.flat_map(|(name, value)| [name].into_iter().chain(value)).cloned()
+    }
+
+    fn option_args(&self) -> impl Iterator<Item = String> {
+        self.index_args().chain(self.with.iter().flat_map(|it| ["--with".into(), it.text.clone()]))
     }
 
     /// The environment that `uv tool install` has made for this package.
@@ -149,7 +179,13 @@ impl Uvx {
 impl Launcher for Uvx {
     fn request(&self) -> Vec<OsString> {
         let requirements = self.requirements().map(|requirement| (&requirement.text).into());
-        ["uv".into()].into_iter().chain(requirements).chain(self.options.words()).collect()
+        let terms = self.terms.iter().map(|terms| terms.metadata(Vec::new()).into());
+        ["uv".into()]
+            .into_iter()
+            .chain(requirements)
+            .chain(self.options.words())
+            .chain(terms)
+            .collect()
     }
 
     fn is_pinned(&self) -> bool {
@@ -271,6 +307,16 @@ impl Launcher for Uvx {
     fn bare_layouts(&self, like: &Layout, command: &Command) -> Vec<Layout> {
         let cache = self.cache.clone().unwrap_or_else(|| settings::cache(command));
         data::uv::bare_layouts(&cache, like, &self.program, site_packages)
+    }
+
+    fn copy_downloads(&self, command: &Command, own: &Path) {
+        let cache = self.cache.clone().unwrap_or_else(|| settings::cache(command));
+        let Some((cache, name)) = files::real(&cache).zip(self.main.name.as_ref()) else { return };
+        let mut sites = Vec::from_iter(
+            data::uv::environments(&cache, &self.program).iter().filter_map(|it| site_packages(it)),
+        );
+        sites.retain(|site| data::uv::layout(site.clone(), name).is_some());
+        downloads::copy_uv(&sites, &cache, &own.join("uv"));
     }
 
     fn bare_install_args(&self, command: &Command) -> Vec<OsString> {

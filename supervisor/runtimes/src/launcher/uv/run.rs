@@ -1,4 +1,4 @@
-//! `uv run`, which is replaced by the project's existing environment.
+//! `uv run`, where the project's existing environment can replace it.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,29 +11,42 @@ use super::super::options::Options;
 pub fn enter(options: &Options, words: &[OsString], command: &mut Command) {
     let Some(venv) = environment(options, command) else {
         return command.notes.push(
-            "uv run has no environment here, and cannot make one inside the sandbox: \
-             run `uv sync` in the project first, or use uvx"
+            "uv run has no environment here, and mcpbox makes none for a workspace, or for a \
+             project with sources or indexes of its own: run `uv sync` in the project first"
                 .into(),
         );
     };
     if options.has(&["-w", "--with", "--with-editable", "--with-requirements"]) {
         command.notes.push("uv run --with is ignored: add those packages to the project".into());
     }
-    let python = OsString::from(venv.join("bin/python"));
-    let is_script = words.first().is_some_and(|word| files::extension(word.as_ref()) == "py");
-    command.words = if options.has(&["-m", "--module"]) {
-        vec![python, "-m".into()]
-    } else if is_script || options.has(&["-s", "--script"]) {
-        vec![python]
-    } else {
-        Vec::new()
-    };
-    command.words.extend_from_slice(words);
+    command.words = self::words(options, words, venv.join("bin/python").into());
     command.search_first(venv.join("bin"));
     command.assign("VIRTUAL_ENV", venv);
 }
 
-fn environment(options: &Options, command: &Command) -> Option<PathBuf> {
+/// With the interpreter in front, where uv would put it there.
+pub fn words(options: &Options, words: &[OsString], python: OsString) -> Vec<OsString> {
+    let is_script = words.first().is_some_and(|word| files::extension(word.as_ref()) == "py");
+    let start = if options.has(&["-m", "--module"]) {
+        vec![python, "-m".into()]
+    } else {
+        Vec::from_iter((is_script || options.has(&["-s", "--script"])).then_some(python))
+    };
+    [&start, words].concat()
+}
+
+pub fn take_folder_and_variables(
+    options: &mut Options,
+    command: &mut Command,
+) -> Result<(), Error> {
+    if let Some(folder) = options.take(&["--directory"]).pop() {
+        let missing = || Error::Launcher(format!("uv --directory {folder}: no such folder"));
+        command.change_folder(&folder).ok_or_else(missing)?;
+    }
+    options.take(&["--env-file"]).iter().try_for_each(|file| load_variables(file, command))
+}
+
+pub fn environment(options: &Options, command: &Command) -> Option<PathBuf> {
     let project = options.values(&["--project"]).pop().map(|folder| command.absolute(folder));
     let start = project.as_deref().unwrap_or(&command.cwd);
     let name = command.variable("UV_PROJECT_ENVIRONMENT").map_or(Path::new(".venv"), Path::new);
@@ -47,7 +60,7 @@ fn environment(options: &Options, command: &Command) -> Option<PathBuf> {
 }
 
 /// Sets the variables of an `--env-file`, which the user named for the server.
-pub fn load_variables(file: &str, command: &mut Command) -> Result<(), Error> {
+fn load_variables(file: &str, command: &mut Command) -> Result<(), Error> {
     let path = command.absolute(file);
     let text =
         command.unredirected(&path).and_then(|path| files::text(&path)).ok_or_else(|| {
@@ -61,7 +74,7 @@ pub fn load_variables(file: &str, command: &mut Command) -> Result<(), Error> {
         let value = shlex::split(value).map_or_else(|| value.to_owned(), |words| words.join(" "));
         // The server may have written this file, so it is kept from steering discovery.
         if command.variable(name).is_none() && !name.is_empty() {
-            command.assigned.insert(name.into(), value.into());
+            command.loaded.insert(name.into(), value.into());
         }
     }
     Ok(())

@@ -62,11 +62,7 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
         Stage::DownloadPython => settings::reach_pythons(&uvx.options, step),
         _ => step.set("UV_PYTHON_DOWNLOADS", "never"),
     }
-    let fit = |step: &Step, texts: Vec<String>| -> Vec<OsString> {
-        texts.iter().map(|text| step.fit(text).into()).collect()
-    };
     let mut args = words("tool install --quiet");
-    let main = ["--".to_owned(), uvx.main.text.clone()];
     match step.stage {
         Stage::Ask => args = question(uvx, step)?,
         Stage::Compile => return compile(step),
@@ -83,11 +79,11 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
         }
         Stage::Build { .. } => {
             path.insert(0, allow_builds(step)?);
-            args.extend(fit(step, uvx.option_args().chain(main).collect()));
+            args = installing(uvx, step)?;
         }
         _ => {
             stop_builds(step, has_logins)?;
-            args.extend(fit(step, uvx.option_args().chain(main).collect()));
+            args = installing(uvx, step)?;
         }
     }
     if !step.stage.has_credentials() {
@@ -95,6 +91,26 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
     }
     step.start(chain, args, path);
     Ok(())
+}
+
+fn installing(uvx: &Uvx, step: &mut Step) -> Result<Vec<OsString>, Error> {
+    let fit = |text: String| OsString::from(step.fit(&text));
+    let Some(terms) = &uvx.terms else {
+        let request = uvx.option_args().chain(["--".to_owned(), uvx.main.text.clone()]);
+        return Ok(words("tool install --quiet").into_iter().chain(request.map(fit)).collect());
+    };
+    // A tool must have a program, and a script's environment need not.
+    let script = step.tmp.join("environment.py");
+    step.write(
+        &script,
+        &terms.metadata(uvx.requirements().map(|it| step.fit(&it.text)).collect()),
+    )?;
+    let mut args = [words("sync --quiet --active --script"), vec![script.into()]].concat();
+    args.extend(uvx.index_args().map(fit));
+    let name =
+        uvx.main.name.as_deref().filter(|name| files::is_plain_name(name)).unwrap_or("project");
+    step.set("VIRTUAL_ENV", step.tree.join("tools").join(name));
+    Ok(args)
 }
 
 fn reach_sources(uvx: &Uvx, step: &mut Step) {
