@@ -33,7 +33,7 @@ fn text(cases: &[Case]) -> Result<String> {
         let cells = ["read", "write", "connect", "exec"].map(|key| {
             let mut words = Vec::new();
             if key == "write" {
-                collect(&policies[0], "create", &mut words);
+                policies.iter().for_each(|policy| collect(policy, "create", &mut words));
                 words.iter_mut().for_each(|word| word.insert_str(0, "new files in "));
             }
             policies.iter().for_each(|policy| collect(policy, key, &mut words));
