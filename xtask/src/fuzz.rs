@@ -13,7 +13,6 @@ use crate::{cargo, system};
 
 /// Set while cargo runs this program in front of rustc.
 const WRAPPING: &str = "MCPBOX_FUZZ_WRAPPING";
-const INSTRUMENTED: &[&str] = &["mcpbox", "mcpbox_policy"];
 const FLAGS: &[&str] = &[
     "-Cpasses=sancov-module",
     "-Cllvm-args=-sanitizer-coverage-level=4",
@@ -47,7 +46,8 @@ pub fn wrap_rustc() -> Result<()> {
     }
     let mut args = env::args_os().skip(1);
     let mut rustc = Command::new(args.next().context("cargo named no compiler")?);
-    let is_ours = env::var("CARGO_CRATE_NAME").is_ok_and(|name| INSTRUMENTED.contains(&&*name));
+    let is_ours = env::var("CARGO_CRATE_NAME")
+        .is_ok_and(|name| name.starts_with("mcpbox") && name != "mcpbox_testkit");
     Err(rustc.args(args).args(if is_ours { FLAGS } else { &[] }).exec()).context("cannot run rustc")
 }
 

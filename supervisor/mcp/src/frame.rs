@@ -28,7 +28,7 @@ impl Default for Framer {
 }
 
 impl Framer {
-    pub(crate) fn with_limit(limit: usize) -> Self {
+    pub fn with_limit(limit: usize) -> Self {
         Self { limit, partial: Vec::new(), discarding: None }
     }
 

@@ -35,7 +35,7 @@ impl Store {
         self.logs.join(format!("{run}{UNPUBLISHED_SUFFIX}"))
     }
 
-    pub(crate) fn head(&self, run: &str) -> PathBuf {
+    pub fn head(&self, run: &str) -> PathBuf {
         self.heads.join(run)
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use mcpbox_base::settings::Settings;
+use mcpbox_mask::Masker;
 use mcpbox_records::reader::{Line, Position, Reader};
 use mcpbox_records::record::{CallRef, Event, RunEnd};
 use mcpbox_records::store::Store;
@@ -35,14 +36,14 @@ struct Signed {
 fn signed(state_dir: &Path) -> &'static Signed {
     static SIGNED: OnceLock<Signed> = OnceLock::new();
     SIGNED.get_or_init(|| {
-        let (settings, secrets) = (&Settings::default(), Vec::new());
+        let (settings, masker) = (&Settings::default(), Arc::new(Masker::new(Vec::new())));
         let options = LogOptions {
             state_dir,
             server: "s",
             settings,
             events_socket: None,
             taps: Vec::new(),
-            secrets,
+            masker,
         };
         let log = Log::create(options).unwrap();
         let call = Arc::new(CallRef { n: 1, id: 1.into(), tool: "t".into() });

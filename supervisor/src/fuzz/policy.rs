@@ -67,7 +67,7 @@ pub const RULES: Target = Target {
         let rules = |action: &str| {
             let when = serde_json::Value::from(condition);
             let rule = format!("name = 'r'\nwhen = {when}\naction = '{action}'");
-            let policy = read(format!("version = 1\n[[rules]]\n{rule}").as_bytes());
+            let policy = read(&format!("version = 1\n[[rules]]\n{rule}"));
             policy.ok().map(|policy| ToolRules::new(&policy))
         };
         let Some(denying) = rules("deny") else { return };
@@ -100,8 +100,8 @@ pub const HOSTS: Target = Target {
         let text = String::from_utf8_lossy(input);
         let (pattern, argument) = text.split_once('\n').unwrap_or((&text, ""));
         let anchors = Anchors { home: Path::new("/home/u"), folder: Path::new("/conf") };
-        let target = net::Target::parse(argument);
-        if let Some(net::Target { host: TargetHost::Name(name), .. }) = &target {
+        let target = mcpbox_policy::Target::parse(argument);
+        if let Some(mcpbox_policy::Target { host: TargetHost::Name(name), .. }) = &target {
             assert!(name.bytes().all(|it| it.is_ascii_graphic() && !it.is_ascii_uppercase()));
         }
         assert!(!mcpbox_policy::parse_listen(pattern, anchors).is_ok_and(|all| all.is_empty()));
