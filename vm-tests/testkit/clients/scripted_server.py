@@ -47,7 +47,10 @@ def main() -> None:
         with Path("received").open("a") as received:
             received.write(line)
         message = json.loads(line)
-        if message.get("method") not in (None, "subscriptions/listen") and "id" in message:
+        if (
+            message.get("method") not in (None, "subscriptions/listen")
+            and "id" in message
+        ):
             reply = answer(message["method"], message.get("params", {}), number)
             send({"id": message["id"], **reply})
 
