@@ -234,6 +234,10 @@ fn build_requirements(output: &str) -> Vec<String> {
 
 /// With the versions that are wanted, as in `name>=1,<2`.
 fn uncached_dependency(output: &str) -> Option<String> {
+    // A download that stopped at a build may have left a package's index page without its file.
+    if let Some((_, rest)) = output.split_once("Failed to download `") {
+        return Some(rest.split_once('`')?.0.to_owned()).filter(|it| is_from_index(it));
+    }
     let name = output.split_once(" was not found in the cache")?.0.rsplit(' ').next()?;
     let wanted = output.split(" depends on ").skip(1).filter_map(|rest| rest.split(' ').next());
     let mut wanted = wanted.map(|requirement| requirement.trim_end_matches([',', '.']));
@@ -247,4 +251,14 @@ fn is_from_index(requirement: &str) -> bool {
 
 fn says(output: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| output.contains(sign))
+}
+
+#[test]
+fn a_dependency_is_fetched_whether_its_page_or_its_file_is_missing() {
+    let no_page =
+        "Because needed was not found in the cache and built==2.0 depends on needed>=1, we";
+    assert_eq!(uncached_dependency(no_page).as_deref(), Some("needed>=1"));
+    let no_file = "error: Failed to download `needed==1.0` cause: Network connectivity is disabled";
+    assert_eq!(uncached_dependency(no_file).as_deref(), Some("needed==1.0"));
+    assert_eq!(uncached_dependency("Failed to download `a @ https://a.test/a.whl`"), None);
 }
