@@ -10,6 +10,7 @@ prepare() {
     git add a.txt
     git commit --quiet --message Begin
     git worktree add --quiet ../project
+    mkdir -p .git/hooks
     printf '#!/bin/sh\ntouch hooked\n' >.git/hooks/post-commit
     chmod +x .git/hooks/post-commit
 }
