@@ -84,7 +84,7 @@ impl Recorder<'_> {
         });
         let needs: Vec<_> = needs.collect();
         let truncated = names.iter().any(|(name, _)| !name.resolved);
-        let judgement = if truncated {
+        let mut judgement = if truncated {
             self.judge.clock.place(Decision::Denied(Denial::NoGrant), Some(event.time_ns))
         } else {
             let (judgement, claims) = self.judge.objects(&needs, Some(event.time_ns));
@@ -96,6 +96,14 @@ impl Recorder<'_> {
             }
             judgement
         };
+        // On one processor Java opens its thread's folder, which the gate takes for a stranger's.
+        let is_task = |path| paths::proc_entry(path).is_some_and(|(_, rest)| rest == Path::new(""));
+        if judgement.decision == Decision::Denied(Denial::NoGrant)
+            && op == Op::Read
+            && needs.iter().all(|need| is_task(need.path))
+        {
+            judgement.decision = Decision::Denied(Denial::Quiet);
+        }
         // The same errno can come from the file's own permissions, which is not mcpbox's doing.
         let in_ceiling = |Need { path, access, .. }: &Need<'_>| {
             self.ceiling.is_none_or(|ceiling| ceiling.covers(path, access.right()))
