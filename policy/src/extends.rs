@@ -99,6 +99,8 @@ fn find_base(
 fn merge(mut base: Policy, top: Policy) -> Policy {
     base.sections.extend(top.sections);
     base.rules.extend(top.rules);
+    base.credentials.retain(|old| top.credentials.iter().all(|it| it.value.name != old.value.name));
+    base.credentials.extend(top.credentials);
     Policy {
         source: top.source,
         mode: top.mode.or(base.mode),
@@ -111,6 +113,8 @@ fn merge(mut base: Policy, top: Policy) -> Policy {
         read_only: top.read_only.or(base.read_only),
         sampling: top.sampling.or(base.sampling),
         elicitation: top.elicitation.or(base.elicitation),
+        credentials: base.credentials,
+        pass_keys: top.pass_keys.or(base.pass_keys),
         sections: base.sections,
         rules: base.rules,
         baseline: base.baseline,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use mcpbox_decide::Mode;
 use mcpbox_decide::net::{Endpoint, IpNet};
 
-use crate::Condition;
 use crate::baseline::Baseline;
+use crate::{Condition, Credential, HttpRule, PassKeys};
 
 /// The kinds of finding that the poisoning scan reports, and that `accept` may name.
 pub const FINDING_CATEGORIES: [&str; 11] = [
@@ -69,6 +69,8 @@ pub struct Policy {
     pub read_only: Option<Sourced<bool>>,
     pub sampling: Option<Sourced<Permission>>,
     pub elicitation: Option<Sourced<Permission>>,
+    pub credentials: Vec<Sourced<Credential>>,
+    pub pass_keys: Option<Sourced<PassKeys>>,
     /// Base policies first, flags last. Several sections may have the same scope.
     pub sections: Vec<Section>,
     pub rules: Vec<Sourced<Rule>>,
@@ -178,6 +180,7 @@ pub struct Section {
     /// The placeholders in `connect`.
     pub connect_entry: Vec<Sourced<EntryHosts>>,
     pub listen: Vec<Sourced<Endpoint>>,
+    pub http: Vec<Sourced<HttpRule>>,
     /// It is one of `[[grants]]`, so its tool stays among `[other_tools]`.
     pub is_addition: bool,
     /// It is the user's approval, which can be revoked.

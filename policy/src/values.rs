@@ -197,6 +197,16 @@ pub fn parse_env_name(text: &str) -> Result<String, Problem> {
     Ok(text.to_owned())
 }
 
+pub(crate) fn argument_path(text: &str) -> Result<Vec<String>, Problem> {
+    if text.split('.').any(str::is_empty) || text.contains(['*', '[']) {
+        return Err(Problem::new(
+            format!("{} does not name an argument", quoted(text)),
+            "write its name, or names joined by dots, as in `options.path`",
+        ));
+    }
+    Ok(text.split('.').map(str::to_owned).collect())
+}
+
 pub(crate) fn variable_name(text: &str) -> Result<String, Problem> {
     if is_variable_name(text) {
         return Ok(text.to_owned());

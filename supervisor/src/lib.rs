@@ -3,6 +3,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("mcpbox runs on Linux on x86-64");
 
+mod api;
 mod approvals;
 mod baseline;
 mod cli;

@@ -13,8 +13,9 @@ use mcpbox_base::file::{is_absent, read_trusted};
 use mcpbox_base::text::printable;
 use mcpbox_decide::Mode;
 use mcpbox_policy::{
-    Anchors, Diagnostic, Grant, Loader, MAX_FILE_BYTES, Origin, PathSpec, Policy, Problem, Section,
-    Source, Sourced, builtin, names_a_file, nearest, parse_env_name, read_policy,
+    Anchors, Credential, Diagnostic, Grant, Loader, MAX_FILE_BYTES, Origin, PassKeys, PathSpec,
+    Policy, Problem, Section, Source, Sourced, builtin, names_a_file, nearest, parse_env_name,
+    read_policy,
 };
 use sha2::{Digest, Sha256};
 
@@ -28,6 +29,8 @@ pub struct Flags {
     pub exec: Vec<String>,
     pub connect: Vec<String>,
     pub env: Vec<String>,
+    pub credential: Vec<String>,
+    pub pass_keys: bool,
     pub mode: Option<Mode>,
     /// Where relative paths start, if not at the working directory.
     pub folder: Option<PathBuf>,
@@ -186,19 +189,23 @@ impl Loader for Disk<'_> {
 }
 
 impl Flags {
-    fn lists(&self) -> [(&str, &[String]); 5] {
+    fn lists(&self) -> [(&str, &[String]); 6] {
         [
             ("--read", &self.read),
             ("--write", &self.write),
             ("--exec", &self.exec),
             ("--connect", &self.connect),
             ("--env", &self.env),
+            ("--credential", &self.credential),
         ]
     }
 
     fn add_to(&self, policy: &mut Policy, home: &Path) -> Result<()> {
         if let Some(mode) = self.mode {
             policy.mode = Some(from_flag("--mode", mode));
+        }
+        if self.pass_keys {
+            policy.pass_keys = Some(from_flag("--pass-keys", PassKeys::Always));
         }
         if self.lists().iter().all(|(_, values)| values.is_empty()) {
             return Ok(());
@@ -212,7 +219,7 @@ impl Flags {
         let path = |text: &str| PathSpec::parse(text, anchors).map(Grant::Plain);
         let program = |text: &str| PathSpec::parse_program(text, anchors).map(Grant::Plain);
         let endpoint = |text: &str| mcpbox_policy::parse_connect(text, anchors).map(Grant::Plain);
-        let [read, write, exec, connect, env] = self.lists();
+        let [read, write, exec, connect, env, credential] = self.lists();
         let mut errors = Vec::new();
         policy.sections.push(Section {
             read: parse_flag(read, path, &mut errors),
@@ -222,6 +229,18 @@ impl Flags {
             env: parse_flag(env, parse_env_name, &mut errors),
             ..Section::default()
         });
+        for Sourced { value, origin } in parse_flag(credential, Credential::parse_flag, &mut errors)
+        {
+            // A second flag for one key adds its hosts.
+            let earlier = policy
+                .credentials
+                .iter_mut()
+                .find(|it| it.origin == origin && it.value.name == value.name);
+            match earlier {
+                Some(earlier) => earlier.value.hosts.extend(value.hosts),
+                None => policy.add_credential(value, origin),
+            }
+        }
         if errors.is_empty() { Ok(()) } else { Err(anyhow!(errors.join("\n"))) }
     }
 }
@@ -257,6 +276,9 @@ fn hash(sources: &[Source], flags: &Flags) -> String {
     }
     for (flag, values) in flags.lists() {
         values.iter().for_each(|value| add(flag, value));
+    }
+    if flags.pass_keys {
+        add("--pass-keys", "");
     }
     match flags.mode {
         Some(Mode::Enforce) => add("--mode", "enforce"),

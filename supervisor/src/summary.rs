@@ -1,5 +1,7 @@
 //! What a server can do, in plain words.
 
+mod keys;
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,10 +11,11 @@ use mcpbox_decide::Mode;
 use mcpbox_policy::{Action, Grant, Origin, PathSpec, Scope, Section, Sourced};
 use mcpbox_runtimes::private::Home;
 use mcpbox_runtimes::system;
-use mcpbox_sandbox::paths;
+use mcpbox_sandbox::{paths, trial};
 use serde::Serialize;
 
 use crate::approvals::pending::ServerFile;
+use crate::engine::Choice;
 use crate::grants::network::of_entry;
 use crate::grants::{Context, Grants, Role, is_of_default, places};
 use crate::run::setup::Setup;
@@ -30,6 +33,7 @@ pub struct Summary {
     pub policy: String,
     pub mode: &'static str,
     pub rights: Vec<Right>,
+    pub keys: Vec<keys::Key>,
     /// Why, if it is.
     pub tainted: Option<String>,
     pub pending: Vec<Waiting>,
@@ -54,8 +58,7 @@ pub struct Waiting {
 }
 
 impl Summary {
-    /// `is_confined` is false for `--engine none` and for a remote server.
-    pub fn of(setup: &Setup, is_confined: bool) -> Result<Self> {
+    pub fn of(setup: &Setup, engine: Choice) -> Result<Self> {
         let (private, runtime) = setup.as_if_launched()?;
         let runtime = runtime.unwrap_or_else(|_| setup.system_runtime());
         let context = setup.context(&runtime, &private, Role::Server);
@@ -63,6 +66,8 @@ impl Summary {
         let stored = std::fs::read(private.taint()).ok().filter(|cause| !cause.is_empty());
         let stored = stored.map(|cause| String::from_utf8_lossy(&cause).into_owned());
         let pending = StoreFile::<ServerFile>::of(setup.owner()).read()?.pending.into_iter();
+        let is_gated =
+            || !matches!(engine, Choice::None | Choice::Landlock) && trial::listener().is_ok();
         let mut summary = Self {
             v: 1,
             server: setup.identity.id.clone(),
@@ -71,16 +76,20 @@ impl Summary {
             policy: setup.policy.name.clone(),
             mode: if grants.rules.mode == Mode::Audit { "audit" } else { "enforce" },
             rights: Vec::new(),
+            keys: keys::all(context, &grants, is_gated),
             tainted: stored.or(grants.taint.clone()).map(|cause| format!("it {cause}")),
             pending: pending.map(|it| Waiting { denial: it.id, what: it.what }).collect(),
             notes: setup.notes.iter().chain(&grants.notes).cloned().collect(),
         };
-        if !is_confined {
+        if engine == Choice::None {
             summary.notes = vec!["it is not confined: only its messages are checked".into()];
             return Ok(summary);
         }
         for section in &context.policy.sections {
             summary.add_section(section, context, &grants);
+        }
+        for Sourced { value, origin } in &grants.api.permits {
+            summary.add("connect", &None, &origin.source, vec![value.endpoint.to_string()]);
         }
         summary.notes.extend(summary.has_files_and_any_host().then(|| BOTH.into()));
         if private.home.is_dir() {
@@ -88,6 +97,19 @@ impl Summary {
             summary.notes.extend(home.link().warnings);
         }
         Ok(summary)
+    }
+
+    fn add(&mut self, key: &'static str, when: &Option<String>, from: &str, targets: Vec<String>) {
+        let is_same = |it: &Right| it.key == key && it.when == *when && it.from == from;
+        for target in targets {
+            let at = self.rights.iter().position(is_same).unwrap_or_else(|| {
+                let (when, from) = (when.clone(), from.into());
+                self.rights.push(Right { key, targets: Vec::new(), when, from });
+                self.rights.len() - 1
+            });
+            let known = &mut self.rights[at].targets;
+            known.extend((!known.contains(&target)).then_some(target));
+        }
     }
 
     fn add_section(&mut self, section: &Section, context: Context<'_>, grants: &Grants) {
@@ -100,20 +122,7 @@ impl Summary {
         let is_tainted = self.tainted.is_some();
         let mut add = |key, when: &Option<String>, origin: &Origin, targets: Vec<String>| {
             let from = if section.is_approval { "approval" } else { &origin.source };
-            let is_same = |it: &Right| it.key == key && it.when == *when && it.from == from;
-            for target in targets {
-                let at = self.rights.iter().position(is_same).unwrap_or_else(|| {
-                    self.rights.push(Right {
-                        key,
-                        targets: Vec::new(),
-                        when: when.clone(),
-                        from: from.into(),
-                    });
-                    self.rights.len() - 1
-                });
-                let known = &mut self.rights[at].targets;
-                known.extend((!known.contains(&target)).then_some(target));
-            }
+            self.add(key, when, from, targets);
         };
         for Sourced { value, origin } in &section.create {
             let folders = paths_of(value, "create", origin, context, grants);
@@ -156,6 +165,11 @@ impl Summary {
         }
         for Sourced { value, origin } in &section.listen {
             add("listen", &when, origin, vec![value.to_string()]);
+        }
+        for Sourced { value, origin } in
+            section.http.iter().filter(|_| grants.api.unhidden.is_none())
+        {
+            add("http", &when, origin, vec![value.text.clone()]);
         }
         for Sourced { value, origin } in &section.env {
             add("env", &when, origin, vec![value.clone()]);
@@ -216,7 +230,9 @@ impl Summary {
                     if reads_written { "what it changes" } else { "nothing" }
                 ));
             }
-            for (index, right) in rights.enumerate() {
+            let count = self.rights.iter().filter(|right| right.key == key).count();
+            let shown = if key == "http" { MAX_SHOWN } else { count };
+            for (index, right) in rights.take(shown).enumerate() {
                 let when = right
                     .when
                     .as_ref()
@@ -229,6 +245,13 @@ impl Summary {
                     right.from
                 ));
             }
+            let more = count.saturating_sub(shown) as u64;
+            lines.extend(
+                (more > 0).then(|| format!("  {:10} and {}: --json", "", plural(more, "other"))),
+            );
+        }
+        for (index, key) in self.keys.iter().enumerate() {
+            lines.push(format!("  {:10} {}", if index == 0 { "Keys" } else { "" }, key.line()));
         }
         let taint = self.tainted.as_ref().map_or("no".into(), |cause| format!("yes: {cause}"));
         lines.push(format!("  {:10} {taint}", "Tainted"));
@@ -277,12 +300,13 @@ impl Summary {
     }
 }
 
-const TITLES: [(&str, &str); 9] = [
+const TITLES: [(&str, &str); 10] = [
     ("read", "Reads"),
     ("write", "Changes"),
     ("deny", "Never"),
     ("exec", "Runs"),
     ("connect", "Reaches"),
+    ("http", "Requests"),
     ("listen", "Listens on"),
     ("env", "Variables"),
     ("ask", "Asks for"),

@@ -18,6 +18,8 @@ pub enum Op {
     Connect,
     Send,
     Listen,
+    /// One exchange on a connection that an interceptor has taken over.
+    Request,
     /// One that seccomp refuses to every sandbox.
     Syscall,
 }

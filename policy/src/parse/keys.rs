@@ -18,6 +18,8 @@ pub(super) const TOP: &[&str] = &[
     "read_only",
     "sampling",
     "elicitation",
+    "pass_keys",
+    "credentials",
     "server",
     "startup",
     "tools",
@@ -31,6 +33,7 @@ pub(super) const SERVER: &[&str] = &[
     "exec",
     "connect",
     "listen",
+    "http",
     "private_ranges",
     "env",
     "set_env",
@@ -41,12 +44,15 @@ pub(super) const SERVER: &[&str] = &[
     "open_links",
     "create",
 ];
-pub(super) const ADDITION: &[&str] = &["tool", "read", "write", "exec", "connect", "listen", "env"];
-pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen"];
+pub(super) const ADDITION: &[&str] =
+    &["tool", "read", "write", "exec", "connect", "listen", "http", "env"];
+pub(super) const STARTUP: &[&str] = &["read", "write", "exec", "connect", "listen", "http"];
 pub(super) const TOOL: &[&str] = &[
     "read", "write", "exec", "connect", "listen", "action", "rate", "redact", "accept", "checkout",
-    "keep",
+    "keep", "http",
 ];
+pub(super) const CREDENTIAL: &[&str] =
+    &["hosts", "default_hosts", "header", "query", "option", "when", "grant", "held"];
 pub(super) const RULE: &[&str] = &["name", "when", "action", "priority"];
 pub(super) const BOUND: &[&str] = &["arg", "under"];
 

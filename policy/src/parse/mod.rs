@@ -1,6 +1,7 @@
 //! Parses one policy file.
 
 mod baseline;
+mod credentials;
 mod keys;
 mod reader;
 mod rules;
@@ -104,6 +105,8 @@ fn top_level(reader: &mut Reader<'_>, table: &Table, parsed: &mut Parsed) {
             "read_only" => policy.read_only = reader.boolean(entry),
             "sampling" => policy.sampling = reader.choice(entry, PERMISSIONS),
             "elicitation" => policy.elicitation = reader.choice(entry, PERMISSIONS),
+            "pass_keys" => policy.pass_keys = credentials::pass_keys(reader, entry),
+            "credentials" => credentials::credentials(reader, entry, policy),
             "server" => policy.sections.extend(fixed(reader, entry, Scope::Server)),
             "startup" => policy.sections.extend(fixed(reader, entry, Scope::Startup)),
             "other_tools" => policy.sections.extend(fixed(reader, entry, Scope::OtherTools)),

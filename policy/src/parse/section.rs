@@ -7,10 +7,10 @@ use super::reader::{Entry, Reader, entries, offset_of};
 use super::{ACTIONS, keys};
 use crate::diagnostic::quoted;
 use crate::endpoint::parse_addresses;
-use crate::values::{denied_name, variable_name};
+use crate::values::{argument_path, denied_name, variable_name};
 use crate::{
-    Anchors, EntryHosts, FINDING_CATEGORIES, Grant, PathSpec, Problem, Quiet, Rate, Scope, Section,
-    Sourced, ToolPattern, parse_connect, parse_env_name,
+    Anchors, EntryHosts, FINDING_CATEGORIES, Grant, HttpRule, PathSpec, Problem, Quiet, Rate,
+    Scope, Section, Sourced, ToolPattern, parse_connect, parse_env_name,
 };
 
 type ParseTarget<T> = fn(&str, Anchors<'_>) -> Result<T, Problem>;
@@ -70,6 +70,7 @@ fn with_keys(
                 section.quiet = strings(reader, entry, |text| Quiet::parse(text, anchors))
             }
             Some("listen") => section.listen = listen(reader, entry),
+            Some("http") => section.http = strings(reader, entry, |text| http(text, per_call)),
             Some("private_ranges") => {
                 section.private_ranges = strings(reader, entry, parse_addresses);
             }
@@ -105,6 +106,18 @@ fn stray(entry: Entry<'_>, known: &[&str], scope: &Scope) -> Problem {
         problem.help = format!("quote a tool's name that has a dot: {}", quoted(&header));
     }
     problem
+}
+
+fn http(text: &str, per_call: bool) -> Result<HttpRule, Problem> {
+    let rule = HttpRule::parse(text)?;
+    if rule.has_arguments() && !per_call { Err(bound_outside_calls()) } else { Ok(rule) }
+}
+
+fn bound_outside_calls() -> Problem {
+    Problem::new(
+        "a grant can be bound to an argument only during a call",
+        "move it under `[tools.NAME]` or `[other_tools]`",
+    )
 }
 
 fn category(text: &str) -> Result<&'static str, Problem> {
@@ -164,11 +177,7 @@ fn grant<T>(
         None => reader.element(value, |text| parse(text, anchors)).map(Grant::Plain),
         Some(table) if per_call => bound(reader, table, offset_of(value), parse),
         Some(_) => {
-            let problem = Problem::new(
-                "a grant can be bound to an argument only during a call",
-                "move it under `[tools.NAME]` or `[other_tools]`",
-            );
-            reader.report(offset_of(value), problem);
+            reader.report(offset_of(value), bound_outside_calls());
             None
         }
     }
@@ -196,16 +205,6 @@ fn bound<T>(
     }
     let under = under.into_iter().map(|target| target.value).collect();
     Some(Grant::Bound { arg: arg?.value, under })
-}
-
-fn argument_path(text: &str) -> Result<Vec<String>, Problem> {
-    if text.split('.').any(str::is_empty) || text.contains(['*', '[']) {
-        return Err(Problem::new(
-            format!("{} does not name an argument", quoted(text)),
-            "write its name, or names joined by dots, as in `options.path`",
-        ));
-    }
-    Ok(text.split('.').map(str::to_owned).collect())
 }
 
 fn listen(reader: &mut Reader<'_>, entry: Entry<'_>) -> Vec<Sourced<Endpoint>> {

@@ -17,6 +17,7 @@ pub mod tls;
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -39,10 +40,27 @@ pub const THREAD_NAME: &str = "mcpbox-egress";
 /// How long what a server wrote before it ended may take to leave.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
+/// Stands between a relay and its peer, on the connections that it chooses.
+pub trait Interceptor: Send + Sync {
+    /// Gives the non-blocking stream that is to replace `peer`, or `None` to leave the connection
+    /// alone. It is called on the relays' runtime, before the peer gets a byte.
+    fn take_over(self: Arc<Self>, connection: Opened<'_>) -> io::Result<Option<OwnedFd>>;
+}
+
+pub struct Opened<'a> {
+    pub clock: &'a Arc<Clock>,
+    pub pid: u32,
+    /// The name in its TLS hello, or else the one by which it was judged.
+    pub name: Option<&'a str>,
+    pub to: SocketAddr,
+    pub peer: BorrowedFd<'a>,
+}
+
 pub struct Egress {
     clock: Arc<Clock>,
     report: Box<dyn Fn(Observation) + Send + Sync>,
     proxies: Proxies,
+    interceptor: Option<Arc<dyn Interceptor>>,
     lookups: lookup::Lookups,
     /// The sockets that a call's start or end affects.
     leased: Mutex<Vec<Weak<dyn Follower>>>,
@@ -69,12 +87,14 @@ impl Egress {
     pub fn new(
         clock: Arc<Clock>,
         proxies: Proxies,
+        interceptor: Option<Arc<dyn Interceptor>>,
         report: impl Fn(Observation) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let egress = Arc::new(Self {
             clock,
             report: Box::new(report),
             proxies,
+            interceptor,
             lookups: Default::default(),
             leased: Mutex::default(),
             revocable: Mutex::default(),

@@ -4,7 +4,9 @@
 //! one. It is reset if the server writes to it meanwhile. Each later call that sends gets a record.
 
 use std::io;
-use std::sync::{Arc, Weak};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use mcpbox_decide::{Decision, Denial, Follower, Judgement, Op};
@@ -15,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Notify, oneshot};
 
 use super::tls::{self, Opening};
-use super::{Egress, Route};
+use super::{Address, Egress, Opened, Route};
 
 /// A buffer doubles from the first size to the second while reads keep filling it.
 const SMALL_BUFFER: usize = 4 << 10;
@@ -25,6 +27,8 @@ const LARGE_BUFFER: usize = 512 << 10;
 const TLS_CHATTER: u64 = 64;
 
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// How long an interceptor has for what a server wrote just before it closed.
+const IN_TRANSIT: Duration = Duration::from_secs(1);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 pub struct Relay {
@@ -33,6 +37,9 @@ pub struct Relay {
     /// To the server, and to its peer.
     near: TcpStream,
     far: TcpStream,
+    /// To the interceptor, in place of `far`, once that has taken the connection over.
+    via: OnceLock<TcpStream>,
+    taken_over: Notify,
     state: Mutex<State>,
     cut: Notify,
 }
@@ -76,7 +83,8 @@ impl Relay {
         let state =
             State { route, flow: Flow::Open, is_tls: false, recorded_in, recorded_ahead: 0 };
         let state = Mutex::new(state);
-        let relay = Arc::new(Self { egress, pid, near, far, state, cut: Notify::new() });
+        let (via, taken_over, cut) = Default::default();
+        let relay = Arc::new(Self { egress, pid, near, far, via, taken_over, state, cut });
         relay.egress.track(Arc::downgrade(&relay) as Weak<dyn Follower>);
         // The call may have ended while the peer was being reached.
         relay.after_change();
@@ -88,8 +96,18 @@ impl Relay {
             };
             // A peer need never close its side.
             let inward = async {
+                let direct = async {
+                    tokio::select! {
+                        biased;
+                        () = relay.taken_over.notified() => None,
+                        carried = relay.inward() => Some(carried),
+                    }
+                };
+                let inward = async {
+                    if let Some(carried) = direct.await { carried } else { relay.inward().await }
+                };
                 tokio::select! {
-                    carried = relay.inward() => carried,
+                    carried = inward => carried,
                     _ = closed => Ok(()),
                 }
             };
@@ -102,29 +120,40 @@ impl Relay {
                 for socket in [&relay.near, &relay.far] {
                     let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
                 }
+            } else if relay.via.get().is_some() {
+                tokio::time::sleep(IN_TRANSIT).await;
             }
+            // The interceptor has the socket too, and may be waiting for a peer that never answers.
+            relay.via.get().inspect(|_| _ = SockRef::from(&relay.far).shutdown(Shutdown::Both));
         }
     }
 
     async fn outward(&self) -> io::Result<()> {
         let mut buffer = Buffer::new();
         let mut opening = Vec::new();
-        loop {
+        let name = loop {
             let bytes = buffer.fill(&self.near, |space| self.read_granted(space)).await?;
             opening.extend_from_slice(bytes);
             match tls::opening(&opening) {
                 Opening::Incomplete if !bytes.is_empty() => {}
-                Opening::Incomplete | Opening::NotTls => break,
-                Opening::Hello(name) => break self.check_server_name(name)?,
-                Opening::Malformed => break self.check_server_name(Some("(unreadable)".into()))?,
+                Opening::Incomplete | Opening::NotTls => break None,
+                Opening::Hello(name) => {
+                    break self.check_server_name(name.clone()).map(|()| name)?;
+                }
+                Opening::Malformed => {
+                    break self.check_server_name(Some("(unreadable)".into())).map(|()| None)?;
+                }
             }
+        };
+        if !opening.is_empty() {
+            self.offer_to_interceptor(name)?;
         }
-        let mut delivered = write_all(&self.far, &opening).await;
+        let mut delivered = write_all(self.far(), &opening).await;
         drop(opening);
         while delivered.is_ok() {
             match buffer.fill(&self.near, |space| self.read_granted(space)).await? {
-                [] => return half_close(&self.far),
-                bytes => delivered = write_all(&self.far, bytes).await,
+                [] => return half_close(self.far()),
+                bytes => delivered = write_all(self.far(), bytes).await,
             }
         }
         // A peer that stopped reading may have said why. `inward` gets a moment to deliver that.
@@ -132,10 +161,29 @@ impl Relay {
         delivered
     }
 
+    fn offer_to_interceptor(&self, name: Option<String>) -> io::Result<()> {
+        let Route { to, name: judged, .. } = self.state.lock().route.clone();
+        let (Some(interceptor), Address::Inet(to)) = (self.egress.interceptor.clone(), to) else {
+            return Ok(());
+        };
+        let (clock, name, peer) = (&self.egress.clock, name.or(judged), self.far.as_fd());
+        let opened = Opened { clock, pid: self.pid, name: name.as_deref(), to, peer };
+        if let Some(stream) = interceptor.take_over(opened)? {
+            // It is only read, written and shut down, so any kind of stream will do.
+            let _ = self.via.set(TcpStream::from_std(stream.into())?);
+            self.taken_over.notify_one();
+        }
+        Ok(())
+    }
+
+    fn far(&self) -> &TcpStream {
+        self.via.get().unwrap_or(&self.far)
+    }
+
     async fn inward(&self) -> io::Result<()> {
-        let mut buffer = Buffer::new();
+        let (mut buffer, far) = (Buffer::new(), self.far());
         loop {
-            match buffer.fill(&self.far, |space| self.far.try_read(space)).await? {
+            match buffer.fill(far, |space| far.try_read(space)).await? {
                 [] => return half_close(&self.near),
                 bytes => write_all(&self.near, bytes).await?,
             }
@@ -330,6 +378,6 @@ async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
 
 /// A peer that is already gone needs no telling.
 fn half_close(socket: &TcpStream) -> io::Result<()> {
-    let _ = SockRef::from(socket).shutdown(std::net::Shutdown::Write);
+    let _ = SockRef::from(socket).shutdown(Shutdown::Write);
     Ok(())
 }

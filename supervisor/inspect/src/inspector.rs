@@ -113,6 +113,13 @@ impl<'a> Inspector<'a> {
         self.for_messages = self.for_stderr.for_messages(redact == Some(Redact::Formats));
     }
 
+    /// Those that the server itself was given in place of its keys.
+    pub fn add_masks(&mut self, masks: &[String]) {
+        if !masks.is_empty() {
+            self.masks.add(masks);
+        }
+    }
+
     /// Makes this run and the user's others know one another's masks.
     pub fn sharing_masks_in(self, state: &Path) -> Self {
         Self { masks: Masks::shared_in(state), ..self }

@@ -95,23 +95,31 @@ impl Given {
 
     /// Where a value starts that more text could complete.
     pub fn unfinished(&self, text: &[u8]) -> Option<usize> {
-        let starts = self.parts().flat_map(|part| &part.search().forms).filter_map(|(form, _)| {
-            let form = form.needle();
-            let earliest = text.len().saturating_sub(form.len() - 1);
-            let mut starts =
-                memchr::memchr_iter(form[0], &text[earliest..]).map(|at| earliest + at);
-            starts.find(|start| form.starts_with(&text[*start..]))
-        });
-        starts.min()
+        let forms = self.parts().flat_map(|part| &part.search().forms);
+        forms.filter_map(|(form, _)| unfinished(form.needle(), text)).min()
     }
 }
 
-fn forms(value: &str) -> Vec<String> {
+/// Where `form` starts, if `text` ends in the middle of it.
+pub fn unfinished(form: &[u8], text: &[u8]) -> Option<usize> {
+    let earliest = text.len().saturating_sub(form.len() - 1);
+    let mut starts = memchr::memchr_iter(form[0], &text[earliest..]).map(|at| earliest + at);
+    starts.find(|start| form.starts_with(&text[*start..]))
+}
+
+/// The value as it is and as a URL may hold it. Any two values give theirs in the same order.
+pub fn url_forms(value: &str) -> Vec<String> {
     let mut forms = vec![value.to_owned()];
     for set in [RESERVED, IN_PATH, IN_COMPONENT] {
         let encoded = utf8_percent_encode(value, set).to_string();
         forms.extend([encoded.replace("%20", "+"), encoded]);
     }
+    forms
+}
+
+/// Two values of one length give theirs in the same order, and of the same lengths.
+pub fn base64_forms(value: &str) -> Vec<String> {
+    let mut forms = Vec::new();
     // In longer base64, a value starts at one of three places in a group. The characters that it
     // shares with its neighbours are left out.
     for offset in 0..3_usize {
@@ -122,6 +130,11 @@ fn forms(value: &str) -> Vec<String> {
             forms.extend(engines.map(|engine| engine.encode(&shifted)[own.clone()].to_owned()));
         }
     }
+    forms
+}
+
+fn forms(value: &str) -> Vec<String> {
+    let mut forms = [url_forms(value), base64_forms(value)].concat();
     let is_secret = |line: &&str| line.len() >= MIN_LINE_LENGTH && !line.contains([' ', '"']);
     forms.extend(value.lines().map(str::trim).filter(is_secret).map(String::from));
     forms.sort_unstable();

@@ -3,7 +3,8 @@
 //! `given` and `formats` find them in plain text, also under JSON's escapes. `walk` tells which
 //! strings of a message hold them, and `masks` picks what stands in their place, within what
 //! `schema` allows. `stream` does the same for stderr, and `log` for records, which also lose what
-//! `secrets` only suspects.
+//! `secrets` only suspects. `placeholder` makes what a server gets in place of a key, and `wire`
+//! keeps that key out of what an API sends it.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +12,7 @@ mod formats;
 mod given;
 mod log;
 mod masks;
+pub mod placeholder;
 mod schema;
 pub mod secrets;
 mod stream;
@@ -18,6 +20,7 @@ mod stream;
 mod tests;
 mod variables;
 mod walk;
+pub mod wire;
 
 use std::ops::Range;
 

@@ -84,7 +84,7 @@ pub fn could_be_a_word(value: &str) -> bool {
     }
 }
 
-fn collect(name: &str, value: &str, secrets: &mut Vec<String>) {
+pub(crate) fn collect(name: &str, value: &str, secrets: &mut Vec<String>) {
     let value = value.trim();
     let last_word = name.rsplit('_').next().unwrap_or(name).to_ascii_uppercase();
     let is_named = is_secret_name(name) && !SETTINGS.contains(&&*last_word);

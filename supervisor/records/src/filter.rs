@@ -8,9 +8,9 @@ use mcpbox_base::settings::parse_duration;
 use super::reader::Envelope;
 
 #[rustfmt::skip]
-pub const TYPES: [&str; 15] = [
-    "run_start", "run_end", "call", "result", "file", "exec", "net", "syscall", "tool_seen",
-    "tool_changed", "detection", "change", "lost", "evicted", "evicted_denial",
+pub const TYPES: [&str; 16] = [
+    "run_start", "run_end", "call", "result", "file", "exec", "net", "http", "syscall",
+    "tool_seen", "tool_changed", "detection", "change", "lost", "evicted", "evicted_denial",
 ];
 pub const VERDICTS: [&str; 6] = ["allowed", "warned", "blocked", "audited", "failed", "quiet"];
 

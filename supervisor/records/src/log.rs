@@ -91,6 +91,7 @@ impl Log {
             Event::File(operation)
             | Event::Exec(operation)
             | Event::Net(operation)
+            | Event::Http(operation)
             | Event::Syscall(operation) => {
                 let optional = [&operation.to, &operation.fix].into_iter().flatten();
                 let bytes = operation.target.len() + optional.map(String::len).sum::<usize>();

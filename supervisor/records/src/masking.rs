@@ -8,7 +8,7 @@ use mcpbox_mask::Masker;
 
 use super::args;
 use super::queue::Entry;
-use super::record::{CallRef, CallStart, Detection, Event, ToolChanged, ToolSeen};
+use super::record::{CallRef, CallStart, Detection, Event, Request, ToolChanged, ToolSeen};
 
 const MAX_PATH: usize = 8192;
 const MAX_MESSAGE: usize = 1024;
@@ -66,6 +66,14 @@ pub fn masked(entry: Entry, masker: &Masker) -> Event {
                     name(id, MAX_NAME);
                 }
             }
+        }
+        Event::Http(operation) => {
+            // Some APIs take a token in the path.
+            operation.target = masker.text(&operation.target).unwrap_or(operation.target.clone());
+            operation.fix.take_if(|fix| masker.text(fix).is_some());
+            let Request { method, misplaced, .. } = &mut *operation.request;
+            let all = method.iter_mut().chain(misplaced).chain([&mut operation.target]);
+            all.for_each(|text| name(text, MAX_PATH));
         }
         Event::File(operation)
         | Event::Exec(operation)

@@ -21,6 +21,7 @@ pub enum Event {
     File(Operation),
     Exec(Operation),
     Net(Operation),
+    Http(Operation),
     Syscall(Operation),
     ToolSeen(ToolSeen),
     ToolChanged(ToolChanged),
@@ -91,6 +92,20 @@ pub struct Given {
     pub withheld_env: Vec<String>,
     /// `NAME=value` for those that the policy sets. The log masks secret-looking values.
     pub set_env: Vec<String>,
+    /// The keys that it got placeholders for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<HiddenKey>,
+}
+
+/// Its fields are a credential's in a policy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HiddenKey {
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub header: Vec<String>,
+    pub query: Vec<String>,
+    pub option: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,6 +196,28 @@ pub struct Operation {
     /// The path was too long or too deep to resolve, and `target` is a part of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    #[serde(flatten)]
+    pub request: Box<Request>,
+}
+
+/// What only an `http` record has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// The API's. Absent if no response came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The key that it carried, or would have. Several have commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    /// A placeholder that it had outside the key's place, and where.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub misplaced: Option<String>,
+    /// Its body was GraphQL, with queries alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub graphql_query: bool,
 }
 
 /// `host:port` with the host by which it was judged, which is what a policy has to name.
@@ -192,6 +229,12 @@ pub fn by_name(target: &str, resolved_from: Option<&str>) -> String {
 }
 
 impl Operation {
+    /// Its target, after the method if it is a request.
+    pub fn subject(&self) -> String {
+        let method = self.request.method.as_ref().map(|method| format!("{method} "));
+        method.unwrap_or_default() + &self.target
+    }
+
     pub fn target_by_name(&self) -> String {
         by_name(&self.target, self.resolved_from.as_deref())
     }
@@ -289,6 +332,7 @@ pub enum Op {
     Connect,
     Send,
     Listen,
+    Request,
     /// One that seccomp refuses to every server.
     Syscall,
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::evicted::Evicted;
-use super::record::{Attribution, CallEnd, Lost, Operation, RunEnd, RunStart};
+use super::record::{Attribution, CallEnd, Lost, Operation, Request, RunEnd, RunStart};
 
 const MAX_CALLS_NAMED: usize = 8;
 
@@ -43,13 +43,17 @@ pub fn outcome(end: &CallEnd) -> String {
     format!("{} in {:.1?}", end.outcome, Duration::from_micros(end.duration_us))
 }
 
-pub fn operation_target(Operation { target, to, count, .. }: &Operation) -> String {
+pub fn operation_target(operation @ Operation { to, count, .. }: &Operation) -> String {
     let repeats = if *count > 1 { format!(" ×{count}") } else { String::new() };
-    format!("{target}{}{repeats}", noting(" -> ", to))
+    format!("{}{}{repeats}", operation.subject(), noting(" -> ", to))
 }
 
 pub fn operation_notes(operation: &Operation) -> Vec<String> {
     let mut notes: Vec<String> = operation.addr.iter().chain(&operation.errno).cloned().collect();
+    let Request { status, credential, misplaced, .. } = &*operation.request;
+    notes.extend(status.map(|status| status.to_string()));
+    notes.extend(credential.iter().map(|name| format!("key: {name}")));
+    notes.extend(misplaced.iter().map(|what| format!("placeholder for {what}")));
     notes.extend(operation.resolved_from.iter().map(|name| format!("an address of {name}")));
     notes.extend(operation.rule.iter().map(|rule| format!("rule: {rule}")));
     notes.extend(operation.truncated.then(|| "part of the path".into()));

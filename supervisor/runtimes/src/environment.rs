@@ -23,7 +23,8 @@ const TUNING: [&str; 11] = [
     "NODE_NO_WARNINGS",
     "NODE_USE_SYSTEM_CA",
 ];
-const CERTIFICATE_FILES: [&str; 8] = [
+/// The variables that name a file of certificates to trust.
+pub const CERTIFICATE_FILES: [&str; 9] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE",
@@ -32,6 +33,7 @@ const CERTIFICATE_FILES: [&str; 8] = [
     "AWS_CA_BUNDLE",
     "NIX_SSL_CERT_FILE",
     "DENO_CERT",
+    "HTTPLIB2_CA_CERTS",
 ];
 
 /// All that a server gets, but `PATH`.

@@ -41,6 +41,7 @@ use mcpbox_base::text::printable;
 use chain::Chain;
 pub use command::Command;
 use entry::{Entry, Language};
+pub use environment::CERTIFICATE_FILES;
 pub use git::home_files;
 pub use identity::{Identity, id, id_named, identify};
 use launcher::Plan;

@@ -85,7 +85,7 @@ impl Keeper {
     fn tell(&self, message: &[u8], tripwires: &[BorrowedFd<'_>]) -> Result<()> {
         let socket = self.socket.lock();
         let answer =
-            packet::send(&socket, message, tripwires).and_then(|()| packet::receive(&socket));
+            packet::send(&socket, message, tripwires).and_then(|()| packet::receive(&*socket));
         ensure!(answer.is_ok_and(|(answer, _)| !answer.is_empty()), "the probes' keeper has died");
         Ok(())
     }

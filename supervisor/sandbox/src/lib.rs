@@ -14,7 +14,7 @@ pub mod keeper;
 pub mod landlock;
 mod launch;
 pub mod made;
-mod packet;
+pub mod packet;
 pub mod paths;
 pub mod procfs;
 pub mod ptrace;
@@ -68,7 +68,7 @@ impl Sandbox {
     /// The program runs only once every layer is in force. `attach` comes between the two, and `wake`
     /// is called when [`Self::drain`] is due. The second value is execve's error, if it failed.
     pub fn start(
-        Spec { program, rules, startup, markers, taint, layers, proxies }: Spec<'_>,
+        Spec { program, rules, startup, markers, taint, layers, proxies, interceptor }: Spec<'_>,
         attach: impl FnOnce(&mut Tree, &Rules) -> Result<Attached>,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<(Self, Option<io::Error>)> {
@@ -109,7 +109,9 @@ impl Sandbox {
             let report = move |seen| queue.push(Report { seen, syscall: None });
             let sandbox = broker::Sandbox {
                 judge: judge.clone(),
-                egress: egress.insert(Egress::new(judge.clock.clone(), proxies, report)).clone(),
+                egress: egress
+                    .insert(Egress::new(judge.clock.clone(), proxies, interceptor, report))
+                    .clone(),
                 landlock,
                 refusals,
                 files,

@@ -1,8 +1,8 @@
-//! Short messages with descriptors, between mcpbox and a process that it has forked.
+//! Short messages with descriptors, between mcpbox and a process that it has started.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Result, retry_on_intr};
 use rustix::net::{
@@ -11,7 +11,7 @@ use rustix::net::{
 };
 
 const MAX_BYTES: usize = 1024;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 pub fn pair() -> Result<(OwnedFd, OwnedFd)> {
     socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
@@ -30,7 +30,7 @@ pub fn send(socket: &OwnedFd, message: &[u8], descriptors: &[BorrowedFd<'_>]) ->
 }
 
 /// An empty message means that the other side has closed.
-pub fn receive(socket: &OwnedFd) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
+pub fn receive(socket: &impl AsFd) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
     let mut message = vec![0; MAX_BYTES];
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -41,6 +41,8 @@ pub struct Stat {
     pub has_terminal: bool,
     /// False for a zombie. A process shows as one once its first thread has ended, though others run.
     pub is_running: bool,
+    /// Where its command line lies in its memory. Zero for a process that may not be traced.
+    pub arguments_at: u64,
 }
 
 impl Stat {
@@ -59,6 +61,7 @@ impl Stat {
             group: pid(5)?,
             has_terminal: field(7)? != "0",
             is_running: !matches!(field(3)?, "Z" | "X") || field(20)? != "1",
+            arguments_at: field(48).and_then(|it| it.parse().ok()).unwrap_or(0),
         })
     }
 }

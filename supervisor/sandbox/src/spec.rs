@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use mcpbox_decide::{Held, Rules};
-use mcpbox_egress::Proxies;
+use mcpbox_egress::{Interceptor, Proxies};
 
 use crate::landlock::SocketLimits;
 use crate::{Program, Sockets, TaintFile};
@@ -20,6 +20,7 @@ pub struct Spec<'a> {
     /// `None` confines nothing.
     pub layers: Option<Layers>,
     pub proxies: Proxies,
+    pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 
 #[derive(Clone, Debug)]

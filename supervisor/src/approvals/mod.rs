@@ -31,6 +31,7 @@ pub enum Key {
     Exec,
     Connect,
     Listen,
+    Http,
     Env,
 }
 
@@ -44,8 +45,8 @@ pub struct Approval {
 }
 
 impl Key {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Write, Self::Exec, Self::Connect, Self::Listen, Self::Env];
+    pub const ALL: [Self; 7] =
+        [Self::Read, Self::Write, Self::Exec, Self::Connect, Self::Listen, Self::Http, Self::Env];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -54,6 +55,7 @@ impl Key {
             Self::Exec => "exec",
             Self::Connect => "connect",
             Self::Listen => "listen",
+            Self::Http => "http",
             Self::Env => "env",
         }
     }
@@ -72,6 +74,7 @@ impl fmt::Display for Approval {
             Key::Exec => "run",
             Key::Connect => "connect to",
             Key::Listen => "listen on",
+            Key::Http => "request",
             Key::Env => "have the variable",
         };
         let value = self.value.replace("$$", "$");
@@ -124,9 +127,9 @@ pub fn sections_of(approvals: &[Approval], origin: &str, home: &Path) -> Result<
 fn parse(path: &Path, text: String, home: &Path) -> Result<Vec<Section>> {
     let (policy, _) = read_policy(Source::new(path, text), home, &mut NoFiles).map_err(Invalid)?;
     // Only grants count, so that an approval can change nothing else about a policy.
-    let granted = |Section { scope, read, write, exec, connect, listen, env, .. }| {
+    let granted = |Section { scope, read, write, exec, connect, listen, http, env, .. }| {
         let marked = Section { is_addition: true, is_approval: true, ..Section::default() };
-        Section { scope, read, write, exec, connect, listen, env, ..marked }
+        Section { scope, read, write, exec, connect, listen, http, env, ..marked }
     };
     Ok(policy.sections.into_iter().map(granted).collect())
 }

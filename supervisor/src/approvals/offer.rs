@@ -12,6 +12,7 @@ use mcpbox_runtimes::Invocation;
 use mcpbox_sandbox::paths;
 
 use super::{Approval, Key};
+use crate::api::Http;
 
 /// These hold what many programs keep, so a file in one stands only for itself. `~` is each home.
 #[rustfmt::skip]
@@ -114,6 +115,12 @@ impl Offers {
             .iter()
             .map(|value| Approval { key, value: value.replace('$', "$$"), tool: tool.clone() })
             .collect()
+    }
+
+    /// It follows the call under any policy, since for life it would open the key between calls.
+    pub fn of_request(http: &Http, tool: Option<&str>) -> Vec<Approval> {
+        let approval = |value| Approval { key: Key::Http, value, tool: tool.map(Into::into) };
+        Vec::from_iter(http.remedy.clone().map(approval))
     }
 
     /// A secret or a file that runs code stands only for itself.

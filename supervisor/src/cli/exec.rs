@@ -48,6 +48,12 @@ pub struct Args {
     /// Also pass on this environment variable
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
+    /// Give the server a placeholder for this variable, and send the key only there
+    #[arg(long, value_name = "NAME=HOST:PORT")]
+    credential: Vec<String>,
+    /// End no TLS: the server holds its keys, and `http` rules limit nothing
+    #[arg(long, conflicts_with = "credential")]
+    pass_keys: bool,
     /// Run the server as this user (needs root)
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -76,7 +82,7 @@ pub struct Args {
     #[arg(long, hide = true)]
     behind: Option<Behind>,
     /// A remote server, in place of a command. Its messages are checked, but nothing is confined
-    #[arg(long, conflicts_with_all = ["command", "engine", "read", "write", "exec", "connect", "env", "user"])]
+    #[arg(long, conflicts_with_all = ["command", "engine", "read", "write", "exec", "connect", "env", "credential", "pass_keys", "user"])]
     url: Option<String>,
     /// How to reach the URL
     #[arg(long, default_value = "auto", requires = "url", conflicts_with = "command")]
@@ -141,9 +147,31 @@ fn options(args: Args) -> Result<Options> {
         .map(|url| Remote::from_flags(url, args.transport, &args.header))
         .transpose()?;
     let engine = if remote.is_some() { Choice::None } else { args.engine };
-    let Args { read, write, exec, connect, env, command, name, policy, user, .. } = args;
-    let flags =
-        Flags { read, write, exec, connect, env, mode: args.mode.map(Into::into), folder: None };
+    let Args {
+        read,
+        write,
+        exec,
+        connect,
+        env,
+        credential,
+        pass_keys,
+        command,
+        name,
+        policy,
+        user,
+        ..
+    } = args;
+    let flags = Flags {
+        read,
+        write,
+        exec,
+        connect,
+        env,
+        credential,
+        pass_keys,
+        mode: args.mode.map(Into::into),
+        folder: None,
+    };
     Ok(Options {
         request: Request { elsewhere: None, command, remote, name, policy, flags, user },
         engine,

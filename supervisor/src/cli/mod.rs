@@ -101,6 +101,9 @@ enum Command {
     /// For `exec --url`: carries stdio to a remote server
     #[command(hide = true)]
     Bridge(crate::remote::BridgeArgs),
+    /// For `exec`: ends TLS for the hosts that have a key or a rule
+    #[command(hide = true)]
+    Intercept,
 }
 
 pub fn run() -> ExitCode {
@@ -136,6 +139,7 @@ fn dispatch() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Login(args) => login::run(args),
         Command::Bridge(args) => crate::remote::bridge(args).map(|()| ExitCode::SUCCESS),
+        Command::Intercept => mcpbox_http::main().map(|()| ExitCode::SUCCESS),
         Command::Guard(args) => return guard::run(args),
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),

@@ -88,7 +88,7 @@ impl Server {
     }
 
     /// As its latest launch would find it now, and whether that is confined.
-    pub fn setup(&self) -> Result<(Setup, bool)> {
+    pub fn setup(&self) -> Result<(Setup, Choice)> {
         let launch =
             self.launch.as_ref().context("how it is started is not known yet: run it once")?;
         let options = options_of(launch)?;
@@ -100,12 +100,12 @@ impl Server {
             setup.policy = setup.load_policy()?.0;
             setup.policy.policy.baseline = baseline;
         }
-        Ok((setup, options.engine != Choice::None))
+        Ok((setup, options.engine))
     }
 
     pub fn summary(&self) -> Result<Summary> {
-        let (setup, is_confined) = self.setup()?;
-        Summary::of(&setup, is_confined)
+        let (setup, engine) = self.setup()?;
+        Summary::of(&setup, engine)
     }
 }
 

@@ -35,7 +35,10 @@ pub fn show(Args { server, json, command }: Args) -> Result<ExitCode> {
         Some(name) => Server::find(&Dirs::from_env()?, &name)?.summary()?,
         None => {
             let elsewhere = Some((std::env::current_dir()?, std::env::vars_os().collect()));
-            Summary::of(&Setup::new(Request { command, elsewhere, ..Request::default() })?, true)?
+            Summary::of(
+                &Setup::new(Request { command, elsewhere, ..Request::default() })?,
+                Default::default(),
+            )?
         }
     };
     print(&match json {

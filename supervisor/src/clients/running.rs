@@ -59,7 +59,7 @@ fn live_run(log: &Path) -> io::Result<Option<LiveRun>> {
         let Line::Record(record, bytes) = line else { continue };
         calls += u64::from(record.kind == "call");
         if record.verdict.as_deref() == Some("blocked")
-            && matches!(&*record.kind, "call" | "file" | "exec" | "net")
+            && matches!(&*record.kind, "call" | "file" | "exec" | "net" | "http")
         {
             let count = serde_json::from_slice(bytes).map_or(1, |Counted { count }| count);
             blocked = blocked.saturating_add(count);

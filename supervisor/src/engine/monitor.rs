@@ -23,10 +23,12 @@ use super::merge::Answered;
 use super::probes::Probed;
 use super::recorder::{Recorder, is_network};
 use super::{Engine, Plan};
+use crate::api::{Hidden, Interception};
 use crate::grants::{Granter, Grants};
 
 pub struct Monitor {
     pub sandbox: Sandbox,
+    pub interception: Arc<Interception>,
     pub activity: Arc<Activity>,
     /// execve's error, if the program could not be run.
     pub failure: Option<io::Error>,
@@ -48,7 +50,7 @@ impl Monitor {
         engine: &Engine,
         Plan { grants, layers, .. }: Plan,
         proxies: Proxies,
-        program: Program<'_>,
+        (program, hidden): (Program<'_>, Hidden),
         taint: Arc<TaintFile>,
     ) -> Result<(Self, Granter)> {
         let gate = layers.as_ref().map(|layers| &layers.gate);
@@ -62,16 +64,27 @@ impl Monitor {
             let gate = probed.insert(probes.attach(tree, rules)?).gate.clone();
             Ok(Attached { records: true, mirror: gate.map(|gate| gate as _) })
         };
-        let woken = nudge.clone();
+        let interception = Interception::new(grants.api.clone(), hidden, nudge.clone());
+        let (woken, interceptor) = (nudge.clone(), Some(interception.clone() as _));
         let ((sandbox, failure), granter) = grants.start(|rules, startup, markers| {
-            let spec = Spec { program, rules, startup, markers, taint, layers, proxies };
+            let spec =
+                Spec { program, rules, startup, markers, taint, layers, proxies, interceptor };
             let started = Sandbox::start(spec, attach, move || woken.notify_one())?;
             let clock = started.0.judge.clock.clone();
             Ok((started, clock))
         })?;
         let activity = Arc::new(Activity::new(probed.as_ref().map(|it| &it.watch), nudge)?);
         let (reported_lost, answered) = Default::default();
-        let this = Self { sandbox, activity, failure, ceiling, probed, reported_lost, answered };
+        let this = Self {
+            sandbox,
+            interception,
+            activity,
+            failure,
+            ceiling,
+            probed,
+            reported_lost,
+            answered,
+        };
         this.warn_if_full(Holder::Startup);
         Ok((this, granter))
     }
@@ -84,7 +97,9 @@ impl Monitor {
     /// Also gives whether all of them are in force, without a new sandbox.
     pub fn replace_grants(&self, grants: Grants) -> Result<(bool, Granter)> {
         let clock = self.sandbox.judge.clock.clone();
-        grants.start(|rules, _, _| Ok((self.sandbox.replace_rules(rules), clock)))
+        // First, so that no host is open before its rules hold.
+        let is_whole = self.interception.replace(grants.api.clone());
+        grants.start(|rules, _, _| Ok((self.sandbox.replace_rules(rules) && is_whole, clock)))
     }
 
     fn warn_if_full(&self, holder: Holder) {

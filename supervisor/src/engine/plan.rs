@@ -39,6 +39,7 @@ impl Plan {
             let mut network = Network::new(context.policy, context.registries, abi);
             let was_tainted = context.private.taint().metadata().is_ok_and(|it| it.len() > 0);
             network.add_entrys(context, &grants.passed, was_tainted || grants.taint.is_some());
+            network.add_permits(&grants.api.permits);
             let gate = Gate::None { sockets: network.sockets, limits: network.limits };
             gaps.extend(grants.gaps.drain(..).chain(network.gaps));
             warnings.extend(landlock_warnings(&grants, &ceiling::of(&grants.rules, &gate), abi));
@@ -54,7 +55,8 @@ impl Plan {
             let problem = problem.to_owned();
             let rules =
                 context.policy.sections.iter().filter(|it| !it.is_approval).flat_map(sandbox_rules);
-            let own = rules.filter(|origin| !origin.built_in);
+            let credentials = context.policy.credentials.iter().map(|it| &it.origin);
+            let own = rules.chain(credentials).filter(|origin| !origin.built_in);
             gaps.extend(own.map(|origin| Gap { origin: origin.clone(), problem: problem.clone() }));
             warnings = vec![format!("{problem}: {effect}")];
         }
@@ -102,6 +104,7 @@ fn sandbox_rules(section: &Section) -> impl Iterator<Item = &Origin> {
         .chain(section.connect_entry.iter().map(|rule| &rule.origin))
         .chain(section.connect_until_tainted.iter().map(|rule| &rule.origin))
         .chain(section.deny_names.iter().map(|rule| &rule.origin))
+        .chain(section.http.iter().map(|rule| &rule.origin))
         .chain(section.listen.iter().map(|rule| &rule.origin))
         .chain(section.deny.iter().map(|rule| &rule.origin))
 }

@@ -1,6 +1,6 @@
 //! What Landlock and seccomp can make of a policy's network rules.
 
-use mcpbox_decide::net::{Endpoint, HostPattern};
+use mcpbox_decide::net::{Endpoint, HostPattern, Permit};
 use mcpbox_policy::{Grant, Origin, Policy, Scope, Sourced};
 use mcpbox_sandbox::Sockets;
 use mcpbox_sandbox::landlock::SocketLimits;
@@ -65,6 +65,10 @@ impl Network {
                 }
             }
         }
+    }
+
+    pub fn add_permits(&mut self, permits: &[Sourced<Permit>]) {
+        permits.iter().for_each(|it| self.connect(&it.value.endpoint, &it.origin, true));
     }
 
     fn connect(&mut self, endpoint: &Endpoint, origin: &Origin, for_life: bool) {

@@ -3,6 +3,7 @@
 mod command;
 mod config;
 mod detect;
+mod http;
 mod inspect;
 mod log;
 mod network;
@@ -31,6 +32,7 @@ pub const TARGETS: &[Target] = &[
     network::DNS,
     network::TLS,
     network::ADDRESS,
+    http::HTTP,
     log::LOG,
     pins::PINS,
     inspect::REDACT,

@@ -10,12 +10,22 @@ const MAX_DEPTH: usize = 6;
 
 /// The strings at a dotted path. A list, at any step, stands for each of its items.
 pub fn strings(arguments: &str, keys: &[String]) -> Vec<String> {
+    values(arguments, keys).into_iter().filter_map(json::text).map(String::from).collect()
+}
+
+/// The same, and each number as it is written.
+pub fn scalars(arguments: &str, keys: &[String]) -> Vec<String> {
+    let scalar = |value: &str| json::text(value).map_or(value.into(), String::from);
+    values(arguments, keys).into_iter().map(scalar).collect()
+}
+
+fn values<'a>(arguments: &'a str, keys: &[String]) -> Vec<&'a str> {
     let mut found = Vec::new();
     collect(arguments, keys, &mut found);
     found
 }
 
-fn collect(value: &str, keys: &[String], found: &mut Vec<String>) {
+fn collect<'a>(value: &'a str, keys: &[String], found: &mut Vec<&'a str>) {
     if value.starts_with('[') {
         for item in json::items(value).filter(|item| !item.starts_with('[')) {
             collect(item, keys, found);
@@ -24,8 +34,10 @@ fn collect(value: &str, keys: &[String], found: &mut Vec<String>) {
         if let Some(member) = json::member(value, key) {
             collect(member, rest, found);
         }
-    } else if found.len() < MAX_VALUES {
-        found.extend(json::text(value).map(String::from));
+    } else if found.len() < MAX_VALUES
+        && value.starts_with(|it| matches!(it, '"' | '-' | '0'..='9'))
+    {
+        found.push(value);
     }
 }
 

@@ -29,6 +29,7 @@ use mcpbox_policy::{Grant, Origin, PathSpec, Policy, Scope, Section, Sourced, bu
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths::{self, Snapshot};
 
+use crate::api::Api;
 pub use environment::environment;
 pub use granter::{Granter, Pending, RESOLVE_LIMIT, Worker};
 use network::NetTemplates;
@@ -78,6 +79,7 @@ pub struct Grants {
     /// The folder that remembers which files the server made.
     pub markers: PathBuf,
     pub passed: Passed,
+    pub api: Arc<Api>,
     /// Why it is tainted from its first instruction, if it is.
     pub taint: Option<String>,
     projects: projects::Projects,
@@ -103,8 +105,9 @@ impl Grants {
         let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
         let markers = context.private.home.with_file_name(markers);
         let projects = projects::Projects::new(&timed.home, &context.runtime.git.relative_hooks);
-        let (taint, home, gaps, notes) = Default::default();
-        let mut grants = Self { rules, timed, markers, passed, taint, projects, home, gaps, notes };
+        let (api, taint, home, gaps, notes) = Default::default();
+        let mut grants =
+            Self { rules, timed, markers, passed, api, taint, projects, home, gaps, notes };
         let disk = &mut Snapshot::default();
         if gated {
             grants.rules.targets = shared::targets(disk);
@@ -125,6 +128,7 @@ impl Grants {
                 section.create.iter().for_each(|it| grants.add_new_names(context, it, gated));
             }
             grants.add_namespaces(context.policy, gated);
+            grants.add_api(context, gated);
             grants.add_git(context, disk);
             grants.guard_projects();
             grants.taint = grants.taint_at_launch(gated);
@@ -188,6 +192,21 @@ impl Grants {
             let rule = entry.origin.to_string().into();
             self.rules.targets.push(Target { path, kind: TargetKind::Shared, rule });
         }
+    }
+
+    fn add_api(&mut self, context: Context<'_>, gated: bool) {
+        let mut api = Api::of(context, &self.passed);
+        self.rules.network.permits.extend(api.permits.iter().map(|it| it.value.clone()));
+        self.notes.append(&mut api.notes);
+        if !gated {
+            for origin in api.give_up("this engine has no gate".into()) {
+                self.gap(
+                    &origin,
+                    "without a gate, the server holds its keys, and `http` limits nothing",
+                );
+            }
+        }
+        self.api = api.into();
     }
 
     /// The last section that speaks of them decides.

@@ -20,7 +20,11 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 pub struct Passed {
     /// By name. An option's is in capitals, without its dashes in front, and a bare word has none.
     pub values: Vec<(String, String)>,
+    /// Those that it gets from mcpbox, and not from a file. An option has only its first here.
+    pub handed: Vec<(String, String)>,
     pub env_files: Vec<PathBuf>,
+    /// Those in the files.
+    pub loaded: Vec<(String, String)>,
     /// The name of one that is a key or a password.
     pub key: Option<String>,
     /// The name of one that is not plainly harmless.
@@ -39,13 +43,11 @@ impl Passed {
             .chain(context.runtime.given.clone())
             .map(|(name, value)| (text(name), text(value)))
             .collect();
-        for file in env_files.iter().filter_map(|path| file::read(path, MAX_FILE_BYTES).ok()) {
-            values.extend(
-                assignments(&file)
-                    .into_iter()
-                    .map(|(name, value)| (name, value.unwrap_or_default())),
-            );
-        }
+        let texts = env_files.iter().filter_map(|path| file::read(path, MAX_FILE_BYTES).ok());
+        let loaded = texts.flat_map(|text| assignments(&text));
+        let loaded = Vec::from_iter(loaded.map(|(name, value)| (name, value.unwrap_or_default())));
+        let mut handed = values.clone();
+        values.extend(loaded.clone());
         let named = |(name, _): &(String, String)| name.clone();
         let mut key = values.iter().find(|(name, value)| is_key(name, value)).map(named);
         let secret = values.iter().find(|(_, value)| !is_plainly_harmless(value)).map(named);
@@ -59,12 +61,14 @@ impl Passed {
         let has_key = !secret_arguments(&context.invocation.command).is_empty()
             || options.iter().any(|it| is_random(&it) || is_given(&it));
         key = key.or(has_key.then(|| "a key on its command line".into()));
+        let firsts = options.chunk_by(|a, b| a.0 == b.0 && !a.0.is_empty());
+        handed.extend(firsts.map(|values| values[0].clone()));
         values.extend(options);
-        Self { values, env_files, secret: key.clone().or(secret), key }
+        Self { values, handed, loaded, env_files, secret: key.clone().or(secret), key }
     }
 }
 
-fn is_key(name: &str, value: &str) -> bool {
+pub fn is_key(name: &str, value: &str) -> bool {
     let is_switch = ["", "0", "1", "true", "false", "yes", "no", "on", "off", "none"]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word));
@@ -94,18 +98,20 @@ fn words(command: &[OsString]) -> Vec<String> {
     (0..words.len()).flat_map(|at| split(at).unwrap_or_else(|| vec![words[at].clone()])).collect()
 }
 
+pub fn option_name(option: &str) -> String {
+    option.trim_start_matches('-').replace('-', "_").to_ascii_uppercase()
+}
+
 /// Each value with the option before it. An option may take several.
 fn options(words: &[String]) -> Vec<(String, String)> {
-    let named =
-        |option: &str| option.trim_start_matches('-').replace('-', "_").to_ascii_uppercase();
     let (mut found, mut last) = (Vec::new(), String::new());
     for word in words {
         match word.split_once('=') {
             Some((option, value)) if word.starts_with('-') => {
-                found.push((named(option), value.into()));
+                found.push((option_name(option), value.into()));
                 last.clear();
             }
-            None if word.starts_with('-') => last = named(word),
+            None if word.starts_with('-') => last = option_name(word),
             _ => found.push((last.clone(), word.clone())),
         }
     }

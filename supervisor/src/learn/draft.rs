@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mcpbox_decide::net::{Endpoint, HostPattern, is_public};
 use mcpbox_policy::{builtin, parse_env_name};
-use mcpbox_records::record::Op;
+use mcpbox_records::record::{HiddenKey, Op};
 use mcpbox_runtimes::program_files;
 
 use super::folders::Folders;
@@ -41,6 +41,9 @@ pub struct Draft {
     pub masked_env: BTreeSet<String>,
     pub private_addresses: BTreeSet<IpAddr>,
     pub deny: BTreeSet<PathBuf>,
+    pub credentials: Vec<HiddenKey>,
+    /// Those of them that were used between calls.
+    pub idle_keys: BTreeSet<String>,
     /// Where the server may have moved a folder to.
     arrivals: BTreeSet<PathBuf>,
     /// What the server made under a name that will differ the next time.
@@ -51,6 +54,7 @@ pub struct Draft {
 pub struct Section {
     /// By key, and by the argument that they are bound to.
     pub grants: BTreeMap<(Key, Option<String>), Targets>,
+    pub http: BTreeSet<String>,
     /// Some of it may have been another call's doing.
     pub is_guessed: bool,
 }
@@ -65,7 +69,9 @@ impl Draft {
     pub fn new(history: &History, machine: &Machine) -> Result<Self> {
         let is_name = |name: &String| parse_env_name(name).is_ok() && !name.ends_with('*');
         let env = history.env.iter().filter(|name| is_name(name)).cloned().collect();
-        let mut draft = Self { env, ..Self::default() };
+        let credentials = super::requests::sound_keys(&history.credentials);
+        let mut draft = Self { env, credentials, ..Self::default() };
+        draft.env.retain(|name| draft.credentials.iter().all(|key| key.name != *name));
         // A package's own policy knows what keeps it from writes that come only now and then.
         let package = history.latest.given.package.as_deref();
         if let Some(source) = package.and_then(builtin::for_package).and_then(builtin::get) {
@@ -176,14 +182,23 @@ impl Draft {
         machine.judge(&render::grants(self, machine, &Tally::default()))
     }
 
-    fn targets(&mut self, scope: &Scope, key: Key, arg: Option<&String>) -> Option<&mut Targets> {
+    pub fn add_rule(&mut self, scope: &Scope, rule: String) {
+        if let Some(section) = self.section(scope).filter(|it| it.http.len() < MAX_LISTED) {
+            section.http.insert(rule);
+        }
+    }
+
+    fn section(&mut self, scope: &Scope) -> Option<&mut Section> {
         if let Scope::Tool(tool) = scope {
             render::can_name(tool).then_some(())?;
             (self.sections.len() < MAX_SECTIONS || self.sections.contains_key(scope))
                 .then_some(())?;
         }
-        let (grants, id) =
-            (&mut self.sections.entry(scope.clone()).or_default().grants, (key, arg.cloned()));
+        Some(self.sections.entry(scope.clone()).or_default())
+    }
+
+    fn targets(&mut self, scope: &Scope, key: Key, arg: Option<&String>) -> Option<&mut Targets> {
+        let (grants, id) = (&mut self.section(scope)?.grants, (key, arg.cloned()));
         let has_room = arg.is_none() || grants.len() < MAX_GRANTS || grants.contains_key(&id);
         has_room.then(|| grants.entry(id).or_default())
     }

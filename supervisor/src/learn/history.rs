@@ -9,7 +9,7 @@ use mcpbox_base::text::printable;
 use mcpbox_policy::nearest;
 use mcpbox_records::filter::Filter;
 use mcpbox_records::reader::{Envelope, Line, Position, Reader};
-use mcpbox_records::record::RunStart;
+use mcpbox_records::record::{HiddenKey, RunStart};
 use mcpbox_records::store::Store;
 use mcpbox_sandbox::paths;
 
@@ -19,6 +19,8 @@ pub struct History {
     pub latest: RunStart,
     pub env: BTreeSet<String>,
     pub set_env: BTreeMap<String, String>,
+    /// Each as its latest run had it.
+    pub credentials: Vec<HiddenKey>,
     pub policies: BTreeSet<String>,
     pub left_out: LeftOut,
 }
@@ -75,8 +77,8 @@ impl History {
     }
 
     fn ending_with(latest: RunStart) -> Self {
-        let (runs, env, set_env, policies, left_out) = Default::default();
-        Self { runs, latest, env, set_env, policies, left_out }
+        let (runs, env, set_env, credentials, policies, left_out) = Default::default();
+        Self { runs, latest, env, set_env, credentials, policies, left_out }
     }
 
     fn add_earlier(&mut self, log: PathBuf, start: RunStart) {
@@ -87,6 +89,10 @@ impl History {
             }
         }
         self.env.extend(given.env.into_iter().filter(|name| !self.set_env.contains_key(name)));
+        for key in given.credentials {
+            let is_new = self.credentials.iter().all(|later| later.name != key.name);
+            self.credentials.extend(is_new.then_some(key));
+        }
         self.policies.insert(policy);
         let resolved = |path: &String| paths::resolve(path.as_ref());
         self.runs.push(Run {

@@ -36,6 +36,7 @@ impl<'a> Inference<'a> {
 
     /// What an argument named, and the grants that bring others with them.
     pub fn what_is_certain(&mut self, work: &Work) {
+        super::requests::learn(work, self.draft);
         for need in work.needs.iter().filter(|need| need.op == Op::Rename && need.is_done()) {
             self.draft.note_arrival(need.path());
         }

@@ -12,6 +12,7 @@ mod machine;
 mod naming;
 mod need;
 mod render;
+mod requests;
 mod review;
 mod work;
 

@@ -61,6 +61,22 @@ pub fn grants(draft: &Draft, machine: &Machine, tally: &Tally) -> String {
     let mut add = |comment: &str, header: &str, body: String| {
         text.extend((!body.is_empty()).then(|| format!("\n# {comment}\n[{header}]\n{body}")));
     };
+    for own in &draft.credentials {
+        let lists = [
+            ("hosts", &own.hosts),
+            ("header", &own.header),
+            ("query", &own.query),
+            ("option", &own.option),
+        ];
+        let lists = lists
+            .map(|(key, values)| list(key, &Vec::from_iter(values.iter().map(|it| quoted(it)))));
+        let when = if draft.idle_keys.contains(&own.name) { "when = \"always\"\n" } else { "" };
+        add(
+            "The server gets a placeholder for this key.",
+            &format!("credentials.{}", key(&own.name)),
+            lists.concat() + when,
+        );
+    }
     add(
         "For the server's whole life.",
         "server",
@@ -147,7 +163,7 @@ fn section(own: &Section, lifelong: &Section, machine: &Machine) -> String {
         }
         text += &list(key.name(), &entries);
     }
-    text
+    text + &list("http", &Vec::from_iter(own.http.iter().map(|rule| quoted(rule))))
 }
 
 fn bound(arg: &str, under: &str) -> String {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::history::{self, History, Run};
 use super::machine::Machine;
 use super::need::Need;
+use super::requests::Request;
 
 /// These bound the memory that a log of any length takes.
 const MAX_WAITING: usize = 8192;
@@ -34,6 +35,7 @@ pub struct Work<'a> {
     /// Several if the recorder could not tell which of them it was.
     pub calls: Vec<Rc<Call>>,
     pub needs: BTreeSet<Need>,
+    pub requests: BTreeSet<Request>,
 }
 
 impl Work<'_> {
@@ -104,7 +106,7 @@ impl Batches<'_> {
         match (&*envelope.kind, envelope.calls.first()) {
             ("call", Some(call)) => self.begin(call, serde_json::from_slice(bytes)?),
             ("result", Some(call)) => self.end(call.n),
-            ("file" | "exec" | "net", _) => self.operation(serde_json::from_slice(bytes)?),
+            ("file" | "exec" | "net" | "http", _) => self.operation(serde_json::from_slice(bytes)?),
             ("lost", _) => {
                 let Lost { count, .. } = serde_json::from_slice(bytes)?;
                 self.tally.lost = self.tally.lost.saturating_add(count);
@@ -165,8 +167,9 @@ impl Batches<'_> {
         }
         let (phase, named) = (operation.phase, std::mem::take(&mut operation.calls));
         let is_crowded = operation.more_calls > 0;
-        let needs = Need::of(operation);
-        if needs.is_empty() {
+        let request = Request::of(&operation);
+        let needs = if operation.op == Op::Request { Vec::new() } else { Need::of(operation) };
+        if needs.is_empty() && request.is_none() {
             return;
         }
         let mut calls: BTreeMap<_, _> = named.iter().map(|call| (call.n, &call.tool)).collect();
@@ -188,9 +191,10 @@ impl Batches<'_> {
         let work = self.waiting.entry(key).or_insert_with(|| {
             self.needs += calls.len();
             let calls = calls.iter().map(find).collect();
-            Work { run: self.run, phase, calls, needs: BTreeSet::new() }
+            Work { run: self.run, phase, calls, needs: BTreeSet::new(), requests: BTreeSet::new() }
         });
         self.needs += needs.into_iter().filter(|need| work.needs.insert(need.clone())).count();
+        self.needs += usize::from(request.is_some_and(|it| work.requests.insert(it)));
         if self.needs > MAX_WAITING {
             self.hand_over(|_| true);
         }
@@ -200,7 +204,7 @@ impl Batches<'_> {
         self.waiting.retain(|(_, calls), work| {
             let is_due = is_due(calls);
             if is_due {
-                self.needs -= work.needs.len() + work.calls.len();
+                self.needs -= work.needs.len() + work.requests.len() + work.calls.len();
                 drop_look_ups(&mut work.needs);
                 (self.each)(work);
             }

@@ -173,7 +173,7 @@ impl Finding {
         let once = |finding: Option<Self>| Vec::from_iter(finding.map(|it| (it, 1)));
         match event {
             Event::RunStart(start) => of_start(start).map(|it| (it, 1)).collect(),
-            Event::File(it) | Event::Exec(it) | Event::Net(it) => {
+            Event::File(it) | Event::Exec(it) | Event::Net(it) | Event::Http(it) => {
                 Vec::from_iter(of_operation(it).map(|finding| (finding, it.count)))
             }
             Event::Call(call) => once(of_call(call, server, pinning)),
@@ -238,6 +238,9 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         _ if command.is_some() => "To allow it, run:",
         (_, Some(_)) => "To allow it, add to the policy:",
         ("mcpbox", None) => "No policy opens mcpbox's own files. Find out why the server tried.",
+        ("mask" | "malformed" | "credential", None) => {
+            "No policy allows such a request. Find out why the server made it."
+        }
         ("grant-root", None) => "No policy lets a server redirect a path that the policy names.",
         ("landlock", None) => "This engine cannot hold that grant. Grant it in the server section.",
         _ if operation.truncated => "The path is too long to judge. Use a shorter one.",
@@ -252,7 +255,7 @@ fn of_operation(operation: &Operation) -> Option<Finding> {
         _ => "That rule beats every grant. To allow this, narrow the rule or remove it.",
     };
     let to: String = operation.to.iter().map(|to| format!(" -> {to}")).collect();
-    let subject = format!("{}{to}", operation.target);
+    let subject = format!("{}{to}", operation.subject());
     let mut finding = Finding::new(concern, &name(operation.op), &subject, advice);
     finding.rule = operation.rule.as_deref().and_then(short);
     let tool = operation.calls.first().map(|call| &call.tool);

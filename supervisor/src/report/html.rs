@@ -154,7 +154,7 @@ fn row<'a>(seen: &Seen<'a>) -> Row<'a> {
         }
         Event::File(it) => operation("file", it),
         Event::Exec(it) | Event::Syscall(it) => operation("exec", it),
-        Event::Net(it) => operation("net", it),
+        Event::Net(it) | Event::Http(it) => operation("net", it),
         Event::ToolSeen(tool) => Row {
             note: format!("{}{}", tool.status, words::noting("; rule: ", &tool.rule)),
             verdict: name(tool.verdict),

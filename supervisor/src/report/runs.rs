@@ -203,6 +203,7 @@ fn event(kind: &str, line: &[u8]) -> Option<serde_json::Result<Event>> {
         "file" => from_slice(line).map(Event::File),
         "exec" => from_slice(line).map(Event::Exec),
         "net" => from_slice(line).map(Event::Net),
+        "http" => from_slice(line).map(Event::Http),
         "syscall" => from_slice(line).map(Event::Syscall),
         "tool_seen" => from_slice(line).map(Event::ToolSeen),
         "tool_changed" => from_slice(line).map(Event::ToolChanged),

@@ -287,15 +287,20 @@ impl Server {
                 self.calls += 1;
                 call.calls.iter().for_each(|call| self.tools.add(&call.tool));
             }
-            Event::File(it) | Event::Exec(it) | Event::Net(it) => match (it.verdict, it.op) {
-                (Verdict::Blocked | Verdict::Failed | Verdict::Quiet, _) => {}
-                (_, Op::Read | Op::Resolve | Op::Listen) => {}
-                // The server itself, and its launchers.
-                (Verdict::Allowed, Op::Exec) if it.phase == Phase::Startup => {}
-                (_, Op::Exec) => self.programs.add(&it.target),
-                (_, Op::Connect | Op::Send) => self.hosts.add(&it.target),
-                _ => self.changed_files.add(it.to.as_ref().unwrap_or(&it.target)),
-            },
+            Event::File(it) | Event::Exec(it) | Event::Net(it) | Event::Http(it) => {
+                match (it.verdict, it.op) {
+                    (Verdict::Blocked | Verdict::Failed | Verdict::Quiet, _) => {}
+                    (_, Op::Read | Op::Resolve | Op::Listen) => {}
+                    // The server itself, and its launchers.
+                    (Verdict::Allowed, Op::Exec) if it.phase == Phase::Startup => {}
+                    (_, Op::Exec) => self.programs.add(&it.target),
+                    (_, Op::Connect | Op::Send) => self.hosts.add(&it.target),
+                    (_, Op::Request) => {
+                        self.hosts.add(it.target.split('/').next().unwrap_or_default())
+                    }
+                    _ => self.changed_files.add(it.to.as_ref().unwrap_or(&it.target)),
+                }
+            }
             _ => {}
         }
     }

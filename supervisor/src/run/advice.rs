@@ -85,11 +85,12 @@ pub fn unresolved(whose: &str) -> String {
 
 pub fn what(operation: &Operation) -> String {
     let to = operation.to.as_ref().map(|to| format!(" to {}", shown(to))).unwrap_or_default();
-    format!("{} {}{to}", operation.op, shown(&operation.target))
+    format!("{} {}{to}", operation.op, shown(&operation.subject()))
 }
 
-pub fn describe(operation: &Operation, denial: Option<&Denial>) -> String {
-    let reason = denial.map_or("this engine cannot hold that grant", Denial::reason);
+pub fn describe(operation: &Operation, denial: Option<&Denial>, reason: Option<&str>) -> String {
+    let reason =
+        reason.or(denial.map(Denial::reason)).unwrap_or("this engine cannot hold that grant");
     let mut line = format!(
         "{}: {reason} (rule {})",
         what(operation),

@@ -138,12 +138,16 @@ impl<'a, 'log> Calls<'a, 'log> {
     fn begin_grants(&mut self, call: &Arc<CallRef>, args: Arc<str>) -> Pending<Held> {
         let (call, roots) = (call.clone(), self.roots.clone());
         self.open.insert(call.n, (call.clone(), args.clone()));
+        self.collector.monitor.interception.open_call(call.n, &call.tool, args.clone());
         self.granter.begin(move |granter| granter.for_call(&call.tool, &args, &roots))
     }
 
     fn close(&mut self, call: &CallRef, outcome: Outcome) -> Option<String> {
         self.collector.monitor.sandbox.revoke(Holder::Call(call.n));
         self.open.remove(&call.n);
+        let interception = &self.collector.monitor.interception;
+        interception.close_call(call.n);
+        self.inspector.add_masks(&interception.ledger.take_masks());
         self.run.data.share();
         self.collector.drain();
         self.collector.journal.close_call(call.n, Some(outcome), |was_blocked| {

@@ -10,6 +10,7 @@ use mcpbox_sandbox::tree::Exit;
 use tokio::time::Instant;
 
 use super::journal::Journal;
+use crate::api::News;
 use crate::engine::Monitor;
 
 /// While a server is busy its records are collected this often, so that no operation costs a
@@ -70,8 +71,17 @@ impl<'a, 'log> Collector<'a, 'log> {
     pub fn drain(&mut self) {
         let lost = self.monitor.drain(|seen| {
             self.busy = true;
-            self.journal.observe(seen);
+            self.journal.observe(seen, None);
         });
+        let (news, lost_news) = self.monitor.interception.ledger.take_news();
+        self.busy |= !news.is_empty();
+        for news in news {
+            match news {
+                News::Seen(seen, http) => self.journal.observe(*seen, http.as_deref()),
+                News::Note { calls, text } => self.journal.tell(&calls, text),
+            }
+        }
+        let lost = lost + lost_news;
         if let Some(cause) = self.taint.take_news() {
             self.journal.change("taint", format!("it {cause}"));
         }

@@ -99,6 +99,7 @@ fn prepare(question: &Question) -> Result<(Setup, Judge)> {
 fn observe(question: &Question, setup: &Setup, judge: &Judge) -> Result<Observation> {
     let op = question.op;
     ensure!(op != Op::Syscall, "no policy decides on a syscall");
+    ensure!(op != Op::Request, "`mcpbox show` lists the requests that a server may make");
     if matches!(op, Op::Resolve | Op::Connect | Op::Send | Op::Listen) {
         return observe_network(question, setup, judge);
     }

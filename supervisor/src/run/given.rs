@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use mcpbox_base::text::lossless;
 use mcpbox_mask::Masker;
 use mcpbox_mask::secrets::{MASK, is_secret_name};
+use mcpbox_policy::Credential;
 use mcpbox_records::masked_command;
-use mcpbox_records::record::Given;
+use mcpbox_records::record::{Given, HiddenKey};
 use mcpbox_runtimes::{Runtime, environment_only};
 
 use super::Run;
+use crate::api::{Api, Key};
 use crate::approvals::pending::{Launch, ServerFile};
 use crate::grants::passed::is_plainly_harmless;
 use crate::grants::{Role, environment};
@@ -19,7 +21,7 @@ use crate::grants::{Role, environment};
 const MAX_STORED: usize = 4096;
 
 impl Run {
-    pub(super) fn given(&self, runtime: &Runtime) -> Given {
+    pub(super) fn given(&self, runtime: &Runtime, api: &Api) -> Given {
         let text = |path: &PathBuf| lossless(path.as_os_str());
         let sections = self.setup.policy.policy.sections.iter();
         let fixed: BTreeMap<_, _> =
@@ -39,6 +41,7 @@ impl Run {
             env: passed.filter(|name| !fixed.contains_key(name)).collect(),
             set_env: fixed.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             withheld_env: self.withheld(runtime),
+            credentials: api.keys.iter().map(hidden_key).collect(),
         }
     }
 
@@ -46,10 +49,16 @@ impl Run {
     pub(super) fn store_launch(&self, masker: &Masker, runtime: &Runtime) {
         let words: Vec<_> =
             std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
-        let words = masked_command(&words)
-            .iter()
-            .map(|word| masker.name(word, MAX_STORED).into())
-            .collect();
+        let mut masked = masked_command(&words);
+        // Its name looks like a secret's, but it takes only a variable's name and hosts.
+        for (at, word) in words.iter().enumerate().take_while(|(_, word)| *word != "--") {
+            let is_value = at > 0 && words[at - 1] == "--credential";
+            let value = word.strip_prefix("--credential=").or(is_value.then_some(word));
+            if value.is_some_and(|it| Credential::parse_flag(it).is_ok()) {
+                masked[at].clone_from(word);
+            }
+        }
+        let words = masked.iter().map(|word| masker.name(word, MAX_STORED).into()).collect();
         let (caller, passed) = (&self.setup.invocation.env, self.environment(runtime));
         let stored = |(name, value): (&OsString, &OsString)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
@@ -87,5 +96,15 @@ impl Run {
         };
         let names = invocation.env.keys().filter(|name| !given.contains_key(*name));
         names.map(|name| lossless(name)).collect()
+    }
+}
+
+fn hidden_key(Key { credential, sites, .. }: &Key) -> HiddenKey {
+    HiddenKey {
+        name: credential.name.clone(),
+        hosts: sites.iter().map(ToString::to_string).collect(),
+        header: credential.headers.clone(),
+        query: credential.query.clone(),
+        option: credential.options.clone(),
     }
 }

@@ -199,6 +199,7 @@ impl Installer<'_, '_> {
             stdio: [File::open("/dev/null")?.into(), output.try_clone()?, output],
             account: run.setup.account.as_ref(),
         };
+        let program = (program, Default::default());
         let (monitor, _) = Monitor::start(&run.engine, plan, proxies, program, Default::default())?;
         self.journal.offers.is_for_installer = true;
         let mut collector = Collector::new(monitor, self.journal, Default::default());

@@ -23,6 +23,7 @@ use super::calls::Calls;
 use super::collector::Collector;
 use super::journal::Journal;
 use super::signals::Signals;
+use crate::api::{Hidden, hide_on_command_line};
 use crate::control::{Control, Reply, Request};
 use crate::engine::{Monitor, Plan};
 use crate::pump::{Event, Pump, ServerPipes, ServerStderr};
@@ -89,7 +90,7 @@ impl<'a, 'log> Instance<'a, 'log> {
         if let Some(cause) = plan.grants.taint.clone() {
             run.taint.set_because(cause).context("cannot store the server's taint")?;
         }
-        let (env, is_brokered) = (run.environment(&runtime), plan.gate() == "broker");
+        let (mut env, is_brokered) = (run.environment(&runtime), plan.gate() == "broker");
         let mut secrets = secret_values(&env);
         secrets.extend(
             plan.grants
@@ -98,17 +99,26 @@ impl<'a, 'log> Instance<'a, 'log> {
                 .iter()
                 .flat_map(|(name, value)| secret_values(&[(name.into(), value.into())].into())),
         );
+        secrets.extend(plan.grants.api.secrets());
         inspector.add_secrets(secrets);
+        hide_on_command_line(&plan.grants.api);
+        let mut argv = runtime.argv.clone();
+        let hidden = Hidden::new(&plan.grants.api, &run.folders, &mut env, &mut argv)?;
         let program = Program {
             path: &runtime.program,
-            argv: &runtime.argv,
+            argv: &argv,
             env: &env,
             cwd: &runtime.cwd,
             stdio: [stdin, stdout, stderr],
             account,
         };
-        let (mut monitor, granter) =
-            Monitor::start(&run.engine, plan, run.proxies.clone(), program, run.taint.clone())?;
+        let (mut monitor, granter) = Monitor::start(
+            &run.engine,
+            plan,
+            run.proxies.clone(),
+            (program, hidden),
+            run.taint.clone(),
+        )?;
         let failure =
             monitor.failure.take().map(|error| CannotRun(runtime.program.clone(), error).into());
         let (masker, on_masked) = inspector.stderr_masking();
@@ -207,6 +217,7 @@ impl<'a, 'log> Instance<'a, 'log> {
         };
         let ending = self.ending(exit, is_replaced);
         pump.server_ended(&mut self.calls, &ending.why);
+        self.calls.collector.monitor.interception.ledger.settle(None);
         self.calls.collector.drain();
         ending
     }

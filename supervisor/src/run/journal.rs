@@ -10,19 +10,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use mcpbox_base::stderr::say;
 use mcpbox_base::text::lossless;
 use mcpbox_decide as decide;
 use mcpbox_decide::{Decision, Denial, Ending, Mode, Observation};
 use mcpbox_mcp::{Outcome, Params};
 use mcpbox_records::Log;
 use mcpbox_records::record::{
-    CallEnd, CallRef, Change, Event, Lost, Op, Operation, Phase, Ruling, RuntimeUse, Verdict,
+    CallEnd, CallRef, Change, Event, Lost, Op, Operation, Phase, Request, Ruling, RuntimeUse,
+    Verdict,
 };
 use mcpbox_sandbox::now;
 use nix::errno::Errno;
 
 use super::advice::{self, Blocked};
 use super::denials::Denials;
+use crate::api::Http;
 use crate::approvals::as_toml;
 use crate::approvals::offer::Offers;
 use recent::Recent;
@@ -33,6 +36,9 @@ const MAX_PENDING: usize = 4096;
 
 /// Distinct quiet denials outside calls that get a record. The rest are only counted.
 const MAX_QUIET: usize = 1024;
+
+/// In one result, and on stderr.
+const MAX_NOTES: usize = 8;
 
 /// As many as the grant clock remembers.
 const ENDED_KEPT: usize = 64;
@@ -61,6 +67,7 @@ pub struct Journal<'a> {
     recent: Recent,
     /// A runtime may poll for as long as it idles, so outside calls each of these is written once.
     quiet_written: HashSet<(Op, String)>,
+    told: Vec<String>,
     /// The client's roots that grant nothing, since they hold the home folder.
     pub wide_roots: Vec<PathBuf>,
     pub total_calls: u64,
@@ -79,7 +86,7 @@ struct Tally {
     denial_ids: Vec<Option<String>>,
     /// One that would have covered something that was denied.
     wide_root: Option<PathBuf>,
-    note: Option<String>,
+    notes: Vec<String>,
 }
 
 /// What two operations must share to fold into one record.
@@ -88,6 +95,7 @@ struct Repeat {
     op: Op,
     names: (String, Option<String>, Option<String>),
     outcome: (Verdict, Option<String>, bool),
+    request: Box<Request>,
     phase: Phase,
     calls: (Vec<u64>, u64),
 }
@@ -120,6 +128,7 @@ impl<'a> Journal<'a> {
             pending: HashMap::new(),
             recent: Recent::default(),
             quiet_written: HashSet::new(),
+            told: Vec::new(),
             wide_roots: Vec::new(),
             total_calls: 0,
             blocked: 0,
@@ -142,14 +151,26 @@ impl<'a> Journal<'a> {
                 denials,
                 denial_ids,
                 wide_root: None,
-                note: None,
+                notes: Vec::new(),
             },
         );
     }
 
     /// For the call's result, whatever else happens.
     pub fn add_note(&mut self, n: u64, note: String) {
-        self.calls.entry(n).and_modify(|tally| tally.note = Some(format!("mcpbox: {note}.")));
+        let note = format!("mcpbox: {note}.");
+        if let Some(Tally { notes, .. }) = self.calls.get_mut(&n) {
+            notes.extend((notes.len() < MAX_NOTES && !notes.contains(&note)).then_some(note));
+        }
+    }
+
+    /// In the results of these calls, and once on stderr.
+    pub fn tell(&mut self, calls: &[u64], note: String) {
+        calls.iter().for_each(|n| self.add_note(*n, note.clone()));
+        if self.told.len() < MAX_NOTES && !self.told.contains(&note) {
+            say(&note);
+            self.told.push(note);
+        }
     }
 
     /// Returns the text for the call's result, if anything was blocked or may have made it fail.
@@ -166,7 +187,7 @@ impl<'a> Journal<'a> {
                 || operation.more_calls > 0
                 || operation.calls.iter().any(|call| call.n == n)
         });
-        let Tally { call, started, traceparent, runtime, denials, denial_ids, wide_root, note } =
+        let Tally { call, started, traceparent, runtime, denials, denial_ids, wide_root, notes } =
             self.calls.remove(&n)?;
         if outcome.is_some() {
             self.ended.push_front(call.clone());
@@ -192,7 +213,7 @@ impl<'a> Journal<'a> {
         self.last_failure = has_failed.then_some((n, ids));
         let quiet = has_failed.then(|| self.recent.during(started)).flatten();
         let root = wide_root.map(|root| format!("For the user: {}.", advice::too_wide(&root)));
-        let parts = denials.text().into_iter().chain(root).chain(quiet).chain(note);
+        let parts = denials.text().into_iter().chain(root).chain(quiet).chain(notes);
         parts.reduce(|note, more| note + "\n" + &more)
     }
 
@@ -212,7 +233,7 @@ impl<'a> Journal<'a> {
         self.calls.values_mut().for_each(|tally| tally.denials.note_loss());
     }
 
-    pub fn observe(&mut self, seen: Observation) {
+    pub fn observe(&mut self, seen: Observation, http: Option<&Http>) {
         if is_routine(&seen) {
             let tally = match &seen.judgement.in_flight[..] {
                 [only] => self.calls.get_mut(only),
@@ -236,10 +257,10 @@ impl<'a> Journal<'a> {
             calls,
             more_calls,
             attribution,
-            ..self.describe(&seen, &in_flight, is_swept)
+            ..self.describe(&seen, http, &in_flight, is_swept)
         };
         match operation.verdict {
-            Verdict::Blocked => self.note_blocked(&seen, &operation, &suspects),
+            Verdict::Blocked => self.note_blocked(&seen, http, &operation, &suspects),
             Verdict::Quiet => self.recent.add_quiet(time, &operation),
             _ => {}
         }
@@ -251,6 +272,7 @@ impl<'a> Journal<'a> {
                 operation.addr.clone(),
             ),
             outcome: (operation.verdict, operation.errno.clone(), operation.predicted),
+            request: operation.request.clone(),
             phase: operation.phase,
             calls: (operation.calls.iter().map(|call| call.n).collect(), more_calls),
         };
@@ -278,7 +300,13 @@ impl<'a> Journal<'a> {
         open.or_else(|| self.ended.iter().find(|call| call.n == n)).cloned()
     }
 
-    fn note_blocked(&mut self, seen: &Observation, operation: &Operation, calls: &[&Arc<CallRef>]) {
+    fn note_blocked(
+        &mut self,
+        seen: &Observation,
+        http: Option<&Http>,
+        operation: &Operation,
+        calls: &[&Arc<CallRef>],
+    ) {
         self.blocked += 1;
         let denial = match &seen.judgement.decision {
             Decision::Denied(denial) => Some(denial),
@@ -286,7 +314,8 @@ impl<'a> Journal<'a> {
         };
         let root = self.wide_roots.iter().find(|root| Path::new(&seen.target).starts_with(root));
         let root = root.filter(|_| denial == Some(&Denial::NoGrant) && seen.op != decide::Op::Exec);
-        let line: Rc<str> = advice::describe(operation, denial).into();
+        let reason = http.and_then(|http| Some(http.denial?.1));
+        let line: Rc<str> = advice::describe(operation, denial, reason).into();
         for call in calls {
             if let Some(tally) = self.calls.get_mut(&call.n) {
                 tally.denials.add(&line);
@@ -332,6 +361,7 @@ impl<'a> Journal<'a> {
                 Op::Exec => Event::Exec(operation),
                 Op::Syscall => Event::Syscall(operation),
                 Op::Resolve | Op::Connect | Op::Send | Op::Listen => Event::Net(operation),
+                Op::Request => Event::Http(operation),
                 _ => Event::File(operation),
             };
             self.log.record(wall - Duration::from_nanos(monotonic.saturating_sub(time)), event);
@@ -342,6 +372,7 @@ impl<'a> Journal<'a> {
     fn describe(
         &mut self,
         seen: &Observation,
+        http: Option<&Http>,
         in_flight: &[Arc<CallRef>],
         is_swept: bool,
     ) -> Operation {
@@ -363,8 +394,14 @@ impl<'a> Journal<'a> {
         let wants_fix = matches!(verdict, Verdict::Blocked | Verdict::Audited);
         let rule =
             if seen.op == decide::Op::Syscall { "seccomp" } else { seen.judgement.decision.rule() };
-        let tool = if let [only] = in_flight { Some(&*only.tool) } else { None };
-        let offer = if wants_fix { self.offers.of(seen, tool) } else { Vec::new() };
+        let rule = http.and_then(|http| http.denial).map_or(rule, |(rule, _)| rule);
+        let tool = in_flight.first().map(|call| &*call.tool);
+        let tool = tool.filter(|tool| in_flight.iter().all(|call| call.tool == *tool));
+        let offer = match http {
+            _ if !wants_fix => Vec::new(),
+            Some(http) => Offers::of_request(http, tool),
+            None => self.offers.of(seen, tool.filter(|_| in_flight.len() == 1)),
+        };
         let mut operation = Operation {
             op: seen.op.into(),
             target: lossless(&seen.target),
@@ -385,6 +422,7 @@ impl<'a> Journal<'a> {
             count: 0,
             predicted: seen.ending == Ending::Predicted,
             truncated: seen.truncated,
+            request: http.map(Request::from).unwrap_or_default().into(),
         };
         if let (Some(denials), Decision::Denied(denial), false) =
             (self.denials, &seen.judgement.decision, offer.is_empty())

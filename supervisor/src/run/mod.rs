@@ -186,6 +186,7 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     }
     let runtime = if installing { Runtime::default() } else { run.discover()? };
     let plan = run.plan(&runtime)?;
+    crate::api::hide_on_command_line(&plan.grants.api);
     let mut warnings = run.warnings(&runtime, &plan);
     warnings.extend(low_trust);
     warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
@@ -194,6 +195,7 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
 
     let mut secrets = secret_values(&run.environment(&runtime));
     secrets.extend(secret_arguments(&run.setup.invocation.command));
+    secrets.extend(plan.grants.api.secrets());
     let masker = Arc::new(Masker::new(secrets));
     let log = Log::create(LogOptions {
         state_dir: &state,
@@ -455,7 +457,7 @@ impl Run {
             gate: plan.gate().to_owned(),
             landlock_abi: self.engine.landlock_abi().unwrap_or(0),
             warnings,
-            given: self.given(runtime),
+            given: self.given(runtime, &plan.grants.api),
         }
     }
 }

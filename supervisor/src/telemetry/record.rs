@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use mcpbox_records::record::{CallRef, Op, Verdict};
 use mcpbox_records::store::is_run_id;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 const MAX_NAME: usize = 256;
@@ -29,6 +30,9 @@ pub struct Record {
     pub target: Option<String>,
     pub count: Option<u64>,
     pub method: Option<String>,
+    /// A response's, or in `run_end` the exit status.
+    pub status: Option<Value>,
+    pub credential: Option<String>,
     pub args: Option<Box<RawValue>>,
     pub outcome: Option<String>,
     pub duration_us: Option<u64>,
@@ -51,7 +55,7 @@ impl Record {
     }
 
     pub fn is_operation(&self) -> bool {
-        matches!(&*self.kind, "file" | "exec" | "net" | "syscall")
+        matches!(&*self.kind, "file" | "exec" | "net" | "http" | "syscall")
     }
 
     /// The blocked operations or the refused call that it stands for.
@@ -82,7 +86,17 @@ impl Record {
     pub fn kind_label(&self) -> &'static str {
         label(
             Some(&self.kind),
-            &["call", "file", "exec", "net", "syscall", "tool_seen", "tool_changed", "detection"],
+            &[
+                "call",
+                "file",
+                "exec",
+                "net",
+                "http",
+                "syscall",
+                "tool_seen",
+                "tool_changed",
+                "detection",
+            ],
         )
     }
 
@@ -110,11 +124,18 @@ impl Record {
     /// What it says beside its run and server, by name.
     pub fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
         let tool = if let [only] = &self.calls[..] { Some(only.tool.clone()) } else { None };
+        let of_request = |fact: Option<String>| fact.filter(|_| self.kind == "http");
         let facts = [
             ("type", Some(self.kind.clone())),
             ("verdict", self.verdict_label().map(Into::into)),
             ("op", self.op.map(|op| op.to_string())),
             ("target", self.target.clone()),
+            ("method", of_request(self.method.clone())),
+            (
+                "status",
+                of_request(self.status.as_ref().and_then(Value::as_u64).map(|it| it.to_string())),
+            ),
+            ("credential", of_request(self.credential.clone())),
             ("tool", tool),
             ("outcome", self.outcome.clone()),
             ("rule", self.rule.clone()),

@@ -112,6 +112,7 @@ fn the_policy_schema_has_every_key_that_mcpbox_knows() {
         ("[server]", "/properties/server"),
         ("[startup]", "/properties/startup"),
         ("[tools.a]", "/$defs/tool"),
+        ("[credentials.A]", "/properties/credentials/additionalProperties"),
         ("[[rules]]\nname = 'a'\nwhen = 'true'\naction = 'deny'", "/properties/rules/items"),
     ] {
         world.write("project/policy.toml", format!("version = 1\n{section}\nzzzzzzzz = 1"));

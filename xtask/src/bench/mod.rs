@@ -1,5 +1,6 @@
 //! Times mcpbox in interleaved rounds. `docs/performance.md` gives the method.
 
+mod api;
 mod calls;
 mod fleet;
 mod footprint;
@@ -48,6 +49,8 @@ pub enum Part {
     Soak,
     /// Connections on loopback
     Network,
+    /// Requests with a hidden key, and a large download
+    Api,
     /// 200 sandboxes on one daemon
     Fleet,
     /// A shell's stand-in
@@ -109,6 +112,7 @@ pub fn run(is_quick: bool, parts: &[Part]) -> Result<()> {
         Part::Growth => growth::measure(&bench),
         Part::Soak => soak::measure(&bench),
         Part::Network => network::measure(&bench),
+        Part::Api => api::measure(&bench),
         Part::Gateway => gateway::measure(&bench),
         Part::Fleet => fleet::measure(&bench),
         Part::Shim => shim::measure(&bench),

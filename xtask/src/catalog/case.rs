@@ -36,6 +36,12 @@ pub struct Case {
     pub service_port: u16,
     /// Answers, by the start of the URL. `"$ID"` stands for a JSON-RPC request's.
     pub mocks: BTreeMap<String, String>,
+    /// The keys that the server must not hold, and without which its mocks answer 401.
+    pub hidden: Vec<String>,
+    /// The origins of those that want no key.
+    pub keyless: Vec<String>,
+    /// Each tool is called too, with made-up arguments, to show that its `http` rules are enough.
+    pub every_tool: bool,
     pub calls: Vec<Call>,
     /// Patterns for what differs between any two runs.
     pub varies: Vec<String>,

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use mcpbox_testkit::lab::{Lab, Peer};
 use mcpbox_testkit::{Authority, BEHIND_TLS, Session, Value};
 
+use super::case::Case;
+
 type Requests = Arc<Mutex<BTreeSet<String>>>;
 
 pub struct Mocks {
@@ -16,7 +18,8 @@ pub struct Mocks {
 
 impl Mocks {
     /// A name under `corp.test` is on a private network.
-    pub fn start(answers: &BTreeMap<String, String>, lab: &Lab, authority: &Authority) -> Self {
+    pub fn start(case: &Case, lab: &Lab, authority: &Authority) -> Self {
+        let answers = &case.mocks;
         let origin = |url: &String| Vec::from_iter(url.split('/').take(3)).join("/");
         let (requests, mut fronts) = (Requests::default(), Vec::new());
         for (number, origin) in (10..).zip(BTreeSet::from_iter(answers.keys().map(origin))) {
@@ -31,9 +34,10 @@ impl Mocks {
             let port = if scheme == "https" { BEHIND_TLS.to_string() } else { port.into() };
             fronts.extend((scheme == "https").then(|| authority.front(name, &address)));
             let (origin, answers, requests) = (origin.clone(), answers.clone(), requests.clone());
+            let (keys, needs_keys) = (case.hidden.clone(), !case.keyless.contains(&origin));
             lab.stream(&format!("{address}:{port}"), move |peer| {
                 loop {
-                    answer(peer, &origin, &answers, &requests)?;
+                    answer(peer, &origin, &answers, (&keys, needs_keys), &requests)?;
                 }
             });
         }
@@ -50,6 +54,7 @@ fn answer(
     peer: &mut Peer,
     origin: &str,
     answers: &BTreeMap<String, String>,
+    (keys, needs_keys): (&[String], bool),
     requests: &Requests,
 ) -> io::Result<()> {
     let head = peer.read_head()?;
@@ -68,7 +73,9 @@ fn answer(
     let url = format!("{origin}{path}");
     let id = serde_json::from_slice::<Value>(&body).unwrap_or_default()["id"].take();
     let found = answers.iter().rfind(|(start, _)| url.starts_with(*start)).map(|(_, text)| &**text);
+    let carried = keys.iter().filter(|key| head.contains(*key)).count();
     let (status, text) = match found {
+        _ if needs_keys && carried < keys.len() => (401, String::new()),
         Some(text) if text.contains("$ID") && id.is_null() => {
             (if method == "POST" { 202 } else { 405 }, String::new())
         }
@@ -79,7 +86,10 @@ fn answer(
     if path != "/favicon.ico" {
         let credential = header("authorization").split(", Signature=").next().unwrap_or_default();
         let path = url.split('?').next().unwrap_or_default();
-        requests.lock().expect("no mock panics").insert(format!("{method} {path} {credential}"));
+        requests
+            .lock()
+            .expect("no mock panics")
+            .insert(format!("{method} {path} {credential}, {carried} keys"));
     }
     let kind = match text.bytes().next() {
         Some(b'{' | b'[') => "application/json",

@@ -16,10 +16,10 @@ A server from one of these packages gets its own policy, with no step. `mcpbox p
 your shell's variables or saved logins. [Browsers](browsers.md) have a page of their own.
 
 `cargo xtask catalog` checks each against the version below, and with `--docs` writes this page. A word in braces is what
-that argument of a call names. The placeholders are [a policy's](policy.md#paths).
+that argument of a call names. The placeholders are [a policy's](policy.md#paths), and [keys](credentials.md) have a page.
 
-| Package and version tested | Policy | Reads | Changes | Reaches | Runs |
-|---|---|---|---|---|---|
+| Package and version tested | Policy | Reads | Changes | Reaches | Runs | Keys that it never holds |
+|---|---|---|---|---|---|---|
 ";
 
 pub fn write(cases: &[Case]) -> Result<()> {
@@ -37,11 +37,32 @@ fn text(cases: &[Case]) -> Result<String> {
                 words.iter_mut().for_each(|word| word.insert_str(0, "new files in "));
             }
             policies.iter().for_each(|policy| collect(policy, key, &mut words));
+            if key == "connect" {
+                let granting = credentials(&policies).filter(|(_, it)| it.get("grant").is_none());
+                for (_, credential) in granting {
+                    ["hosts", "default_hosts"]
+                        .iter()
+                        .for_each(|it| collect(credential, it, &mut words));
+                }
+                let mut rules = Vec::new();
+                policies.iter().for_each(|policy| collect(policy, "http", &mut rules));
+                words.extend((!rules.is_empty()).then(|| "by `http` rules".into()));
+            }
             words.join(" ")
         });
-        text += &format!("| `{package}` {version} | `{}` | {} |\n", case.name, cells.join(" | "));
+        let hidden = credentials(&policies).filter(|(_, it)| it.get("held").is_none());
+        let keys = Vec::from_iter(hidden.map(|(name, _)| format!("`{name}`"))).join(" ");
+        text += &format!(
+            "| `{package}` {version} | `{}` | {} | {keys} |\n",
+            case.name,
+            cells.join(" | ")
+        );
     }
     Ok(text)
+}
+
+fn credentials(policies: &[Value]) -> impl Iterator<Item = (&String, &Value)> {
+    policies.iter().filter_map(|policy| policy.get("credentials")?.as_table()).flatten()
 }
 
 fn with_bases(name: &str) -> Result<Vec<Value>> {

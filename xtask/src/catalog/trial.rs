@@ -8,7 +8,7 @@ use std::process::Command;
 
 use mcpbox_testkit::lab::Lab;
 use mcpbox_testkit::{
-    Authority, Exit, Log, Reply, Session, User, Value, World, json, servers, wait_until,
+    Authority, Exit, Log, Reply, Session, User, Value, World, json, processes, servers, wait_until,
 };
 use regex_lite::Regex;
 
@@ -38,7 +38,7 @@ pub fn run(case: &Case, lab: &Lab, [mcpbox, fixture]: &[PathBuf; 2]) {
         authority: Authority::create(),
         varies: Regex::new(&varies).expect("the patterns are valid"),
     };
-    let mocks = Mocks::start(&case.mocks, lab, &trial.authority);
+    let mocks = Mocks::start(case, lab, &trial.authority);
     let _service = case.service.as_ref().map(|line| {
         let mut command = trial.world.command("sh");
         command.args(["-c", &format!("exec >&2; {}", trial.filled(line))]);
@@ -150,8 +150,8 @@ impl Trial<'_> {
     fn work(&self, words: &[String], is_confined: bool) -> Vec<String> {
         let (mut session, side) =
             (self.start(words), if is_confined { "confined" } else { "bare" });
-        let mut seen =
-            vec![self.varies.replace_all(&tools_of(&mut session).to_string(), "…").into()];
+        let tools = tools_of(&mut session);
+        let mut seen = vec![self.varies.replace_all(&tools.to_string(), "…").into()];
         let mut problems = Vec::new();
         for call in self.case.calls.iter().filter(|call| !call.is_refused) {
             let Reply(reply) = self.call(&mut session, call);
@@ -164,6 +164,13 @@ impl Trial<'_> {
             }
             seen.push(self.varies.replace_all(&reply["result"].to_string(), "…").into());
         }
+        for tool in tools.as_array().into_iter().flatten().filter(|_| self.case.every_tool) {
+            session.call(tool["name"].as_str().unwrap_or_default(), made_up(&tool["inputSchema"]));
+        }
+        problems.extend(self.case.hidden.iter().find_map(|key| {
+            let is_held = holds(session.pid(), key, is_confined);
+            (is_held == is_confined).then(|| format!("whether it holds {key}: {is_held}"))
+        }));
         let mut alarms = if is_confined { alarms_in(&self.world.log()) } else { Vec::new() };
         for call in self.case.calls.iter().filter(|call| call.is_refused) {
             let reply = self.call(&mut session, call);
@@ -222,6 +229,39 @@ impl Trial<'_> {
     }
 }
 
+/// Whether any command line of the family has it, or the environment of a process of the server's.
+fn holds(first: u32, key: &str, is_confined: bool) -> bool {
+    processes::family(first).into_iter().any(|pid| {
+        let is_supervisor = is_confined && processes::name(pid).starts_with("mcpbox");
+        let files = ["cmdline", "environ"].into_iter().take(if is_supervisor { 1 } else { 2 });
+        let mut texts = files.flat_map(|file| fs::read(format!("/proc/{pid}/{file}")));
+        texts.any(|bytes| String::from_utf8_lossy(&bytes).contains(key))
+    })
+}
+
+/// A value that fits a schema, with only what that requires.
+fn made_up(schema: &Value) -> Value {
+    let first = |key: &str| schema.get(key).and_then(|choices| choices.get(0));
+    if let Some(choice) = first("enum") {
+        return choice.clone();
+    } else if let Some(choice) = first("anyOf").or(first("oneOf")) {
+        return made_up(choice);
+    }
+    match first("type").unwrap_or(&schema["type"]).as_str() {
+        Some("object") => {
+            let required =
+                schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            Value::Object(
+                required.map(|name| (name.into(), made_up(&schema["properties"][name]))).collect(),
+            )
+        }
+        Some("array") => json!([made_up(&schema["items"])]),
+        Some("number" | "integer") => json!(1),
+        Some("boolean") => json!(true),
+        _ => json!("KEY-1"),
+    }
+}
+
 /// Without the room that mcpbox makes in an output schema for its note.
 fn tools_of(session: &mut Session) -> Value {
     let mut tools = session.request("tools/list", json!({})).0["result"]["tools"].take();
@@ -238,7 +278,9 @@ fn alarms_in(log: &Log) -> Vec<String> {
         matches!(it["verdict"].as_str(), Some("blocked" | "warned")) || it["type"] == "lost"
     };
     let line = |it: &Value| match it["op"].as_str() {
-        Some(op) => format!("blocked {op} {}", it["target"]),
+        Some(op) => {
+            format!("blocked {op} {} {} in {}", it["method"], it["target"], it["calls"][0]["tool"])
+        }
         None => format!(
             "{} {} {} {:.300}",
             it["type"],

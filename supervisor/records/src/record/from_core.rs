@@ -19,6 +19,7 @@ impl From<decide::Op> for Op {
             decide::Op::Connect => Self::Connect,
             decide::Op::Send => Self::Send,
             decide::Op::Listen => Self::Listen,
+            decide::Op::Request => Self::Request,
             decide::Op::Syscall => Self::Syscall,
         }
     }
@@ -39,6 +40,7 @@ impl From<Op> for decide::Op {
             Op::Connect => Self::Connect,
             Op::Send => Self::Send,
             Op::Listen => Self::Listen,
+            Op::Request => Self::Request,
             Op::Syscall => Self::Syscall,
         }
     }

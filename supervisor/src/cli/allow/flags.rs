@@ -10,7 +10,9 @@ use mcpbox_decide::net::{Endpoint, HostPattern, is_link_local};
 use mcpbox_decide::{Decision, Denial};
 use mcpbox_mask::secrets::is_secret_name;
 use mcpbox_policy::builtin::provider_hosts;
-use mcpbox_policy::{Anchors, PathSpec, Problem, parse_connect, parse_env_name, parse_listen};
+use mcpbox_policy::{
+    Anchors, HttpRule, PathSpec, Problem, parse_connect, parse_env_name, parse_listen,
+};
 use mcpbox_sandbox::paths;
 
 use crate::approvals::offer::caution_about;
@@ -39,6 +41,9 @@ pub struct Flags {
     /// Listening on this port or address
     #[arg(long, value_name = "PORT", requires = "server")]
     listen: Vec<String>,
+    /// Making this request, such as 'GET api.example.com/items/*'
+    #[arg(long, value_name = "RULE", requires = "server")]
+    http: Vec<String>,
     /// Having this environment variable
     #[arg(long, value_name = "NAME", requires = "server")]
     env: Vec<String>,
@@ -49,7 +54,15 @@ impl Flags {
     pub fn approvals(&self, dirs: &Dirs) -> Result<Vec<Approval>> {
         let folder = std::env::current_dir().context("cannot find the working directory")?;
         let anchors = Anchors { home: &dirs.home, folder: &folder };
-        let lists = [&self.read, &self.write, &self.exec, &self.connect, &self.listen, &self.env];
+        let lists = [
+            &self.read,
+            &self.write,
+            &self.exec,
+            &self.connect,
+            &self.listen,
+            &self.http,
+            &self.env,
+        ];
         let mut approvals = Vec::new();
         for (key, text) in Key::ALL
             .into_iter()
@@ -84,6 +97,7 @@ fn spelled(key: Key, text: &str, anchors: Anchors<'_>) -> Result<Vec<String>, Pr
         Key::Listen => {
             parse_listen(text, anchors)?.iter().map(|it| literal(it.to_string())).collect()
         }
+        Key::Http => vec![HttpRule::parse(text)?.text],
         Key::Env => vec![parse_env_name(text)?],
     })
 }
@@ -166,6 +180,7 @@ pub fn caution(approvals: &[Approval], server: &Server) -> Result<Option<String>
                     _ => Some(caution_about(value)),
                 }
             }
+            Key::Http => None,
             Key::Env => {
                 let is_key = is_secret_name(value) || provider_hosts(value).next().is_some();
                 (is_key || value.ends_with('*') || value.ends_with("_URL"))

@@ -144,7 +144,7 @@ impl Tree {
                 (branch.open, branch.outcome) = (false, Some(outcome));
                 branch.chosen |= chosen;
             }
-            ("file" | "exec" | "net" | "syscall", _) if chosen => {
+            ("file" | "exec" | "net" | "http" | "syscall", _) if chosen => {
                 self.operation(time, &from_slice(line)?, filter)
             }
             ("tool_seen", _) if chosen => self.tool_seen(time, &from_slice(line)?),

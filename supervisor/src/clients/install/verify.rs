@@ -130,7 +130,7 @@ fn blocked_in(store: &Store, run: &str, pid: Option<u32>) -> Result<Vec<Blocked>
         let what = match &*envelope.kind {
             _ if field("verdict") != "blocked" => continue,
             "tool_seen" => format!("the tool {} (see `mcpbox log --run {run}`)", field("tool")),
-            "file" | "exec" | "net" => format!("{} {}", field("op"), field("target")),
+            "file" | "exec" | "net" | "http" => format!("{} {}", field("op"), field("target")),
             "detection" => field("detail").into(),
             _ => continue,
         };
