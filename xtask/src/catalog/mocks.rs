@@ -71,7 +71,7 @@ fn answer(
         return Err(io::ErrorKind::InvalidData.into());
     };
     let url = format!("{origin}{path}");
-    let id = serde_json::from_slice::<Value>(&body).unwrap_or_default()["id"].take();
+    let id = serde_json::from_slice::<Value>(&body).unwrap_or_default()["id"].clone();
     let found = answers.iter().rfind(|(start, _)| url.starts_with(*start)).map(|(_, text)| &**text);
     let carried = keys.iter().filter(|key| head.contains(*key)).count();
     let (status, text) = match found {
