@@ -12,6 +12,8 @@ jobs:
   agent:
     runs-on: ubuntu-24.04
     permissions:
+      # In a private repository, upload-sarif reads the workflow's run.
+      actions: read
       contents: read
       security-events: write
     steps:

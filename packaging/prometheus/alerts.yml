@@ -7,7 +7,12 @@ groups:
         annotations:
           summary: "New runs on {{ $labels.instance }} do not report to the daemon"
       - alert: McpboxManyDenials
-        expr: sum by (instance, server) (increase(mcpbox_verdicts_total{verdict="blocked"}[10m])) > 20
+        # A new series counts whole: increase() misses what it held at its first scrape.
+        expr: |
+          sum by (instance, server) (
+            (mcpbox_verdicts_total{verdict="blocked"} unless mcpbox_verdicts_total offset 10m)
+            or increase(mcpbox_verdicts_total{verdict="blocked"}[10m])
+          ) > 20
         annotations:
           summary: "{{ $labels.server }} keeps being refused: see mcpbox log --verdict blocked"
       - alert: McpboxLowTrust
@@ -15,7 +20,11 @@ groups:
         annotations:
           summary: "The trust score of {{ $labels.server }} is {{ $value }}"
       - alert: McpboxRecordsLost
-        expr: increase(mcpbox_lost_records_total[10m]) > 0
+        expr: |
+          (
+            (mcpbox_lost_records_total unless mcpbox_lost_records_total offset 10m)
+            or increase(mcpbox_lost_records_total[10m])
+          ) > 0
         annotations:
           summary: "The log of {{ $labels.server }} is missing records"
       - alert: McpboxExportDropping

@@ -12,8 +12,9 @@ use crate::{output, run, system};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// From the repository, and to where under the prefix.
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 9] = [
     ("packaging/systemd", "lib/systemd/system"),
+    ("packaging/server-user", "libexec/mcpbox/server-user"),
     ("packaging/config.toml", "share/mcpbox/config.toml"),
     ("packaging/prometheus/alerts.yml", "share/mcpbox/alerts.yml"),
     ("docs", "share/doc/mcpbox/docs"),
@@ -39,10 +40,7 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     fs::rename(root.join("usr"), &prefix)?;
     for unit in fs::read_dir(prefix.join("lib/systemd/system"))? {
         let unit = unit?.path();
-        fs::write(
-            &unit,
-            fs::read_to_string(&unit)?.replace("/usr/bin/mcpbox", "/usr/local/bin/mcpbox"),
-        )?;
+        fs::write(&unit, fs::read_to_string(&unit)?.replace("/usr/", "/usr/local/"))?;
     }
     let tarball = folder.join(format!("{name}.tar.gz"));
     run(Command::new("tar")

@@ -14,7 +14,8 @@ fn the_units_pass_systemds_own_check() {
     {
         let text = fs::read_to_string(unit.path())
             .unwrap()
-            .replace("/usr/bin/mcpbox", world.mcpbox.to_str().unwrap());
+            .replace("/usr/bin/mcpbox", world.mcpbox.to_str().unwrap())
+            .replace("/usr/libexec/mcpbox", concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging"));
         world.write(world.project.join(unit.file_name()), text);
     }
     let mut verify = world.command("systemd-analyze");
