@@ -30,6 +30,22 @@ in_journal() {
     journalctl --output cat _SYSTEMD_UNIT=mcpbox.service "$@" | grep .
 }
 
+in_session() {
+    systemd-run --quiet --pipe --wait --uid "$1" --property PAMName=login sh -c "$2"
+}
+
+# Has a server of this user's run a shell line in a call.
+exec_in_session() {
+    {
+        echo '{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}'
+        printf '{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": %s}\n' \
+            '{"name": "exec", "arguments": {"argv": ["sh", "-c", "'"$2"'"]}}'
+        eventually grep -q '"id": *2' /tmp/answers >/dev/null
+    } | in_session "$1" 'mcpbox exec --policy /opt/lean.toml -- /opt/fixture' | tee /dev/stderr >/tmp/answers
+    cat /tmp/answers
+    rm /tmp/answers
+}
+
 dpkg --install /opt/mcpbox.deb
 systemd-analyze verify --man=no mcpbox.service mcpbox-server@notes.service
 mkdir -p /srv/notes /etc/mcpbox/servers
@@ -50,6 +66,23 @@ if systemctl reload mcpbox.service; then exit 1; fi
 echo 'version = 1' >/etc/mcpbox/baseline.toml
 systemctl reload mcpbox.service
 eventually in_journal --grep 'reloaded the baseline'
+
+for id in notes.v2 a-name-that-is-too-long-for-a-user; do
+    systemctl start "mcpbox-user@$id.service"
+    [ "$(/usr/libexec/mcpbox/server-user "$id" id -u)" = "$(stat -c %u "/var/lib/mcpbox-server/$id")" ]
+done
+
+# In a login session a run has a cgroup, which holds the whole tree to its limits.
+useradd --create-home someone
+printf 'version = 1\n[server]\nexec = ["sh"]\nmax_memory = "80MB"\n' >/opt/lean.toml
+for user in someone root; do
+    in_session "$user" 'mcpbox doctor' | grep 'by a cgroup'
+    # shellcheck disable=SC2016
+    exec_in_session "$user" 'x=x; while :; do x=$x$x; done' | grep 'max_memory is 80'
+    exec_in_session "$user" 'echo modest' | grep -v max_memory | grep modest
+done
+sed -i /max_memory/d /opt/lean.toml
+exec_in_session someone 'f() { f | f; }; f' | grep 'past max_processes'
 
 # An upgrade restarts the daemon, and the same run goes on.
 before=$(systemctl show --property MainPID mcpbox.service)

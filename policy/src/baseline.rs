@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use mcpbox_decide::net::HostPattern;
+use mcpbox_package::{Release, Spec};
 
 use crate::{Diagnostic, Origin, Source, Sourced, ToolPattern};
 
@@ -19,6 +20,7 @@ pub struct Baseline {
     pub paths: Vec<Sourced<PathBuf>>,
     pub hosts: Vec<Sourced<HostPattern>>,
     pub tools: Vec<Sourced<ToolPattern>>,
+    pub packages: Vec<Sourced<Spec>>,
 }
 
 /// From the weakest.
@@ -51,6 +53,13 @@ impl Baseline {
 
     pub fn tool_denial(&self, tool: &str) -> Option<&Origin> {
         self.tools.iter().find(|denied| denied.value.matches(tool)).map(|denied| &denied.origin)
+    }
+
+    pub fn package_denial(&self, release: &Release) -> Option<&Origin> {
+        self.packages
+            .iter()
+            .find(|denied| denied.value.covers(release))
+            .map(|denied| &denied.origin)
     }
 
     pub fn host_denial(&self, name: Option<&str>, address: Option<IpAddr>) -> Option<&Origin> {

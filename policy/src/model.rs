@@ -209,6 +209,9 @@ pub struct Section {
     /// A file that its `read` has granted stays readable after the call.
     pub keep: bool,
     pub namespaces: Option<Sourced<bool>>,
+    /// In bytes.
+    pub max_memory: Option<Sourced<u64>>,
+    pub max_processes: Option<Sourced<u64>>,
     /// The server may ask the user to open a link in their browser.
     pub open_links: bool,
 }

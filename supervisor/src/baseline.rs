@@ -3,14 +3,19 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use mcpbox_base::dirs::SYSTEM_CONFIG;
 use mcpbox_base::file;
+use mcpbox_base::text::printable;
+use mcpbox_daemon::Daemon;
 use mcpbox_daemon::messages::BaselineFile;
 use mcpbox_decide::Mode;
+use mcpbox_package::Release;
 use mcpbox_policy::baseline::{Baseline, Engine};
 use mcpbox_policy::{MAX_FILE_BYTES, Policy, Source, Target, TargetHost};
+use mcpbox_runtimes::inventory::Inventory;
 use sha2::{Digest, Sha256};
 
 use crate::policy_file::Invalid;
@@ -44,6 +49,40 @@ pub fn read(folder: &Path) -> Result<Option<BaselineFile>> {
         Ok(BaselineFile { path: path.to_string_lossy().into_owned(), text })
     };
     read().map(Some).with_context(|| format!("cannot use the baseline {}", path.display()))
+}
+
+/// The daemon has the last good one. Without a daemon, the host's file is read.
+pub fn current(daemon: Option<&Daemon>, homes: &[PathBuf]) -> Result<Baseline> {
+    let file = match daemon.and_then(|daemon| daemon.welcome.baseline.clone()) {
+        None => read(SYSTEM_CONFIG.as_ref())?,
+        file => file,
+    };
+    file.map_or(Ok(Baseline::default()), |file| parse(&file, homes))
+}
+
+/// The file whose change may mean another baseline. With a daemon, that takes its reload.
+pub fn file_to_watch(daemon: Option<&Daemon>) -> PathBuf {
+    daemon.map_or(Path::new(SYSTEM_CONFIG).join(NAME), |it| {
+        mcpbox_daemon::baseline_signal(&it.socket)
+    })
+}
+
+/// Refuses a server that is, or depends on, a package that the baseline denies.
+pub fn admit_packages(policy: &Policy, inventory: &Inventory) -> Result<()> {
+    if policy.baseline.packages.is_empty() {
+        return Ok(());
+    }
+    admit_releases(policy, inventory.all().into_iter().map(|it| it.release))
+}
+
+pub fn admit_releases(policy: &Policy, all: impl IntoIterator<Item = Release>) -> Result<()> {
+    let denial = |release: Release| Some((policy.baseline.package_denial(&release)?, release));
+    match all.into_iter().find_map(denial) {
+        Some((origin, release)) => {
+            bail!("this host's baseline denies {} ({origin})", printable(&release.to_string()))
+        }
+        None => Ok(()),
+    }
 }
 
 /// `~` stands for each of `homes`.

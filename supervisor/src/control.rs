@@ -8,22 +8,27 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mcpbox_base::dirs::open_folder;
 use mcpbox_mcp::wire::OwnError;
 use mcpbox_records::reader::{Position, Reader};
 use mcpbox_records::store::{Store, make_private_folder};
 use mcpbox_sandbox::tree::is_outside_sandboxes;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::stat::Mode;
 use nix::unistd::{Pid, geteuid};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot};
@@ -38,6 +43,8 @@ pub const DESCRIPTOR_VARIABLE: &str = "MCPBOX_CONTROL_FD";
 const FOLDER: &str = "runs";
 const MAX_REQUEST: u64 = 64 << 10;
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
+const STOP_LIMIT: Duration = Duration::from_millis(700);
+const ENDED: &str = "the run has ended";
 /// A run publishes its log within this time of making its socket.
 const START_LIMIT: Duration = Duration::from_secs(60);
 
@@ -46,6 +53,14 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 pub struct Meant(pub Option<Vec<Approval>>);
 
 impl Meant {
+    /// For the log.
+    pub fn cause(&self) -> String {
+        let what = self.0.as_deref().map_or("every approval".into(), |it| {
+            format!("its right to {}", crate::approvals::listed(it))
+        });
+        format!("the user revoked {what}")
+    }
+
     /// One that names no tool stands for that grant to any.
     pub fn covers(&self, it: &Approval) -> bool {
         let is_it = |meant: &Approval| {
@@ -61,6 +76,8 @@ impl Meant {
 pub enum Request {
     /// Starts the server afresh, once it has no call to finish.
     Restart,
+    /// The same, but a call that takes long is not waited for.
+    Replace { why: String },
     /// Kills the server. The client's open requests get `why`.
     Stop { why: String },
     /// Takes up the server's policy and approvals as they now are, and `once` for as long as the run lasts.
@@ -87,11 +104,20 @@ pub enum News {
     Answered { id: String, error: OwnError },
     /// This line on stderr is mcpbox's own.
     Said { line: String },
+    /// The user has stopped the server, so it is not to be started again.
+    Stopped { why: String },
+}
+
+pub struct Asked {
+    pub request: Request,
+    /// The user who asks.
+    pub by: String,
+    pub reply: oneshot::Sender<Reply>,
 }
 
 pub struct Control {
     path: PathBuf,
-    requests: mpsc::Receiver<(Request, oneshot::Sender<Reply>)>,
+    requests: mpsc::Receiver<Asked>,
     _accepting: Owned,
 }
 
@@ -118,7 +144,7 @@ impl Control {
     }
 
     /// Cancel-safe.
-    pub async fn next(&mut self) -> Option<(Request, oneshot::Sender<Reply>)> {
+    pub async fn next(&mut self) -> Option<Asked> {
         self.requests.recv().await
     }
 }
@@ -129,10 +155,7 @@ impl Drop for Control {
     }
 }
 
-async fn answer(
-    mut stream: tokio::net::UnixStream,
-    run: mpsc::Sender<(Request, oneshot::Sender<Reply>)>,
-) {
+async fn answer(mut stream: tokio::net::UnixStream, run: mpsc::Sender<Asked>) {
     let ask = async {
         let peer = stream.peer_cred()?;
         ensure!([0, geteuid().as_raw()].contains(&peer.uid()), "this run is another user's");
@@ -142,8 +165,12 @@ async fn answer(
             (String::new(), BufReader::new((&mut stream).take(MAX_REQUEST)));
         tokio::time::timeout(REQUEST_LIMIT, limited.read_line(&mut line)).await??;
         let (sender, reply) = oneshot::channel();
-        run.send((serde_json::from_str(&line)?, sender)).await.ok().context("the run has ended")?;
-        reply.await.context("the run has ended")
+        let by = crate::changes::user_of(peer.uid(), peer.pid().unwrap_or(0).cast_unsigned());
+        run.send(Asked { request: serde_json::from_str(&line)?, by, reply: sender })
+            .await
+            .ok()
+            .context(ENDED)?;
+        reply.await.ok().context(ENDED)
     };
     let reply = ask.await.unwrap_or_else(|error| Reply::Refused { why: format!("{error:#}") });
     let _ = stream.write_all(&line_of(&reply)).await;
@@ -163,12 +190,20 @@ pub struct LiveRun {
 impl LiveRun {
     /// Those of the server with this key.
     pub fn of(state: &Path, key: &str) -> Vec<Self> {
+        Self::ending_with(state, &tag_of(key))
+    }
+
+    pub fn all(state: &Path) -> Vec<Self> {
+        Self::ending_with(state, "")
+    }
+
+    fn ending_with(state: &Path, tag: &str) -> Vec<Self> {
         let path = state.join(FOLDER);
         let Ok(folder) = open_folder(&path).map(Arc::new) else { return Vec::new() };
         let entries = fs::read_dir(path).into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let runs = names
-            .filter(|name| name.ends_with(&tag_of(key)))
+            .filter(|name| name.ends_with(tag))
             .map(|name| Self { folder: folder.clone(), name });
         runs.filter(|run| run.connect().is_ok()).collect()
     }
@@ -178,8 +213,28 @@ impl LiveRun {
     }
 
     pub fn ask(&self, request: &Request) -> Result<Reply> {
-        let mut stream = self.connect()?;
-        stream.set_read_timeout(Some(2 * REQUEST_LIMIT))?;
+        Self::ask_on(self.connect()?, request, 2 * REQUEST_LIMIT)
+    }
+
+    /// A run that does not answer at once is killed, and its tree with it.
+    pub fn stop(&self, why: String) -> Result<()> {
+        let stream = self.connect()?;
+        let peer = getsockopt(&stream, PeerCredentials)?;
+        match Self::ask_on(stream, &Request::Stop { why }, STOP_LIMIT) {
+            Ok(Reply::Refused { why }) if why != ENDED => bail!(why),
+            Ok(_) => Ok(()),
+            Err(_) if self.connect().is_err() => Ok(()),
+            Err(_) => {
+                // A socket can outlive the process that made it, whose number may be another's by now.
+                let owner = fs::metadata(format!("/proc/{}", peer.pid())).map(|it| it.uid());
+                ensure!(peer.pid() > 0 && owner.ok() == Some(peer.uid()), "it does not answer");
+                Ok(kill(Pid::from_raw(peer.pid()), Signal::SIGKILL)?)
+            }
+        }
+    }
+
+    fn ask_on(mut stream: UnixStream, request: &Request, limit: Duration) -> Result<Reply> {
+        stream.set_read_timeout(Some(limit))?;
         // One that refuses the caller does so without reading.
         let _ = stream.write_all(&line_of(request));
         let mut reply = serde_json::Deserializer::from_reader(std::io::BufReader::new(stream));
@@ -187,7 +242,17 @@ impl LiveRun {
     }
 
     fn connect(&self) -> std::io::Result<UnixStream> {
-        UnixStream::connect(format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), self.name))
+        // Its owner could otherwise keep root waiting, or lead it to another socket.
+        let path = format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), self.name);
+        let handle = nix::fcntl::open(
+            &*path,
+            OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_write_timeout(Some(STOP_LIMIT))?;
+        socket.connect(&SockAddr::unix(format!("/proc/self/fd/{}", handle.as_raw_fd()))?)?;
+        Ok(socket.into())
     }
 }
 

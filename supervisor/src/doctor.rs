@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::clients::unconfined::{self, Unconfined};
 use crate::engine::{Choice, Engine, try_recorder};
+use crate::limits::{Scope, Wanted};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -22,6 +23,8 @@ pub struct Report {
     pub checks: Vec<Check>,
     pub enforced: Vec<&'static str>,
     pub not_enforced: Vec<&'static str>,
+    /// What a server with no limits of its own is held to.
+    pub limits: [String; 2],
     pub unconfined: Vec<Unconfined>,
     /// What is wrong with each client's config that could not be read.
     pub unreadable: Vec<String>,
@@ -62,6 +65,9 @@ pub fn examine() -> Report {
         let gate = engine.ebpf_gate().map_err(|why| anyhow!("{why}"));
         checks.push(check("ebpf-gate", gate, "it refused one file and allowed another"));
     }
+    let scope = Scope::enter().map(drop);
+    let has_scope = scope.is_ok();
+    checks.push(check("cgroup", scope, "systemd gave a scope"));
     let state = Dirs::from_env().and_then(|dirs| state_folder(&dirs.state));
     let place = state.as_ref().map(|state| state.display().to_string()).unwrap_or_default();
     checks.push(check("state", state.map(drop), &place));
@@ -98,6 +104,7 @@ pub fn examine() -> Report {
         checks,
         enforced: those(true),
         not_enforced: those(false),
+        limits: Wanted::default().in_words(gated, has_scope),
         unconfined,
         unreadable: errors.iter().map(|error| format!("{error:#}")).collect(),
     }

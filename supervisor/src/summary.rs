@@ -2,13 +2,13 @@
 
 mod keys;
 
-use std::path::Path;
-
 use anyhow::Result;
+use mcpbox_base::settings::Settings;
 use mcpbox_base::store::StoreFile;
 use mcpbox_base::text::{cut, plural};
 use mcpbox_decide::Mode;
 use mcpbox_policy::{Action, Grant, Origin, PathSpec, Scope, Section, Sourced};
+use mcpbox_runtimes::launcher::{Releases, update_notes};
 use mcpbox_runtimes::private::Home;
 use mcpbox_runtimes::system;
 use mcpbox_sandbox::{paths, trial};
@@ -18,10 +18,13 @@ use crate::approvals::pending::ServerFile;
 use crate::engine::Choice;
 use crate::grants::network::of_entry;
 use crate::grants::{Context, Grants, Role, is_of_default, places};
+use crate::limits::{self, Wanted};
 use crate::run::setup::Setup;
 
 /// Of one right, on a screen. `--json` has them all.
 const MAX_SHOWN: usize = 6;
+pub const NOT_AUTO: &str =
+    "every update waits for `mcpbox update`, since `auto` is false under [updates]";
 const BOTH: &str = "it can send the files that it is given to any public host";
 
 #[derive(Serialize)]
@@ -34,6 +37,8 @@ pub struct Summary {
     pub mode: &'static str,
     pub rights: Vec<Right>,
     pub keys: Vec<keys::Key>,
+    /// What is enforced: of processes, and of memory.
+    pub limits: Vec<String>,
     /// Why, if it is.
     pub tainted: Option<String>,
     pub pending: Vec<Waiting>,
@@ -68,15 +73,17 @@ impl Summary {
         let pending = StoreFile::<ServerFile>::of(setup.owner()).read()?.pending.into_iter();
         let is_gated =
             || !matches!(engine, Choice::None | Choice::Landlock) && trial::listener().is_ok();
+        let own = runtime.inventory.of_server(&setup.identity).own();
         let mut summary = Self {
             v: 1,
             server: setup.identity.id.clone(),
             source: setup.identity.source.to_string(),
-            version: runtime.package_dir.as_deref().and_then(|it| version_in(it, setup)),
+            version: own.map(|it| it.version).filter(|version| !version.is_empty()),
             policy: setup.policy.name.clone(),
             mode: if grants.rules.mode == Mode::Audit { "audit" } else { "enforce" },
             rights: Vec::new(),
             keys: keys::all(context, &grants, is_gated),
+            limits: Vec::new(),
             tainted: stored.or(grants.taint.clone()).map(|cause| format!("it {cause}")),
             pending: pending.map(|it| Waiting { denial: it.id, what: it.what }).collect(),
             notes: setup.notes.iter().chain(&grants.notes).cloned().collect(),
@@ -84,6 +91,21 @@ impl Summary {
         if engine == Choice::None {
             summary.notes = vec!["it is not confined: only its messages are checked".into()];
             return Ok(summary);
+        }
+        summary.limits = Wanted::of(context.policy)
+            .in_words(is_gated(), limits::Scope::is_possible().is_ok())
+            .into();
+        summary.notes.extend(
+            crate::baseline::admit_packages(context.policy, &runtime.inventory)
+                .err()
+                .map(|it| it.to_string()),
+        );
+        if Releases::open(&setup.invocation, &private)
+            .is_ok_and(|it| it.is_some_and(|it| it.can_change()))
+        {
+            let is_auto = Settings::load(&setup.dirs)?.updates.is_auto;
+            summary.notes.extend((!is_auto).then(|| NOT_AUTO.into()));
+            summary.notes.extend(update_notes(&private.launcher, &setup.identity.id));
         }
         for section in &context.policy.sections {
             summary.add_section(section, context, &grants);
@@ -253,6 +275,9 @@ impl Summary {
         for (index, key) in self.keys.iter().enumerate() {
             lines.push(format!("  {:10} {}", if index == 0 { "Keys" } else { "" }, key.line()));
         }
+        for (index, limit) in self.limits.iter().enumerate() {
+            lines.push(format!("  {:10} {limit}", if index == 0 { "Limits" } else { "" }));
+        }
         let taint = self.tainted.as_ref().map_or("no".into(), |cause| format!("yes: {cause}"));
         lines.push(format!("  {:10} {taint}", "Tainted"));
         for (index, Waiting { denial, what }) in
@@ -363,20 +388,4 @@ fn paths_of(
         PathSpec::Package { .. } if key == "exec" => vec!["its own package's".into()],
         _ => shown.collect(),
     }
-}
-
-/// From an npm package's manifest, or the name of a Python distribution's folder beside it.
-fn version_in(package: &Path, setup: &Setup) -> Option<String> {
-    let manifest = mcpbox_base::file::read(&package.join("package.json"), 1 << 20).ok();
-    if let Some(manifest) =
-        manifest.and_then(|it| serde_json::from_str::<serde_json::Value>(&it).ok())
-    {
-        return manifest["version"].as_str().map(Into::into);
-    }
-    let name = setup.identity.package.as_ref()?.to_ascii_lowercase().replace(['-', '.'], "_");
-    let entries = package.ancestors().take(2).flat_map(std::fs::read_dir).flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).find_map(|entry| {
-        let (distribution, version) = entry.strip_suffix(".dist-info")?.split_once('-')?;
-        distribution.eq_ignore_ascii_case(&name).then(|| version.into())
-    })
 }

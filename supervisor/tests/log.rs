@@ -206,9 +206,18 @@ fn filters_choose_stored_lines() {
         ("--since 2025-03-01T09:00:13+01:00", a[12].clone() + &b[12]),
         ("--since 2025-03-01 --server files", a.concat()),
         ("--since 9999w --server files", a.concat()),
+        ("--until 2025-03-01T08:00:02Z", a[0].clone() + &b[0]),
+        ("--server files --target /shared", a[4].clone()),
+        ("--server files --target /{late,c*}", [&a[1], &a[8], &a[10]].map(|it| &**it).concat()),
+        ("--server files --target / --verdict blocked", a[5].clone()),
+        ("--rule default", a[5].clone() + &b[5]),
     ] {
         assert_eq!(state.run(&format!("--json {filter}"), 0), expected, "{filter}");
     }
+    for filter in ["--target /share", "--rule def", "--package npm:left-pad"] {
+        state.says(filter, 0, "no record");
+    }
+    state.says("--package left-pad", 2, "npm:");
     state.says("--since 10m", 0, "no record");
     state.says("--since 2025-03-02", 0, "no record");
     state.says("--since soon", 2, "10m");

@@ -50,6 +50,8 @@ pub enum Denial {
     Secrets,
     /// An entry of the host's baseline, by where it was written.
     Baseline(Arc<str>),
+    /// A process more than the limit.
+    Processes,
     /// mcpbox's own files.
     Mcpbox,
 }
@@ -151,6 +153,7 @@ impl Denial {
             Self::RunsCode | Self::GitSettings => "runs-code",
             Self::HomeLink => "home-link",
             Self::SecretProbe | Self::Secrets => "secrets",
+            Self::Processes => "max_processes",
             Self::Mcpbox => "mcpbox",
         }
     }
@@ -179,6 +182,7 @@ impl Denial {
             }
             Self::SecretProbe | Self::Secrets => "it holds secrets",
             Self::Baseline(_) => "this host's baseline denies it",
+            Self::Processes => "the server has as many processes as its limit allows",
             Self::Mcpbox => "it belongs to mcpbox",
         }
     }

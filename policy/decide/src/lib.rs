@@ -16,4 +16,4 @@ mod rules;
 pub use clock::{Clock, Follower, Held, Holder, Judgement, Mirror, Phase, Taint};
 pub use decision::{Decision, Denial, Lift, Mode};
 pub use observation::{Ending, Observation, Op};
-pub use rules::{Later, Rules};
+pub use rules::{Later, Limits, Rules};

@@ -22,6 +22,18 @@ pub struct Rules {
     pub is_revocable: bool,
     /// It may make user, pid and network namespaces, and change its root. It may never mount.
     pub has_namespaces: bool,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    /// Of the whole tree, which the broker counts. Threads are not counted.
+    pub processes: Option<usize>,
+    /// Whether a fork past that fails. Otherwise the new process is killed, which traps no fork: a
+    /// signal can make a trapped syscall fail, and shells do not expect that of this one.
+    pub refuses_forks: bool,
+    /// Bytes of private memory, for each process.
+    pub data: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

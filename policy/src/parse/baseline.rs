@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use mcpbox_decide::net::HostPattern;
+use mcpbox_package::Spec;
 use toml_edit::Table;
 
 use super::reader::{Entry, Reader, entries};
@@ -13,7 +14,7 @@ use crate::endpoint::{parse_addresses, parse_host};
 use crate::{Anchors, Diagnostic, Problem, Source, ToolPattern};
 
 const KEYS: &[&str] = &["version", "min_engine", "allow_audit", "allow_remote", "deny"];
-const DENY_KEYS: &[&str] = &["paths", "hosts", "tools"];
+const DENY_KEYS: &[&str] = &["paths", "hosts", "tools", "packages"];
 const ENGINES: &[(&str, Engine)] = &[
     ("none", Engine::None),
     ("landlock", Engine::Landlock),
@@ -63,9 +64,14 @@ fn deny(reader: &mut Reader<'_>, entry: Entry<'_>, baseline: &mut Baseline) {
             "paths" => baseline.paths = strings(reader, entry, path),
             "hosts" => baseline.hosts = strings(reader, entry, host),
             "tools" => baseline.tools = strings(reader, entry, ToolPattern::parse),
+            "packages" => baseline.packages = strings(reader, entry, package),
             key => reader.report(entry.key_offset, Problem::unknown("key", key, DENY_KEYS)),
         }
     }
+}
+
+fn package(text: &str) -> Result<Spec, Problem> {
+    text.parse().map_err(|why: String| Problem::new(why, "write it as in \"pypi:NAME@>=1.2,<1.4\""))
 }
 
 fn host(text: &str) -> Result<HostPattern, Problem> {

@@ -41,6 +41,8 @@ pub(super) const SERVER: &[&str] = &[
     "connect_until_tainted",
     "quiet",
     "namespaces",
+    "max_memory",
+    "max_processes",
     "open_links",
     "create",
 ];

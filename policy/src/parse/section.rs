@@ -89,6 +89,16 @@ fn with_keys(
                 section.open_links = reader.boolean(entry).is_some_and(|it| it.value)
             }
             Some("namespaces") => section.namespaces = reader.boolean(entry),
+            Some("max_memory") => section.max_memory = reader.scalar(entry, memory),
+            Some("max_processes") => {
+                let count = entry.item.as_integer().and_then(|it| u64::try_from(it).ok());
+                let problem =
+                    || Problem::new("it is not a number above zero", "write `max_processes = 512`");
+                let count = reader
+                    .check(entry.value_offset(), count.filter(|it| *it > 0).ok_or_else(problem));
+                section.max_processes =
+                    count.map(|count| reader.sourced(entry.value_offset(), count));
+            }
             Some("accept") => section.accept = strings(reader, entry, category),
             Some("checkout") => section.checkout = reader.boolean(entry).is_some_and(|it| it.value),
             _ => reader.report(entry.key_offset, stray(entry, known, &section.scope)),
@@ -106,6 +116,13 @@ fn stray(entry: Entry<'_>, known: &[&str], scope: &Scope) -> Problem {
         problem.help = format!("quote a tool's name that has a dot: {}", quoted(&header));
     }
     problem
+}
+
+fn memory(text: &str) -> Result<u64, Problem> {
+    let size = mcpbox_base::settings::parse_size(text).filter(|size| *size >= 1_000_000);
+    size.ok_or_else(|| {
+        Problem::new("it is not a size of at least 1MB", "write it as in \"2GB\" or \"512MiB\"")
+    })
 }
 
 fn http(text: &str, per_call: bool) -> Result<HttpRule, Problem> {

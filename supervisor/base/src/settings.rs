@@ -20,6 +20,7 @@ pub use scan::ScanSettings;
 
 const MIN_RUN_SIZE: u64 = 64_000;
 const NETWORK_KEYS: [&str; 2] = ["proxy", "no_proxy"];
+const UPDATE_KEYS: [&str; 3] = ["min_age", "auto", "age_private"];
 const LIMIT_KEYS: [&str; 5] = ["tools", "pages", "name", "description", "uri"];
 const LOG_KEYS: [&str; 4] = ["max_run_size", "max_total_size", "max_age", "when_full"];
 
@@ -27,6 +28,7 @@ const LOG_KEYS: [&str; 4] = ["max_run_size", "max_total_size", "max_age", "when_
 pub struct Settings {
     pub log: LogSettings,
     pub network: NetworkSettings,
+    pub updates: UpdateSettings,
     pub scan: ScanSettings,
     pub limits: Limits,
     pub detect: DetectSettings,
@@ -50,6 +52,20 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self { tools: 1000, pages: 100, name: 128, description: 8192, uri: 8192 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UpdateSettings {
+    pub min_age: Duration,
+    pub is_auto: bool,
+    /// `min_age` holds for private registries too.
+    pub is_for_private: bool,
+}
+
+impl Default for UpdateSettings {
+    fn default() -> Self {
+        Self { min_age: Duration::from_secs(3 * 86_400), is_auto: true, is_for_private: false }
     }
 }
 
@@ -142,11 +158,23 @@ impl Settings {
         }
         problems.extend(unknown_keys(
             root,
-            &["version", "log", "network", "scan", "limits", "detect", "telemetry", "daemon"],
+            &[
+                "version",
+                "log",
+                "network",
+                "scan",
+                "limits",
+                "detect",
+                "telemetry",
+                "daemon",
+                "updates",
+            ],
         ));
         problems.extend(apply_table(root, "log", &LOG_KEYS, |key, item| self.log.set(key, item)));
         let set_network = |key: &str, item: &Item| self.network.set(key, item);
         problems.extend(apply_table(root, "network", &NETWORK_KEYS, set_network));
+        let set_updates = |key: &str, item: &Item| self.updates.set(key, item);
+        problems.extend(apply_table(root, "updates", &UPDATE_KEYS, set_updates));
         let set_limit = |key: &str, item: &Item| self.limits.set(key, item);
         problems.extend(apply_table(root, "limits", &LIMIT_KEYS, set_limit));
         let set_detect = |key: &str, item: &Item| self.detect.set(key, item);
@@ -194,6 +222,23 @@ impl Limits {
         };
         let number = item.as_integer().and_then(|number| usize::try_from(number).ok());
         *limit = number.filter(|&number| number > 0).ok_or("a whole number above zero")?;
+        Ok(())
+    }
+}
+
+impl UpdateSettings {
+    fn set(&mut self, key: &str, item: &Item) -> Result<(), &'static str> {
+        match key {
+            "min_age" => {
+                let is_zero = item.as_str() == Some("0") || item.as_integer() == Some(0);
+                let age =
+                    item.as_str().and_then(parse_duration).or(is_zero.then(Duration::default));
+                self.min_age = age.ok_or(r#"a time such as "12h" or "3d""#)?;
+            }
+            "auto" => self.is_auto = item.as_bool().ok_or("true or false")?,
+            "age_private" => self.is_for_private = item.as_bool().ok_or("true or false")?,
+            _ => {}
+        }
         Ok(())
     }
 }
@@ -250,7 +295,7 @@ fn unknown_keys(table: &dyn TableLike, known: &[&str]) -> Vec<Problem> {
     unknown.map(|(key, _)| problem(key)).collect()
 }
 
-fn parse_size(text: &str) -> Option<u64> {
+pub fn parse_size(text: &str) -> Option<u64> {
     let decimal = [("b", 1), ("kb", 1_000), ("mb", 1_000_000), ("gb", 1_000_000_000)];
     let large = [("tb", 1_000_000_000_000), ("tib", 1 << 40)];
     let binary = [("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)];

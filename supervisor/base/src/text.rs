@@ -55,6 +55,20 @@ pub fn exact_glob(name: &str) -> String {
     globset::escape(name).replace('\\', "\\\\")
 }
 
+/// As in `1.5 GB`.
+pub fn size(bytes: u64) -> String {
+    let (unit, name) = if bytes < 1_000_000_000 { (1e6, "MB") } else { (1e9, "GB") };
+    format!("{} {name}", (bytes as f64 / unit * 10.0).round() / 10.0)
+}
+
+/// In its largest unit, as in `3 days`.
+pub fn age(time: std::time::Duration) -> String {
+    let units = [(86_400, "day"), (3_600, "hour")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| time.as_secs() >= *size).unwrap_or((60, "minute"));
+    plural(time.as_secs() / size, unit)
+}
+
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -15,7 +15,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::channel::{Channel, MESSAGE_LIMIT};
 use super::messages::{
-    Ask, Attach, Checkpoint, LiveRun, PROTOCOL, Request, Response, RunOf, Welcome,
+    Ask, Attach, Checkpoint, LiveRun, PROTOCOL, Request, Response, RunOf, Welcome, Witnessed,
 };
 
 const MAX_RESPONSE: usize = 64 << 20;
@@ -102,6 +102,11 @@ impl Daemon {
     /// The caller's, or for root everyone's.
     pub fn runs(&self) -> Result<Vec<LiveRun>> {
         Ok(Connection::open(&self.socket)?.ask(Ask::Status(()), &[])?.0.runs)
+    }
+
+    /// The caller's, or for root everyone's.
+    pub fn witnessed(&self) -> Result<Vec<Witnessed>> {
+        Ok(Connection::open(&self.socket)?.ask(Ask::Witnessed(()), &[])?.0.witnessed)
     }
 
     pub fn checkpoints(&self, run: &str, uid: u32) -> Result<Vec<Checkpoint>> {

@@ -179,7 +179,8 @@ impl Conversation<'_> {
                 )?;
                 return Ok(channel.send(&response, &tripwires.each_ref().map(AsFd::as_fd))?);
             }
-            Ask::Report(_) | Ask::Status(()) | Ask::Checkpoints(_) => {
+            Ask::Reload(()) => bail!("only a signal reloads the daemon"),
+            Ask::Report(_) | Ask::Status(()) | Ask::Checkpoints(_) | Ask::Witnessed(()) => {
                 self.is_reporting |= matches!(ask, Ask::Report(_));
                 let peer = Peer { uid: caller.uid, pid: caller.pid };
                 let exporter = match &mut self.exporter {

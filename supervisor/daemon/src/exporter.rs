@@ -50,6 +50,11 @@ impl Exporter {
         Ok(Connection(Channel(ours)))
     }
 
+    pub fn reload(&self) -> Result<()> {
+        let daemon = Peer { uid: 0, pid: std::process::id() };
+        self.connect(&daemon)?.ask(Ask::Reload(()), &[]).map(drop)
+    }
+
     /// Has it send what it still holds, and waits for its end.
     pub fn finish(&self) {
         let line = self.line.lock();

@@ -28,3 +28,8 @@ pub fn socket_path() -> PathBuf {
         .unwrap_or(DEFAULT_SOCKET.into())
         .into()
 }
+
+/// An empty file that the daemon writes when its baseline may have changed, for runs to watch.
+pub fn baseline_signal(socket: &std::path::Path) -> PathBuf {
+    socket.with_added_extension("reloaded")
+}

@@ -11,7 +11,7 @@ pub const MAX_REQUEST: usize = 64 << 10;
 pub struct Request {
     #[prost(uint32, tag = "1")]
     pub protocol: u32,
-    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
     pub ask: Option<Ask>,
 }
 
@@ -31,6 +31,12 @@ pub enum Ask {
     Status(()),
     #[prost(message, tag = "7")]
     Checkpoints(RunOf),
+    /// The runs that it has checkpoints of: the caller's, or for root everyone's.
+    #[prost(message, tag = "8")]
+    Witnessed(()),
+    /// From the daemon to its exporter, which reads its settings again.
+    #[prost(message, tag = "9")]
+    Reload(()),
 }
 
 #[derive(Message)]
@@ -49,6 +55,9 @@ pub struct Report {
     /// Its first line, when a run goes on over a new connection.
     #[prost(bytes = "vec", tag = "2")]
     pub resumes: Vec<u8>,
+    /// The state folder that has its log.
+    #[prost(string, tag = "3")]
+    pub state: String,
 }
 
 #[derive(Message)]
@@ -79,6 +88,24 @@ pub struct Response {
     pub runs: Vec<LiveRun>,
     #[prost(message, repeated, tag = "7")]
     pub checkpoints: Vec<Checkpoint>,
+    #[prost(message, repeated, tag = "8")]
+    pub witnessed: Vec<Witnessed>,
+}
+
+/// All but its user is what the run itself has said.
+#[derive(Message)]
+pub struct Witnessed {
+    #[prost(string, tag = "1")]
+    pub run: String,
+    #[prost(uint32, tag = "2")]
+    pub uid: u32,
+    #[prost(string, tag = "3")]
+    pub server: String,
+    #[prost(string, tag = "4")]
+    pub state: String,
+    /// Seconds since its last checkpoint.
+    #[prost(uint64, tag = "5")]
+    pub age: u64,
 }
 
 impl Response {

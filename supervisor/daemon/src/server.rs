@@ -86,8 +86,10 @@ impl Server {
         self.host.welcome.lock().clone()
     }
 
-    /// Serves until a signal stops it. On SIGHUP, `reload` may replace the baseline.
-    pub fn run(self, reload: impl Fn(&mut Option<BaselineFile>)) -> Result<()> {
+    /// Serves until a signal stops it. On SIGHUP, `reload` may replace the baseline, and is told
+    /// how the exporter took its settings.
+    pub fn run(self, reload: impl Fn(&mut Option<BaselineFile>, Result<()>)) -> Result<()> {
+        self.announce_baseline();
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         let outcome = self.serve(reload);
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
@@ -98,7 +100,12 @@ impl Server {
         outcome
     }
 
-    fn serve(&self, reload: impl Fn(&mut Option<BaselineFile>)) -> Result<()> {
+    fn announce_baseline(&self) {
+        // Without the file, a changed baseline is missed only by the runs that are live.
+        let _ = fs::write(crate::baseline_signal(&self.socket), "");
+    }
+
+    fn serve(&self, reload: impl Fn(&mut Option<BaselineFile>, Result<()>)) -> Result<()> {
         let Self { host, listener, signals, .. } = self;
         let (tick, mut pinged) =
             (sd_notify::watchdog_enabled().map(|limit| limit / 3), Instant::now());
@@ -120,7 +127,11 @@ impl Server {
             }
             match signals.read_signal()?.and_then(|it| Signal::try_from(it.ssi_signo as i32).ok()) {
                 None => {}
-                Some(Signal::SIGHUP) => reload(&mut host.welcome.lock().baseline),
+                Some(Signal::SIGHUP) => {
+                    let exported = host.exporter.reload();
+                    reload(&mut host.welcome.lock().baseline, exported);
+                    self.announce_baseline();
+                }
                 Some(Signal::SIGCHLD) => {
                     if host.slots.as_ref().is_some_and(|slots| has_died(slots.keeper.pid)) {
                         std::thread::sleep(LAST_HOLD);

@@ -62,6 +62,8 @@ pub struct Egress {
     proxies: Proxies,
     interceptor: Option<Arc<dyn Interceptor>>,
     lookups: lookup::Lookups,
+    /// The denied names that were last looked up, and when.
+    denied: Mutex<(Vec<String>, Option<Instant>)>,
     /// The sockets that a call's start or end affects.
     leased: Mutex<Vec<Weak<dyn Follower>>>,
     revocable: Mutex<Vec<revoke::Revocable>>,
@@ -96,6 +98,7 @@ impl Egress {
             proxies,
             interceptor,
             lookups: Default::default(),
+            denied: Mutex::default(),
             leased: Mutex::default(),
             revocable: Mutex::default(),
             attempts: Mutex::default(),
@@ -138,7 +141,11 @@ impl Egress {
             is_by_name: asked.as_ref() == Some(&name) || self.lookups.is_stand_in(address.ip()),
             name: Some(name),
         });
-        let Some(newest) = routes.next() else { return unnamed(to.clone()) };
+        let Some(newest) = routes.next() else {
+            let route = unnamed(to.clone());
+            let has_learned = !self.blocks(&route.judgement) && self.look_up_denied();
+            return if has_learned { self.route_by(to.clone(), None) } else { route };
+        };
         if newest.is_granted() { newest } else { routes.find(Route::is_granted).unwrap_or(newest) }
     }
 

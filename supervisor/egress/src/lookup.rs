@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dns_lookup::{AddrInfoHints, LookupErrorKind};
-use mcpbox_decide::net::Request;
+use mcpbox_decide::net::{HostPattern, Request};
 use mcpbox_decide::{Decision, Denial, Ending, Judgement, Observation, Op};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -30,6 +30,9 @@ const MAX_UNUSED: usize = 4096;
 const SHARED_FOR: Duration = Duration::from_secs(1);
 
 const UPSTREAM_LIMIT: Duration = Duration::from_secs(2);
+
+const DENIED_KEPT: Duration = Duration::from_secs(300);
+const DENIED_THREADS: usize = 16;
 
 /// 198.18.0.0/15 is reserved for benchmarks, so no real host has these.
 const STAND_IN_BASE: u32 = 0xc612_0000;
@@ -171,6 +174,30 @@ impl Egress {
             };
             (query, reply)
         }
+    }
+
+    /// Learns the addresses of the denied names, which a connection with no name is then judged by.
+    /// Gives whether that may have brought anything new.
+    pub(super) fn look_up_denied(&self) -> bool {
+        let (rules, asked) = (self.clock.rules(), Instant::now());
+        let names = rules.network.denied.iter().filter_map(|(host, _)| match host {
+            HostPattern::Name(name) => Some(name.clone()),
+            _ => None,
+        });
+        let (names, (known, at)) = (Vec::from_iter(names), &mut *self.denied.lock());
+        if *known != names || at.is_some_and(|at| at.elapsed() > DENIED_KEPT) {
+            let learn =
+                |name: &String| self.lookups.remember(name, &ask_host(name).unwrap_or_default());
+            std::thread::scope(|scope| {
+                for part in names.chunks(names.len() / DENIED_THREADS + 1) {
+                    let spawned = std::thread::Builder::new()
+                        .spawn_scoped(scope, move || part.iter().for_each(learn));
+                    spawned.map_or_else(|_| part.iter().for_each(learn), drop);
+                }
+            });
+            (*known, *at) = (names, Some(Instant::now()));
+        }
+        *at >= Some(asked)
     }
 
     /// Serves a resolver that asks over TCP.

@@ -320,7 +320,14 @@ impl Follower for Relay {
 
     /// No later call brings back a grant that the user has taken away.
     fn after_replacing(&self) {
-        let was_open = self.state.lock().flow == Flow::Open;
+        let (was_open, route) = {
+            let state = self.state.lock();
+            (state.flow == Flow::Open, state.route.clone())
+        };
+        // A name that is now denied may have this address.
+        if let Some(named) = route.name.is_none().then(|| self.egress.route(route.to)) {
+            self.state.lock().route.name = named.name;
+        }
         self.after_change();
         let mut state = self.state.lock();
         if was_open && state.flow != Flow::Open {

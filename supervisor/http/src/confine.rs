@@ -7,7 +7,10 @@ use libc::*;
 use mcpbox_sandbox::account;
 use mcpbox_sandbox::landlock::{self, Ruleset, SocketLimits};
 use nix::sys::prctl;
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
+};
 
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -30,7 +33,8 @@ pub fn this_process() -> Result<()> {
     let mut allowed = BTreeMap::from_iter(ALLOWED.iter().map(|syscall| (*syscall, Vec::new())));
     // A debug build looks at each descriptor's flags.
     let only = |command| {
-        let is_it = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command as u64);
+        let is_it =
+            SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command as u64);
         SeccompRule::new(vec![is_it?])
     };
     allowed.insert(SYS_fcntl, vec![only(F_GETFD)?, only(F_GETFL)?]);

@@ -49,8 +49,15 @@ impl Inspector<'_> {
             return "accept that by running the job again with `mcpbox guard --update-pins`".into();
         }
         let names = self.profile.server.to_owned() + &tool.map(tool_argument).unwrap_or_default();
+        let back = self.profile.can_roll_back.then(|| {
+            format!(
+                ", or go back to the version before with `mcpbox update {} --rollback`",
+                self.profile.server
+            )
+        });
         format!(
-            "review that with `mcpbox tools diff {names}` and accept it with `mcpbox tools approve {names}`"
+            "review that with `mcpbox tools diff {names}` and accept it with `mcpbox tools approve {names}`{}",
+            back.unwrap_or_default()
         )
     }
 

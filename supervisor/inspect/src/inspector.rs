@@ -37,6 +37,8 @@ pub struct Profile<'a> {
     pub survey: bool,
     /// The client is `call` or `serve`, which is told what a list leaves out.
     pub is_behind_gateway: bool,
+    /// The server's package was updated, and the version before is kept.
+    pub can_roll_back: bool,
     /// For `call`, whose runs are too short to count calls by themselves.
     pub recent_calls: Option<RecentCalls>,
     /// For a call that needs approval, when the client cannot ask.

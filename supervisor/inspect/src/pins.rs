@@ -124,6 +124,10 @@ impl Definition {
         Ok(Self { hash: canonical::hash(value), time, definition: to_raw_value(value)? })
     }
 
+    pub fn is_of(&self, definition: &Value) -> bool {
+        self.hash == canonical::hash(definition)
+    }
+
     pub fn value(&self) -> Result<Value> {
         serde_json::from_str(self.definition.get()).context("cannot read a stored definition")
     }

@@ -12,6 +12,11 @@ use crate::{Outcome, Params, Side};
 pub enum Event<'a> {
     /// The server's first response has come.
     ServerReady,
+    /// A side has said what it is, in this raw object.
+    Named {
+        side: Side,
+        info: &'a str,
+    },
     /// These are now the client's roots. It comes before a call that carries them opens.
     Roots {
         uris: &'a [String],

@@ -127,3 +127,9 @@ pub enum Side {
     Client,
     Server,
 }
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        if self == Self::Client { "client" } else { "server" }
+    }
+}

@@ -3,6 +3,7 @@
 mod admit;
 mod announce;
 mod listing;
+mod names;
 mod offer;
 mod refuse;
 mod restart;
@@ -84,6 +85,7 @@ pub struct Session {
     roots: Roots,
     serial: bool,
     handshake: restart::Handshake,
+    names: names::Names,
     own_ids: OwnIds,
     listing: listing::Listing,
     asking: admit::Asking,
@@ -254,7 +256,12 @@ impl Session {
                 refusal(INVALID_REQUEST, "it is both a request and a response")
             }
             (Some(Some(method)), Side::Client) => {
-                self.client_request(&method, message, line, now, observer)
+                self.names.look(Side::Client, message.params, observer);
+                let handling = self.client_request(&method, message, line, now, observer)?;
+                if !self.server_answered && matches!(handling, Handling::Passes) {
+                    self.handshake.note_unanswered(&method, message.text);
+                }
+                Ok(handling)
             }
             (Some(Some(method)), Side::Server) => self.server_request(&method, message, observer),
             (None, _) if has_result && message.error.is_some() => {
@@ -398,6 +405,7 @@ impl Session {
         observer: &mut impl Observer,
     ) -> Result<Handling<'a>, Refusal> {
         self.mark_ready(observer);
+        self.names.look(Side::Server, message.result, observer);
         let raw_id = message.id.unwrap_or("null");
         if raw_id == "null" && message.error.is_some() {
             return Ok(self.pass_response(None, message, now, observer));
@@ -421,6 +429,7 @@ impl Session {
 
     fn mark_ready(&mut self, observer: &mut impl Observer) {
         if !std::mem::replace(&mut self.server_answered, true) {
+            self.handshake.unanswered = None;
             observer.apply(Event::ServerReady);
         }
     }

@@ -1,20 +1,24 @@
 //! Chooses runs and records.
 
+use globset::{Glob, GlobSet};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use mcpbox_base::settings::parse_duration;
 
 use super::reader::Envelope;
+use super::record::by_name;
 
 #[rustfmt::skip]
-pub const TYPES: [&str; 16] = [
+pub const TYPES: [&str; 18] = [
     "run_start", "run_end", "call", "result", "file", "exec", "net", "http", "syscall",
-    "tool_seen", "tool_changed", "detection", "change", "lost", "evicted", "evicted_denial",
+    "tool_seen", "tool_changed", "detection", "change", "package", "peer", "lost", "evicted",
+    "evicted_denial",
 ];
 pub const VERDICTS: [&str; 6] = ["allowed", "warned", "blocked", "audited", "failed", "quiet"];
 
 /// A record must meet every part. An empty list is met by all.
+#[derive(Default)]
 pub struct Filter {
     pub server: Option<String>,
     /// A run's ID, or the start of one.
@@ -24,6 +28,31 @@ pub struct Filter {
     pub types: Vec<String>,
     pub verdicts: Vec<String>,
     pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub target: Option<TargetGlob>,
+    /// A rule, or the file or policy that has it.
+    pub rule: Option<String>,
+}
+
+/// A path or a host. It also stands for what lies in that folder, and for that host's ports and paths.
+#[derive(Clone)]
+pub struct TargetGlob(GlobSet);
+
+impl TargetGlob {
+    pub fn parse(text: &str) -> Result<Self, globset::Error> {
+        let whole = if text.len() > 1 { text.trim_end_matches('/') } else { text };
+        let below = [format!("{}/*", whole.trim_end_matches('/')), format!("{whole}:[0-9]*")];
+        let globs = [whole].into_iter().chain(below.iter().map(String::as_str));
+        let globs = globs.map(Glob::new).collect::<Result<Vec<_>, _>>()?;
+        GlobSet::new(globs).map(Self)
+    }
+
+    fn covers(&self, record: &Envelope) -> bool {
+        let Some(target) = &record.target else { return false };
+        let name = record.resolved_from.as_ref().map(|name| by_name(target, Some(name)));
+        let mut all = [&record.target, &record.to, &record.addr, &name].into_iter().flatten();
+        all.any(|it| self.0.is_match(it))
+    }
 }
 
 impl Filter {
@@ -41,11 +70,21 @@ impl Filter {
         let has_tool = |tool: &String| {
             record.tool.as_ref() == Some(tool) || record.calls.iter().any(|call| call.tool == *tool)
         };
+        let has_rule = |wanted: &String| {
+            let rest = record.rule.as_ref().and_then(|rule| rule.strip_prefix(wanted));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+        };
         let has_verdict = record.verdict.as_ref().is_some_and(|it| self.verdicts.contains(it));
         self.tool.as_ref().is_none_or(has_tool)
             && (self.types.is_empty() || self.types.contains(&record.kind))
             && (self.verdicts.is_empty() || has_verdict)
-            && self.since.is_none_or(|since| record.time >= since)
+            && self.is_in_period(record.time)
+            && self.target.as_ref().is_none_or(|glob| glob.covers(record))
+            && self.rule.as_ref().is_none_or(has_rule)
+    }
+
+    pub fn is_in_period(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
     }
 }
 

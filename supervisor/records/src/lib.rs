@@ -15,6 +15,7 @@ mod progress;
 mod queue;
 pub mod reader;
 pub mod record;
+pub mod releases;
 mod retention;
 mod room;
 mod sink;

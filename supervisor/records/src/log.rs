@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::file::LogFile;
 use super::queue::{Entry, Queue};
-use super::record::{CallRef, CallStart, Event, Ruling};
+use super::record::{CallRef, CallStart, Event, Ruling, RunStart};
 use super::room::Room;
 use super::store::{self, Store};
 use super::writer::{self, Setup};
@@ -82,6 +82,16 @@ impl Log {
 
     pub fn run_id(&self) -> &str {
         &self.run
+    }
+
+    /// Keeps records back until [`Self::begin`], for a run that does not know its version yet.
+    pub fn hold(&self) {
+        self.queue.hold();
+    }
+
+    /// Writes the first record.
+    pub fn begin(&self, time: SystemTime, start: RunStart) {
+        self.queue.release(time, Entry::Event(Event::RunStart(Box::new(start))));
     }
 
     pub fn record(&self, time: SystemTime, mut event: Event) {

@@ -36,8 +36,24 @@ pub fn masked(entry: Entry, masker: &Masker) -> Event {
             {
                 *words = args::command(words, masker);
             }
+            let given = &mut start.given;
+            given
+                .package_version
+                .iter_mut()
+                .chain(&mut given.package_digest)
+                .for_each(|it| name(it, MAX_NAME));
         }
         Event::Change(change) => prose(&mut change.cause),
+        Event::Package(package) => {
+            package
+                .release
+                .iter_mut()
+                .chain(&mut package.dependencies)
+                .for_each(|it| name(it, MAX_NAME));
+        }
+        Event::Peer(peer) => {
+            peer.version.iter_mut().chain([&mut peer.name]).for_each(|it| name(it, MAX_NAME))
+        }
         Event::RunEnd(end) => end.error.iter_mut().for_each(prose),
         Event::Call(CallStart { ruling: Some(ruling), .. }) => {
             name(&mut ruling.rule, MAX_MESSAGE);

@@ -45,6 +45,7 @@ struct State {
     batch: Batch,
     bytes: usize,
     writer_asleep: bool,
+    is_held: bool,
 }
 
 #[derive(Default)]
@@ -70,6 +71,18 @@ impl Queue {
         }
     }
 
+    /// The writer gets nothing until [`Self::release`].
+    pub fn hold(&self) {
+        self.state.lock().is_held = true;
+    }
+
+    pub fn release(&self, time: SystemTime, first: Entry) {
+        let mut state = self.state.lock();
+        state.batch.entries.insert(0, (time, first));
+        state.is_held = false;
+        self.wake.notify_one();
+    }
+
     pub fn close(&self) {
         self.state.lock().batch.last = true;
         self.wake.notify_one();
@@ -80,7 +93,8 @@ impl Queue {
         let gathering = |state: &mut State| !state.batch.last && state.bytes < MAX_BYTES / 16;
         let mut state = self.state.lock();
         self.wake.wait_while_for(&mut state, gathering, BATCH_TIME);
-        while state.batch.entries.is_empty() && state.batch.overflow == 0 && !state.batch.last {
+        let is_empty = |batch: &Batch| batch.entries.is_empty() && batch.overflow == 0;
+        while (state.is_held || is_empty(&state.batch)) && !state.batch.last {
             state.writer_asleep = true;
             self.wake.wait(&mut state);
         }

@@ -27,6 +27,18 @@ pub struct Envelope {
     pub tool: Option<String>,
     #[serde(default)]
     pub calls: Vec<CallRef>,
+    pub rule: Option<String>,
+    pub target: Option<String>,
+    pub to: Option<String>,
+    pub addr: Option<String>,
+    pub resolved_from: Option<String>,
+}
+
+impl Envelope {
+    /// A change that no run was live for is the only record of its log.
+    pub fn stands_alone(&self) -> bool {
+        self.seq == 1 && self.kind == "change"
+    }
 }
 
 pub fn timestamp<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {

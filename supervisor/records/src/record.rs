@@ -28,14 +28,37 @@ pub enum Event {
     Detection(Detection),
     Lost(Lost),
     Change(Change),
+    Package(Package),
+    Peer(Peer),
+}
+
+/// What an instance runs, or what an installation is about to run the scripts of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Package {
+    /// `npm:NAME@VERSION` or `pypi:NAME@VERSION`, as the others are too.
+    pub release: Option<String>,
+    pub dependencies: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub installer: bool,
+}
+
+/// What the client or the server calls itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub from: String,
+    pub name: String,
+    pub version: Option<String>,
 }
 
 /// The server's rights, or its process, changed while it ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    /// `approval`, `reload`, `taint`, `restart` or `stop`.
+    /// `approval`, `reload`, `taint`, `restart`, `stop`, `update` or `rollback`.
     pub change: String,
     pub cause: String,
+    /// The user who asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +76,9 @@ pub struct RunStart {
     pub pid: u32,
     pub identity: Option<String>,
     pub job: Option<String>,
+    /// `install`, `update` or `trial`, if it has no client to serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
     /// A file's path or a built-in policy's name.
     pub policy: String,
     pub policy_hash: String,
@@ -82,6 +108,8 @@ pub struct Given {
     /// Its ecosystem and package, such as `npm:@acme/notes`, or the path of its script or program.
     pub source: Option<String>,
     pub package: Option<String>,
+    pub package_version: Option<String>,
+    pub package_digest: Option<String>,
     /// What `${package}` stands for. Unknown in a run that begins by installing it.
     pub package_dir: Option<String>,
     /// What `${args}` stands for.
@@ -196,6 +224,9 @@ pub struct Operation {
     /// The path was too long or too deep to resolve, and `target` is a part of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// npm, uv or an install script made it, and not the server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub installer: bool,
     #[serde(flatten)]
     pub request: Box<Request>,
 }

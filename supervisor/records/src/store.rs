@@ -45,6 +45,10 @@ impl Store {
         (store.log(run_named(log, LOG_SUFFIX)?) == log && store.keys.exists()).then_some(store)
     }
 
+    pub fn folder(&self) -> &Path {
+        self.logs.parent().unwrap_or(&self.logs)
+    }
+
     /// Whether it has the run's log or its head.
     pub fn knows(&self, run: &str) -> bool {
         [self.log(run), self.head(run)].iter().any(|path| path.symlink_metadata().is_ok())

@@ -209,7 +209,7 @@ fn walk(
             return tampered(format!("line {n} was changed: its hash does not match"));
         };
 
-        let is_end = record.kind == "run_end";
+        let is_end = record.kind == "run_end" || record.stands_alone();
         let is_checkpoint = is_end || chain::split_signature(body).is_some();
         let is_signed = |key| chain::is_signed_by(body, &chain::record_context(&previous), key);
         let vouching = head.filter(|head| head.seq == n);

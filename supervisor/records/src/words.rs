@@ -20,10 +20,18 @@ pub fn command_line(command: &[String]) -> String {
 }
 
 pub fn run_facts(
-    RunStart { policy, mode, recorder, gate, identity, job, .. }: &RunStart,
+    RunStart { policy, mode, recorder, gate, identity, job, purpose, .. }: &RunStart,
 ) -> String {
     let (identity, job) = (noting(", identity ", identity), noting(", job ", job));
-    format!("policy {policy}, mode {mode}, recorder {recorder}, gate {gate}{identity}{job}")
+    let purpose = noting(", purpose ", purpose);
+    format!(
+        "policy {policy}, mode {mode}, recorder {recorder}, gate {gate}{identity}{job}{purpose}"
+    )
+}
+
+/// Such as `npm:@acme/notes 1.2.0, user 1000`, if its version is known.
+pub fn run_version(RunStart { given, uid, .. }: &RunStart) -> Option<String> {
+    Some(format!("{} {}, user {uid}", given.source.as_ref()?, given.package_version.as_ref()?))
 }
 
 pub fn run_end(end: &RunEnd) -> String {

@@ -227,6 +227,7 @@ impl Writer {
         line::body(&mut self.line, seq, time, run, server, event)?;
 
         let checkpoint = matches!(event, Event::RunStart(_) | Event::RunEnd(_))
+            || (seq == 1 && matches!(event, Event::Change(_)))
             || seq.is_multiple_of(CHECKPOINT_RECORDS)
             || self.signed_at.elapsed() >= CHECKPOINT_TIME;
         let hash = chain::seal(&mut self.line, &self.tip.hash, checkpoint.then_some(&self.key));

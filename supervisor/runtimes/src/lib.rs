@@ -13,6 +13,7 @@ mod files;
 pub mod git;
 mod identity;
 mod imports;
+pub mod inventory;
 pub mod launcher;
 mod lookup;
 mod managers;
@@ -44,6 +45,7 @@ use entry::{Entry, Language};
 pub use environment::CERTIFICATE_FILES;
 pub use git::home_files;
 pub use identity::{Identity, id, id_named, identify};
+use inventory::Inventory;
 use launcher::Plan;
 pub use lookup::{SYSTEM_PATH, is_executable, is_stand_in};
 
@@ -66,9 +68,17 @@ pub struct Private {
     pub home: PathBuf,
     pub launcher: PathBuf,
     pub tmp: PathBuf,
+    /// The update that waits is to run, in place of the current installation.
+    pub is_trial: bool,
 }
 
 impl Private {
+    /// Where they are for the server with this key. Nothing is made.
+    pub fn of(state: &Path, key: &str, tmp: PathBuf) -> Self {
+        let own = state.join("homes").join(key);
+        Self { home: own.join("home"), launcher: own.join("launcher"), tmp, is_trial: false }
+    }
+
     /// The file that says whether the server is tainted, and why. It lies beside its folders.
     pub fn taint(&self) -> PathBuf {
         self.home.with_file_name("taint-v1")
@@ -102,6 +112,7 @@ pub struct Runtime {
     pub steering: Vec<PathBuf>,
     /// What `${package}` stands for.
     pub package_dir: Option<PathBuf>,
+    pub inventory: Inventory,
     pub git: git::Settings,
     /// Warnings of one line each.
     pub notes: Vec<String>,
@@ -162,6 +173,9 @@ pub fn discover(inv: &Invocation, private: &Private) -> Result<Runtime, Error> {
     runtime.cwd = command.cwd;
     runtime.program = chain.program;
     runtime.argv = chain.argv;
+    if matches!(runtime.inventory, Inventory::Unknown) {
+        runtime.inventory = Inventory::around(&runtime);
+    }
     Ok(runtime.tidied())
 }
 

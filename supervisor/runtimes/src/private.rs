@@ -47,15 +47,21 @@ impl PrivateFolders {
         };
         let key = owner.map_or(key.to_owned(), |(uid, _)| format!("{key}@{uid}"));
         let (homes, tmps) = (base.join("homes"), base.join("tmp"));
-        let server = homes.join(key);
+        let server = homes.join(&key);
         for shared in [&homes, &server, &tmps] {
             make_folder(shared, PASSAGE, None)?;
         }
-        let (home, launcher) = (server.join("home"), server.join("launcher"));
-        make_folder(&home, OWNER_ONLY, owner)?;
-        make_folder(&launcher, OWNER_ONLY, owner)?;
         let tmp = TemporaryFolder::create(&tmps, owner)?;
-        Ok(Self { paths: Private { home, launcher, tmp: tmp.path.clone() }, owner, tmp })
+        let paths = Private::of(&base, &key, tmp.path.clone());
+        make_folder(&paths.home, OWNER_ONLY, owner)?;
+        make_folder(&paths.launcher, OWNER_ONLY, owner)?;
+        Ok(Self { paths, owner, tmp })
+    }
+
+    /// For an update that nobody has agreed to yet, which gets an empty home.
+    pub fn for_trial(mut self) -> Result<Self> {
+        (self.paths.home, self.paths.is_trial) = (self.paths.tmp.join("home"), true);
+        make_folder(&self.paths.home, OWNER_ONLY, self.owner).map(|_| self)
     }
 
     /// The private home, as it stands in for that of the user who gave this command.

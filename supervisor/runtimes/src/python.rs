@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+pub use mcpbox_package::normalized;
+
 use super::chain::Chain;
 use super::command::{Command, join_paths};
 use super::entry::Language;
@@ -206,12 +208,6 @@ pub fn local_module(module: &str, folder: &Path) -> Option<PathBuf> {
     let relative = module.replace('.', "/");
     let forms = [format!("{relative}.py"), format!("{relative}/__main__.py")];
     forms.iter().find_map(|form| files::unlinked(folder, form))
-}
-
-/// A distribution's name as package indexes compare it.
-pub fn normalized(name: &str) -> String {
-    let parts: Vec<_> = name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect();
-    parts.join("-").to_lowercase()
 }
 
 fn distribution_name(info: &Path) -> String {

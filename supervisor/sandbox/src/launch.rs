@@ -21,10 +21,10 @@ use nix::unistd::{self, ForkResult, Pid};
 
 use crate::account::{self, Account};
 use crate::landlock::Ruleset;
-use crate::packet;
 use crate::seccomp::Filter;
 use crate::tree::Tree;
 use crate::tree::reaper::{self, Reaper};
+use crate::{packet, procfs};
 
 pub struct Program<'a> {
     pub path: &'a Path,
@@ -52,6 +52,10 @@ const READY: u8 = 0;
 const SETUP_FAILED: u8 = 1;
 const EXEC_FAILED: u8 = 2;
 
+/// The kernel counts all of a user's threads together. So this is only a last line, behind the
+/// broker's count, and leaves room for what the user's other programs may start.
+const SPARE_TASKS: u64 = 16_384;
+
 /// The limits that mcpbox started with. It raises its own, since each relayed connection takes two.
 static DESCRIPTOR_LIMITS: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
@@ -59,13 +63,18 @@ static DESCRIPTOR_LIMITS: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| {
 });
 
 impl Program<'_> {
-    pub(crate) fn start(self, confinement: Confinement) -> Result<Paused> {
+    pub(crate) fn start(self, confinement: Confinement, data: Option<u64>) -> Result<Paused> {
         let path = c_string(self.path.as_os_str())?;
         let argv = self.argv.iter().map(|word| c_string(word)).collect::<Result<Vec<_>>>()?;
         let variables = self.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
         let env = variables.map(|variable| c_string(&variable)).collect::<Result<Vec<_>>>()?;
         let needs_reaper = confinement.is_some();
-        self.fork(confinement, needs_reaper, &|| unistd::execve(&path, &argv, &env).map(drop))
+        let tasks = procfs::tasks().filter(|_| needs_reaper).map(|count| count + SPARE_TASKS);
+        self.fork(confinement, needs_reaper, &|| {
+            lower(Resource::RLIMIT_NPROC, tasks)?;
+            lower(Resource::RLIMIT_DATA, data)?;
+            unistd::execve(&path, &argv, &env).map(drop)
+        })
     }
 
     /// `action` is all that the process does once it is confined and released.
@@ -203,6 +212,11 @@ fn run_child(
     let _ = unistd::write(control, &message);
     // SAFETY: _exit runs none of the parent's destructors or exit handlers.
     unsafe { libc::_exit(125) }
+}
+
+fn lower(resource: Resource, to: Option<u64>) -> nix::Result<()> {
+    let (soft, hard) = getrlimit(resource)?;
+    to.map_or(Ok(()), |to| setrlimit(resource, soft.min(to), hard.min(to)))
 }
 
 fn close_others_on_exec() -> nix::Result<()> {

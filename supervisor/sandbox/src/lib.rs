@@ -75,7 +75,7 @@ impl Sandbox {
         // 1. Landlock's ruleset and the seccomp filter are built here, where errors can be told.
         let (mut confinement, mut brokered) = (None, None);
         if let Some(Layers { abi, gate }) = &layers {
-            let (duties, sockets, limits) = duties(gate, *abi, rules.has_namespaces);
+            let (duties, sockets, limits) = duties(gate, *abi, &rules);
             let ceiling = ceiling::of(&rules, gate);
             let (ruleset, enforced) =
                 Ruleset::build(*abi, &ceiling.rules, &limits).context("Landlock")?;
@@ -91,7 +91,7 @@ impl Sandbox {
 
         // 2. The new process confines itself, and waits.
         let account = program.account.cloned();
-        let mut paused = program.start(confinement)?;
+        let mut paused = program.start(confinement, rules.limits.data)?;
 
         // 3. The probes attach. Without its gate, the wide ceiling of that engine would be all.
         let Attached { records, mirror } = attach(&mut paused.tree, &rules)?;
@@ -143,9 +143,9 @@ impl Sandbox {
     /// is all of them. The rest takes a new sandbox.
     pub fn replace_rules(&self, mut rules: Rules) -> bool {
         let Some((gate, launched)) = &self.launched else { return true };
-        let mut is_whole =
-            (rules.mode, rules.has_namespaces) == (launched.mode, launched.has_namespaces);
-        rules.has_namespaces = launched.has_namespaces;
+        let fixed = |rules: &Rules| (rules.mode, rules.has_namespaces, rules.limits);
+        let mut is_whole = fixed(&rules) == fixed(launched);
+        (rules.has_namespaces, rules.limits) = (launched.has_namespaces, launched.limits);
         (rules.mode, rules.is_revocable) = (launched.mode, launched.is_revocable);
         if rules.needs_every_read() && !launched.needs_every_read() {
             // Landlock may hold files of the user's, which the sandbox could read unseen.
@@ -213,7 +213,7 @@ impl Drop for Sandbox {
 }
 
 /// What the broker does, if there is one, and which sockets seccomp and Landlock leave open.
-fn duties(gate: &Gate, abi: u32, namespaces: bool) -> (Option<Duties>, Sockets, SocketLimits) {
+fn duties(gate: &Gate, abi: u32, rules: &Rules) -> (Option<Duties>, Sockets, SocketLimits) {
     let files = match gate {
         Gate::None { sockets, limits } => return (None, *sockets, limits.clone()),
         Gate::Broker => FileDuty::All,
@@ -221,8 +221,9 @@ fn duties(gate: &Gate, abi: u32, namespaces: bool) -> (Option<Duties>, Sockets, 
     };
     // The broker connects and binds for the sandbox, so an attempt of its own has got round it.
     let limits = SocketLimits { connect: Some(Vec::new()), bind: Some(Vec::new()), unix: false };
+    let namespaces = rules.has_namespaces && files == FileDuty::All;
     (
-        Some(Duties { files, signals: abi < 6, namespaces: namespaces && files == FileDuty::All }),
+        Some(Duties { files, signals: abi < 6, namespaces, limits: rules.limits }),
         Sockets::ALL,
         limits,
     )

@@ -75,6 +75,11 @@ pub fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*Pid::this().to_string())
 }
 
+/// How many threads the host has.
+pub fn tasks() -> Option<u64> {
+    fs::read_to_string("/proc/loadavg").ok()?.split(['/', ' ']).nth(4)?.parse().ok()
+}
+
 pub fn processes() -> impl Iterator<Item = Pid> {
     numbered("/proc".into())
 }

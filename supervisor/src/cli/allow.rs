@@ -15,6 +15,7 @@ use super::servers::Server;
 use super::terminal::{ask, confirm, has_person};
 use crate::approvals::pending::{Pending, Remedy, ServerFile};
 use crate::approvals::{Approval, Approvals, listed};
+use crate::changes;
 use crate::control::{LiveRun, Meant, Reply, Request};
 use flags::Flags;
 
@@ -231,8 +232,11 @@ impl Allowing<'_> {
         trust::refund(server.owner(self.dirs), ServerFile::change(server.owner(self.dirs), take)?)?;
 
         let once = if self.once { approvals.into() } else { Vec::new() };
-        let (all_heard, stale) =
-            tell_runs(runs, &Request::Allow { once, cause: format!("the user let it {grants}") });
+        let cause = format!("the user let it {grants}");
+        if runs.is_empty() {
+            changes::record(self.dirs, &server.id, "approval", cause.clone())?;
+        }
+        let (all_heard, stale) = tell_runs(runs, &Request::Allow { once, cause });
         tell("Allowed.")?;
         if !stale.is_empty() {
             tell("That holds only once the server starts again.")?;
@@ -269,6 +273,9 @@ pub fn revoke(RevokeArgs { server, all, flags }: RevokeArgs) -> Result<ExitCode>
             server.id
         ))?,
         false => tell(&format!("{} may no longer {}.", server.id, listed(&removed)))?,
+    }
+    if runs.is_empty() && !removed.is_empty() {
+        changes::record(dirs, &server.id, "approval", meant.cause())?;
     }
     let (all_heard, stale) = tell_runs(runs, &Request::Revoke { meant });
     if !stale.is_empty() {

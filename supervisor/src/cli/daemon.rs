@@ -13,7 +13,7 @@ use mcpbox_daemon::{Options, Server};
 use crate::baseline;
 
 #[derive(clap::Args)]
-#[command(after_help = "SIGHUP reloads the baseline.
+#[command(after_help = "SIGHUP reloads the baseline and the telemetry settings.
 
 Examples:
   sudo mcpbox daemon
@@ -63,7 +63,7 @@ pub fn run(Args { socket, config, state, check, exporter }: Args) -> Result<Exit
         _ => {}
     }
     say(format!("listening on {}", socket.display()));
-    server.run(|current| reload(current, &config)).map(|()| ExitCode::SUCCESS)
+    server.run(|current, exported| reload(current, exported, &config)).map(|()| ExitCode::SUCCESS)
 }
 
 fn good_baseline(config: &Path) -> Result<Option<BaselineFile>> {
@@ -72,7 +72,10 @@ fn good_baseline(config: &Path) -> Result<Option<BaselineFile>> {
     Ok(file)
 }
 
-fn reload(current: &mut Option<BaselineFile>, config: &Path) {
+fn reload(current: &mut Option<BaselineFile>, exported: Result<()>, config: &Path) {
+    if let Err(error) = exported {
+        say_lines(format!("telemetry: {error:#}"));
+    }
     match good_baseline(config).map(|good| *current = good) {
         Ok(()) if current.is_some() => say("reloaded the baseline"),
         Ok(()) => say("reloaded: there is no baseline"),

@@ -43,6 +43,7 @@ fn render(report: &Report) -> Result<String, std::fmt::Error> {
     let lists = [
         ("Enforced", &report.enforced),
         ("Not enforced", &report.not_enforced),
+        ("Limits by default", &report.limits.iter().map(String::as_str).collect()),
         ("Configured servers that are not confined", &servers.iter().map(String::as_str).collect()),
     ];
     for (title, lines) in lists {

@@ -14,7 +14,8 @@ use crate::engine::Choice;
 use crate::policy_file::Flags;
 use crate::remote::{Remote, Transport, adopt_proxy_settings};
 use crate::run::setup::Request;
-use crate::run::{self, Behind, Options};
+use crate::run::{self, Behind, Options, Purpose};
+use mcpbox_runtimes::launcher::Occasion;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -72,6 +73,12 @@ pub struct Args {
     /// For `mcpbox install`: install the package if the registry answers, and start nothing
     #[arg(long, hide = true)]
     prefetch: bool,
+    /// For a run and for `mcpbox update`: look for an update, and start nothing
+    #[arg(long, hide = true, value_parser = ["background", "asked", "now"])]
+    update: Option<String>,
+    /// For `mcpbox update`: start the update that waits, with none of its policy's files or hosts
+    #[arg(long, hide = true)]
+    trial: bool,
     /// For `mcpbox guard`: the name that the job gave the program
     #[arg(long, hide = true)]
     argv0: Option<OsString>,
@@ -178,8 +185,15 @@ fn options(args: Args) -> Result<Options> {
         best_effort: args.best_effort,
         identity: args.identity,
         footer: args.footer,
-        survey: args.survey,
-        prefetch: args.prefetch,
+        survey: args.survey || args.trial,
+        purpose: match args.update.as_deref() {
+            Some("background") => Purpose::Update(Occasion::Background),
+            Some("now") => Purpose::Update(Occasion::AskedNow),
+            Some(_) => Purpose::Update(Occasion::Asked),
+            None if args.trial => Purpose::Trial,
+            None if args.prefetch => Purpose::Prefetch,
+            None => Purpose::Serve,
+        },
         behind: args.behind,
         argv0: args.argv0,
         events_socket: args.events_socket,

@@ -57,10 +57,8 @@ pub fn run(Args { server, job, out, run, since }: Args) -> Result<ExitCode> {
     );
     let mut status = ExitCode::SUCCESS;
     for server in servers {
-        let (tool, types, verdicts) = Default::default();
         let (run, job) = (run.clone(), job.clone());
-        let filter =
-            Filter { server: Some(server.clone()), run, since, job, tool, types, verdicts };
+        let filter = Filter { server: Some(server.clone()), run, since, job, ..Filter::default() };
         let text = learn::policy(dirs.clone(), &server, &filter);
         match &out {
             None => super::print(&text?)?,

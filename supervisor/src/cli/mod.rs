@@ -21,8 +21,10 @@ mod servers;
 mod shim;
 mod show;
 mod status;
+mod stop;
 mod terminal;
 mod tools;
+mod update;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -65,6 +67,10 @@ enum Command {
     Revoke(Box<allow::RevokeArgs>),
     /// Move a server's private home aside, and clear its taint
     Reset(show::ResetArgs),
+    /// End running servers at once
+    Stop(stop::Args),
+    /// Show what a server's newer release changes and take it, or go back to the one before
+    Update(update::Args),
     /// Call one tool of a server in servers.json
     Call(call::Args),
     /// Offer the servers in servers.json as one MCP server
@@ -75,7 +81,7 @@ enum Command {
     Guard(guard::Args),
     /// Show what servers did, call by call
     Log(Box<log::Args>),
-    /// Write what a job's servers did, as Markdown, SARIF or a web page
+    /// Write what servers did, in a job or a period, as Markdown, SARIF or a web page
     Report(report::Args),
     /// Check, show or question a policy
     Policy(policy::Args),
@@ -136,6 +142,8 @@ fn dispatch() -> ExitCode {
         Command::Allow(args) => allow::allow(*args),
         Command::Revoke(args) => allow::revoke(*args),
         Command::Reset(args) => show::reset(args),
+        Command::Stop(args) => stop::run(args),
+        Command::Update(args) => update::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Login(args) => login::run(args),
         Command::Bridge(args) => crate::remote::bridge(args).map(|()| ExitCode::SUCCESS),

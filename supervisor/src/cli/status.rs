@@ -4,18 +4,23 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use mcpbox_base::dirs::Dirs;
+use mcpbox_base::settings::Settings;
 use mcpbox_base::stderr::say;
 use mcpbox_base::text::printable;
 use mcpbox_daemon::Daemon;
 use mcpbox_daemon::messages::LiveRun;
 use mcpbox_records::masked_command;
+use mcpbox_runtimes::Private;
+use mcpbox_runtimes::launcher::update_notes;
 use serde_json::json;
 
 use super::print;
+use crate::approvals::pending::ServerFile;
 use crate::clients::config::Configured;
 use crate::clients::detect::{Detector, invocation};
 use crate::clients::running::{self, Unwrapped};
 use crate::clients::unconfined::{self, Unconfined};
+use crate::summary::NOT_AUTO;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpbox status --unwrapped")]
@@ -43,6 +48,7 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
         }
         Err(error) => say(format!("{error:#}")),
     }
+    let updates = update_lines(dirs)?;
     if as_json {
         let object = |LiveRun { server, run, pid, uid, started, engine, mode, calls, blocked }| {
             json!({
@@ -52,13 +58,14 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
         };
         return Ok(format!(
             "{}\n",
-            json!({ "runs": Vec::from_iter(runs.into_iter().map(object)) })
+            json!({ "runs": Vec::from_iter(runs.into_iter().map(object)), "updates": updates })
         ));
     }
+    let updates: String = updates.iter().map(|line| format!("{}\n", printable(line))).collect();
     if runs.is_empty() {
-        return Ok(
-            "No server is running under mcpbox. Add --unwrapped to look outside it.\n".into()
-        );
+        return Ok(format!(
+            "No server is running under mcpbox. Add --unwrapped to look outside it.\n{updates}"
+        ));
     }
     let row = |LiveRun { server, run, pid, uid, engine, mode, calls, blocked, .. }| {
         [
@@ -73,7 +80,17 @@ fn live(dirs: &Dirs, as_json: bool) -> Result<String> {
         ]
     };
     let titles = ["SERVER", "PID", "ENGINE", "MODE", "CALLS", "BLOCKED", "RUN", "UID"];
-    Ok(table(titles, runs.into_iter().map(row)))
+    Ok(table(titles, runs.into_iter().map(row)) + &updates)
+}
+
+fn update_lines(dirs: &Dirs) -> Result<Vec<String>> {
+    let is_auto = Settings::load(dirs).unwrap_or_default().updates.is_auto;
+    let mut lines = Vec::from_iter((!is_auto).then(|| format!("Note: {NOT_AUTO}")));
+    for (key, ServerFile { server, .. }) in ServerFile::all(&dirs.state)? {
+        let cache = Private::of(&dirs.state, &key, Default::default()).launcher;
+        lines.extend(update_notes(&cache, &server).iter().map(|note| format!("{server}: {note}")));
+    }
+    Ok(lines)
 }
 
 fn outside(dirs: &Dirs, as_json: bool) -> Result<String> {

@@ -106,6 +106,7 @@ fn sandbox_rules(section: &Section) -> impl Iterator<Item = &Origin> {
         .chain(section.deny_names.iter().map(|rule| &rule.origin))
         .chain(section.http.iter().map(|rule| &rule.origin))
         .chain(section.listen.iter().map(|rule| &rule.origin))
+        .chain(section.max_memory.iter().chain(&section.max_processes).map(|key| &key.origin))
         .chain(section.deny.iter().map(|rule| &rule.origin))
 }
 

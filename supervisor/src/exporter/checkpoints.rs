@@ -1,8 +1,8 @@
 //! Copies of each run's signed hashes, in files that its user can add to and never change.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, DirBuilder, File};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mcpbox_base::dirs::state_folder;
 use mcpbox_base::store::private;
-use mcpbox_daemon::messages::Checkpoint;
+use mcpbox_daemon::messages::{Checkpoint, Witnessed};
 use mcpbox_records::store::is_run_id;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,16 @@ struct Line {
     v: u64,
     seq: u64,
     hash: String,
+    /// Only in a file's first line.
+    #[serde(flatten, skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
+}
+
+/// Whose run it is, and where its log should be.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    pub server: String,
+    pub state: String,
 }
 
 pub struct Checkpoints {
@@ -49,11 +59,17 @@ impl Checkpoints {
         Ok(self.folder.join(user.to_string()).join(format!("{run}.jsonl")))
     }
 
-    pub fn add(&self, user: u32, run: &str, Checkpoint { seq, hash }: &Checkpoint) -> Result<()> {
+    pub fn add(
+        &self,
+        user: u32,
+        run: &str,
+        origin: &Origin,
+        Checkpoint { seq, hash }: Checkpoint,
+    ) -> Result<()> {
         let path = self.path(user, run)?;
-        let line =
-            serde_json::to_string(&Line { v: VERSION, seq: *seq, hash: hash.clone() })? + "\n";
         let length = fs::metadata(&path).map(|file| file.len()).ok();
+        let origin = length.is_none().then(|| origin.clone());
+        let line = serde_json::to_string(&Line { v: VERSION, seq, hash, origin })? + "\n";
         ensure!(
             length.is_none_or(|length| length < MAX_FILE),
             "the run has its limit of checkpoints"
@@ -89,6 +105,24 @@ impl Checkpoints {
         Ok(used)
     }
 
+    /// Those that `caller` may know of. A file that does not say where its log is, is left out.
+    pub fn witnessed(&self, caller: u32) -> Vec<Witnessed> {
+        let inside = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+        let users = inside(&self.folder)
+            .filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path())));
+        let of_file = |uid, path: PathBuf| {
+            let first = BufReader::new(File::open(&path).ok()?).lines().next()?.ok()?;
+            let Origin { server, state } = serde_json::from_str::<Line>(&first).ok()?.origin?;
+            let age =
+                path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default().as_secs();
+            Some(Witnessed { run: path.file_stem()?.to_str()?.into(), uid, server, state, age })
+        };
+        let users = users.filter(|(uid, _)| caller == 0 || caller == *uid);
+        users
+            .flat_map(|(uid, folder)| inside(&folder).filter_map(move |it| of_file(uid, it.path())))
+            .collect()
+    }
+
     pub fn read(&self, user: u32, run: &str) -> Result<Vec<Checkpoint>> {
         let text = match fs::read_to_string(self.path(user, run)?) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -96,7 +130,7 @@ impl Checkpoints {
         };
         // A power failure can leave a line torn.
         let lines = text.lines().filter_map(|line| serde_json::from_str(line).ok());
-        let checkpoint = |Line { v, seq, hash }| {
+        let checkpoint = |Line { v, seq, hash, .. }| {
             ensure!(v == VERSION, "checkpoints of version {v} need a newer mcpbox");
             Ok(Checkpoint { seq, hash })
         };

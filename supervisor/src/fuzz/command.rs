@@ -64,7 +64,7 @@ fn run(input: &[u8], folder: &Path) {
         assert!(identity.path_args.iter().all(|path| path.is_absolute()), "{identity:?}");
     }
     let [home, launcher, tmp] = ["home", "launcher", "tmp"].map(|name| folder.join(name));
-    match discover(&invocation, &Private { home, launcher, tmp }) {
+    match discover(&invocation, &Private { home, launcher, tmp, is_trial: false }) {
         Ok(runtime) => {
             for path in runtime.read.iter().chain(&runtime.exec).chain([&runtime.program]) {
                 assert!(path.is_absolute() && path.parent().is_some(), "granted: {path:?}");

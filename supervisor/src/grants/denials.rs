@@ -62,6 +62,7 @@ impl Grants {
         for Sourced { value: path, origin } in &context.policy.baseline.paths {
             self.deny(disk, path, Denial::Baseline(origin.to_string().into()), Rights::ALL);
         }
+        context.closed.iter().for_each(|path| self.deny(disk, path, Denial::Mcpbox, Rights::ALL));
         for own in context.policy_files.iter().chain(&std::env::current_exe()) {
             self.deny(disk, &context.invocation.cwd.join(own), Denial::Mcpbox, Rights::WRITE);
         }

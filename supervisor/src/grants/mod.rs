@@ -30,6 +30,7 @@ use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths::{self, Snapshot};
 
 use crate::api::Api;
+use crate::limits::Wanted;
 pub use environment::environment;
 pub use granter::{Granter, Pending, RESOLVE_LIMIT, Worker};
 use network::NetTemplates;
@@ -57,6 +58,8 @@ pub struct Context<'a> {
     pub role: Role,
     /// The hosts and ports that an installer may reach.
     pub registries: &'a [(String, u16)],
+    /// What it may not even read in the launcher cache.
+    pub closed: &'a [PathBuf],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +103,9 @@ impl Grants {
         let passed =
             if context.role == Role::Server { Passed::of(context) } else { Passed::default() };
         let (files, network) = (file_rules(), network::lifelong(context, &passed));
-        let rules = Rules { mode, files, network, cwd: timed.cwd.clone(), ..Rules::default() };
+        let limits = Wanted::default().for_sandbox(gated);
+        let rules =
+            Rules { mode, files, network, limits, cwd: timed.cwd.clone(), ..Rules::default() };
         // Apart, so that nothing passes from an installer to the server.
         let markers = if context.role == Role::Server { "made-v1" } else { "installer-made-v1" };
         let markers = context.private.home.with_file_name(markers);
@@ -128,6 +133,7 @@ impl Grants {
                 section.create.iter().for_each(|it| grants.add_new_names(context, it, gated));
             }
             grants.add_namespaces(context.policy, gated);
+            grants.add_limits(context.policy, gated);
             grants.add_api(context, gated);
             grants.add_git(context, disk);
             grants.guard_projects();
@@ -207,6 +213,14 @@ impl Grants {
             }
         }
         self.api = api.into();
+    }
+
+    fn add_limits(&mut self, policy: &Policy, gated: bool) {
+        let wanted = Wanted::of(policy);
+        self.rules.limits = wanted.for_sandbox(gated);
+        if let Some(key) = wanted.processes.filter(|_| !gated) {
+            self.gap(&key.origin, "without a gate, processes are not counted");
+        }
     }
 
     /// The last section that speaks of them decides.

@@ -274,7 +274,7 @@ impl Guard {
 
 fn write_report(state: &Path, job: &str, path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    report::write(state, job, Format::of_file(path), &mut File::create(path)?)
+    report::write(state, &report::of_job(job), Format::of_file(path), &mut File::create(path)?)
 }
 
 fn masked(words: &[OsString]) -> Vec<String> {

@@ -54,7 +54,12 @@ impl Machine {
         let (key, package) = (latest.given.server_key.clone(), latest.given.package.clone());
         let own = dirs.state.join("homes").join(&key);
         let tmp = dirs.state.join("tmp");
-        let private = Private { home: own.join("home"), launcher: own.join("launcher"), tmp };
+        let private = Private {
+            home: own.join("home"),
+            launcher: own.join("launcher"),
+            tmp,
+            is_trial: false,
+        };
         let installed = || mcpbox_runtimes::discover(&invocation, &private).ok()?.package_dir;
         let recorded = history.runs.last().and_then(|run| run.package_dir.clone());
         let package_dir = recorded.or_else(installed).filter(|folder| is_installed(folder));
@@ -85,6 +90,7 @@ impl Machine {
             private: &self.private,
             role: Role::Server,
             registries: &[],
+            closed: &[],
         };
         Ok(Judge::new(Grants::new(context, true)))
     }

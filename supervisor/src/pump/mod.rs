@@ -135,20 +135,30 @@ impl Pump {
         }
     }
 
-    /// For when the server's tree is dead: forwards what it left in its pipes, and answers the open
-    /// requests with errors that include `why`.
-    pub fn server_ended(&mut self, observer: &mut impl Observer, why: &str) {
+    /// For when the server's tree is dead: forwards what it left in its pipes.
+    pub fn server_ended(&mut self, observer: &mut impl Observer) {
         self.session.stop_admitting();
         self.read_rest(Side::Server, observer);
         self.end_input(Side::Server, observer);
-        self.session.fail_open(why, observer);
+    }
+
+    /// Answers the open requests with errors that include `why`, unless they can go to a next process.
+    pub fn fail_open(&mut self, observer: &mut impl Observer, why: &str, has_next: bool) {
+        if !(has_next && self.session.can_start_over()) {
+            self.session.fail_open(why, observer);
+        }
+    }
+
+    /// Whether the server owes an answer.
+    pub fn is_awaited(&self) -> bool {
+        !self.session.is_idle()
     }
 
     /// After [`Self::server_ended`], goes on with another process.
     pub fn adopt(&mut self, server: ServerPipes, observer: &mut impl Observer) -> io::Result<()> {
         self.server = Peer::new(Port::private(server.output)?, Port::private(server.input)?)?;
         self.server_stderr.replace(server.errors).into_iter().for_each(ServerStderr::finish);
-        self.service = Service::Relaying;
+        (self.service, self.client.reported) = (Service::Relaying, false);
         self.session.restart(observer);
         Ok(())
     }

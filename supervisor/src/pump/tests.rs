@@ -135,7 +135,8 @@ async fn files_and_the_null_device_work_as_stdio() {
     assert_eq!(io::read_to_string(server.input).unwrap(), call(1) + "\n");
     put(server.output, &result(1, "{}"));
     drop(server.errors);
-    pump.server_ended(&mut log, "gone");
+    pump.server_ended(&mut log);
+    pump.fail_open(&mut log, "gone", false);
     pump.finish(&mut log, "gone").await;
     output.rewind().unwrap();
     assert_eq!(io::read_to_string(output).unwrap(), result(1, "{}") + "\n");
@@ -252,7 +253,8 @@ async fn finish_forwards_what_is_left_and_answers_the_rest() {
     put(&server.errors, "last words");
     put(&client.requests, &call(3));
     drop(server);
-    pump.server_ended(&mut log, "status 3");
+    pump.server_ended(&mut log);
+    pump.fail_open(&mut log, "status 3", false);
     pump.finish(&mut log, "status 3").await;
     assert_eq!(line(&mut client.responses), result(1, "{}"));
     assert_error(&line(&mut client.responses), "2", -32603, "status 3");
@@ -268,7 +270,8 @@ async fn finish_gives_up_on_a_client_that_does_not_read() {
     let (mut pump, _client, server, _stderr) = start();
     let mut log = Log::default();
     during(&mut pump, &mut log, move || put(&server.output, &notice(4 << 20))).await;
-    pump.server_ended(&mut log, "gone");
+    pump.server_ended(&mut log);
+    pump.fail_open(&mut log, "gone", false);
     assert!(timeout(DEADLINE, pump.finish(&mut log, "gone")).await.is_ok());
 }
 
@@ -328,7 +331,8 @@ async fn waiting_calls_are_sent_after_the_clients_end_until_the_server_dies() {
     assert_eq!(line(&mut server.input), call(2));
     put(&server.output, &result(2, "{}"));
     drop(server);
-    pump.server_ended(&mut log, "it died");
+    pump.server_ended(&mut log);
+    pump.fail_open(&mut log, "it died", false);
     pump.finish(&mut log, "it died").await;
     assert_eq!([line(&mut responses), line(&mut responses)], [result(1, "{}"), result(2, "{}")]);
     assert_error(&line(&mut responses), "3", -32603, "not sent to the server: it died");

@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{LocalBoxStream, try_unfold};
 use mcpbox_mcp::MAX_MESSAGE_BYTES;
 use reqwest::Response;
-use sse_stream::{Sse, SseStream};
+use sse_stream::{Sse, SseByteStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -87,7 +87,7 @@ pub fn events_of(response: Response) -> Events {
         let chunk = progress.next(&mut response).await?;
         io::Result::Ok(chunk.map(|chunk| (chunk, (response, progress))))
     });
-    let events = SseStream::from_bytes_stream(chunks).map(move |event| {
+    let events = SseByteStream::new(chunks).map(move |event| {
         progress.bytes.set(0);
         event.map_err(|error| anyhow!("{error}"))
     });

@@ -48,6 +48,8 @@ pub struct Session {
     pub endpoint: Option<Url>,
     /// Reads the stream of the server's own messages.
     pub listening: Option<Owned>,
+    /// False once the server has said that it has no such stream.
+    pub is_listening: bool,
 }
 
 struct Running {
@@ -135,7 +137,9 @@ impl Bridge {
         }
         self.tell(&wire::notice(method, params)).await;
         if method == "notifications/initialized" && self.transport.get() != Transport::Sse {
-            self.session.borrow_mut().listening = Some(spawn_owned(self.clone().listen()));
+            let mut session = self.session.borrow_mut();
+            (session.listening, session.is_listening) =
+                (Some(spawn_owned(self.clone().listen())), true);
         }
     }
 

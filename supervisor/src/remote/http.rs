@@ -14,7 +14,7 @@ use reqwest::{Client, ClientBuilder, Method, Proxy, Response, StatusCode};
 use url::{Host, Url};
 
 use super::Remote;
-use super::tokens::Tokens;
+use super::tokens::{Tokens, Unavailable};
 use crate::web::{client_for, is_loopback, is_secure};
 
 const MAX_REDIRECTS: usize = 5;
@@ -106,7 +106,11 @@ impl Http {
         let token = tokens.access_token(refused).await;
         token.map_err(|error| {
             let cause = self.remote.mask_path(&format!("{error:#}"));
-            anyhow!("the sign-in to {} has lapsed ({cause}): {}", self.remote.shown(), self.login)
+            let address = self.remote.shown();
+            match error.is::<Unavailable>() {
+                true => anyhow!("the authorization server of {address} is not available ({cause}): try again later"),
+                false => anyhow!("the sign-in to {address} has lapsed ({cause}): {}", self.login),
+            }
         })
     }
 

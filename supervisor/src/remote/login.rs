@@ -34,7 +34,7 @@ pub async fn sign_in(
     ensure!(is_secure(&remote.url), "tokens travel only over https, or to this host");
     let state = state_folder(state)?;
     let callback = Callback::listen(options.port).await?;
-    let (mut manager, store) = manager(&remote.address(), options.allow_private).await?;
+    let (mut manager, store) = manager(&remote.resource(), options.allow_private).await?;
 
     let metadata = manager.resolve_metadata().await?.metadata;
     let endpoints = [&metadata.authorization_endpoint, &metadata.token_endpoint];

@@ -104,6 +104,11 @@ impl Remote {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
+    /// The address with its query, which may choose the tenant and so the authorization server.
+    fn resource(&self) -> String {
+        self.address() + &self.url.query().map(|query| format!("?{query}")).unwrap_or_default()
+    }
+
     /// The address with `*` for each part of its path that could be a secret.
     pub fn shown(&self) -> String {
         let path = self.url.path().split('/').map(|it| if is_usual(it) { it } else { "*" });
@@ -115,6 +120,7 @@ impl Remote {
         let parts = self.url.path().split('/').filter(|part| !is_usual(part));
         let decoded = |part| percent_decode_str(part).decode_utf8_lossy();
         let mut forms: Vec<_> = parts.flat_map(|part| [part.into(), decoded(part)]).collect();
+        forms.extend(self.url.query().filter(|it| it.len() >= SHORTEST_MASKED).map(Into::into));
         forms.sort_by_key(|form| Reverse(form.len()));
         forms.iter().fold(text.to_owned(), |text, form| match form.len() < SHORTEST_MASKED {
             true => text.replace(&format!("/{form}/"), "/*/"),

@@ -18,6 +18,7 @@ use super::renewal::SessionLost;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const ACCEPTED_LIMIT: Duration = Duration::from_secs(30);
 /// Tries in a row that bring no new event.
 const RESUME_TRIES: u32 = 4;
 
@@ -62,8 +63,7 @@ impl Bridge {
         let is_modern_refusal =
             error.as_ref().and_then(RpcError::code) == Some(UNSUPPORTED_VERSION);
         match (status.as_u16(), error) {
-            // The response may come on the stream of the server's own messages.
-            (202, _) if era == Era::Legacy => std::future::pending().await,
+            (202, _) if era == Era::Legacy => self.await_on_own_stream().await?,
             _ if had_session && is_unknown_session(status, &body) => bail!(SessionLost),
             (400 | 404 | 405, _) if is_opening && !is_modern_refusal => {
                 bail!(TurnedAway(self.http.unexpected(status, &body).to_string()))
@@ -76,6 +76,16 @@ impl Bridge {
             _ => return Err(self.http.unexpected(status, &body)),
         }
         Ok(())
+    }
+
+    /// After a 202 the response can come only on the stream of the server's own messages.
+    async fn await_on_own_stream(&self) -> Result<()> {
+        let is_listening = || self.session.borrow().is_listening;
+        let began = Instant::now();
+        while is_listening() && began.elapsed() < ACCEPTED_LIMIT {
+            sleep(FIRST_PAUSE).await;
+        }
+        bail!("the server accepted the request (HTTP 202), and sent no response")
     }
 
     /// A legacy stream that breaks is resumed after its last event. The request is never repeated.
@@ -128,6 +138,7 @@ impl Bridge {
                 Ok(response) if response.status() == StatusCode::CONFLICT => {}
                 Ok(response) => {
                     let (status, body) = (response.status(), body_of(response).await);
+                    self.session.borrow_mut().is_listening = false;
                     if has_worked && is_unknown_session(status, body.as_deref().unwrap_or_default())
                     {
                         self.renew_unasked();

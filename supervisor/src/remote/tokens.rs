@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, ensure};
 use mcpbox_base::store::{Contents, Owner, StoreFile, VERSION};
 use rmcp::transport::auth::{
-    AuthorizationManager, CredentialStore, InMemoryCredentialStore, OAuthClientConfig,
+    AuthError, AuthorizationManager, CredentialStore, InMemoryCredentialStore, OAuthClientConfig,
     StoredCredentials,
 };
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,22 @@ impl Contents for TokenFile {
 
     fn is_sound(&self) -> bool {
         true
+    }
+}
+
+/// A refresh failed, and says nothing against the sign-in.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+/// A server that is down gives no OAuth error, or one of the two that ask for patience.
+fn is_passing(error: &anyhow::Error) -> bool {
+    const FINAL: [&str; 4] =
+        ["invalid_client", "unauthorized_client", "invalid_scope", "invalid_request"];
+    match error.downcast_ref() {
+        Some(AuthError::TokenRefreshFailed(why)) => !FINAL.iter().any(|code| why.contains(code)),
+        Some(AuthError::TokenRefreshRejected(_) | AuthError::AuthorizationRequired) | None => false,
+        Some(_) => true,
     }
 }
 
@@ -129,8 +145,9 @@ pub async fn manager(
 }
 
 pub struct Tokens {
-    address: String,
-    file: StoreFile<TokenFile>,
+    resource: String,
+    /// That of the URL with its query, and that of the URL without, which serves any query.
+    files: [StoreFile<TokenFile>; 2],
     /// Locked during a refresh, so that requests share one.
     current: Mutex<Option<SignIn>>,
     /// The last few access tokens.
@@ -140,20 +157,27 @@ pub struct Tokens {
 impl Tokens {
     /// They belong to the address, so that no other server that takes its name gets them.
     pub fn of(remote: &Remote, state: &Path) -> Self {
-        let address = remote.address();
-        let key = hex::encode(&Sha256::digest(&address)[..16]);
-        let file = StoreFile::of(Owner { state, key: &key, id: "", source: &address });
-        Self { address, file, current: Mutex::default(), used: RefCell::default() }
+        let (address, resource) = (remote.address(), remote.resource());
+        let files = [&resource, &address].map(|url| {
+            let key = hex::encode(&Sha256::digest(url)[..16]);
+            StoreFile::of(Owner { state, key: &key, id: "", source: &address })
+        });
+        Self { resource, files, current: Mutex::default(), used: RefCell::default() }
+    }
+
+    fn file(&self) -> &StoreFile<TokenFile> {
+        let [exact, general] = &self.files;
+        if exact.path().exists() { exact } else { general }
     }
 
     pub fn save(&self, sign_in: SignIn) -> Result<()> {
-        let locked = self.file.lock()?;
+        let locked = self.files[0].lock()?;
         locked.remove()?;
-        locked.write(&TokenFile { sign_in: Some(sign_in), ..self.file.fresh() })
+        locked.write(&TokenFile { sign_in: Some(sign_in), ..self.files[0].fresh() })
     }
 
     pub fn forget(&self) -> Result<bool> {
-        self.file.lock()?.remove()
+        self.file().lock()?.remove()
     }
 
     /// A token other than `refused`, if there is one or one can be had.
@@ -161,7 +185,7 @@ impl Tokens {
         let is_good = |it: &SignIn| !it.is_due() && refused != Some(&it.access_token);
         let mut current = self.current.lock().await;
         if !current.as_ref().is_some_and(is_good) {
-            *current = self.file.read()?.sign_in;
+            *current = self.file().read()?.sign_in;
         }
         if current.as_ref().is_some_and(|it| !is_good(it)) {
             *current = self.refresh(is_good).await?;
@@ -179,16 +203,18 @@ impl Tokens {
 
     /// Under the file's lock, since a refresh token is often good only once.
     async fn refresh(&self, is_good: impl Fn(&SignIn) -> bool) -> Result<Option<SignIn>> {
-        let locked = self.file.lock()?;
-        let mut file = self.file.read()?;
+        let locked = self.file().lock()?;
+        let mut file = self.file().read()?;
         let Some(old) = file.sign_in.as_ref().filter(|it| !is_good(it)) else {
             return Ok(file.sign_in);
         };
         let Some(secret) = &old.refresh_token else { return Ok(file.sign_in) };
-        let new = tokio::time::timeout(REFRESH_LIMIT, old.refreshed(&self.address)).await;
-        let new = new.context("the refresh timed out")?;
-        file.sign_in =
-            Some(new.map_err(|error| anyhow!(format!("{error:#}").replace(secret, MASK)))?);
+        let new = tokio::time::timeout(REFRESH_LIMIT, old.refreshed(&self.resource)).await;
+        let told = |error: anyhow::Error| {
+            let cause = format!("{error:#}").replace(secret, MASK);
+            if is_passing(&error) { Unavailable(cause).into() } else { anyhow!(cause) }
+        };
+        file.sign_in = Some(new.map_err(|_| Unavailable("it timed out".into()))?.map_err(told)?);
         locked.write(&file)?;
         Ok(file.sign_in)
     }

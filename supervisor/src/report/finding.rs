@@ -197,9 +197,17 @@ impl Finding {
                 let advice = "The server was stopped, or never started.";
                 Self::new(Concern::Warned, "mcpbox failed with", error, advice)
             })),
-            Event::Result(_) | Event::ToolSeen(_) | Event::Syscall(_) | Event::Change(_) => {
-                Vec::new()
+            Event::Syscall(it) if it.verdict == Verdict::Blocked => {
+                let advice =
+                    "If the server needs more processes, raise max_processes in its policy.";
+                vec![(Self::new(Concern::Blocked, "syscall", &it.target, advice), it.count)]
             }
+            Event::Result(_)
+            | Event::ToolSeen(_)
+            | Event::Syscall(_)
+            | Event::Change(_)
+            | Event::Package(_)
+            | Event::Peer(_) => Vec::new(),
         }
     }
 }

@@ -169,7 +169,13 @@ fn row<'a>(seen: &Seen<'a>) -> Row<'a> {
             calls: named(&it.calls),
             ..new("note", "message", format!("{}: {}", it.category, it.detail))
         },
-        Event::Change(it) => new("note", &it.change, it.cause.clone()),
+        Event::Change(it) => {
+            new("note", &it.change, it.cause.clone() + &words::noting(", by ", &it.by))
+        }
+        Event::Package(it) => new("note", "package", it.release.clone().unwrap_or_default()),
+        Event::Peer(it) => {
+            new("note", &it.from, it.name.clone() + &words::noting(" ", &it.version))
+        }
         Event::Lost(lost) => new("note", "log", words::lost(lost)),
     };
     let finding = seen.finding.map(|it| {

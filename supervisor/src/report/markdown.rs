@@ -16,7 +16,12 @@ const MAX_SPAN: usize = 240;
 const MAX_FIX: usize = 1000;
 
 pub fn render(summary: &Summary) -> String {
-    let mut text = format!("## mcpbox: {}\n\nJob {}", summary.headline(), code(&summary.job));
+    let mut text = format!(
+        "## mcpbox: {}\n\n{}{}",
+        summary.headline(),
+        if summary.is_job { "Job " } else { "" },
+        code(&summary.job)
+    );
     text.extend(summary.command.iter().map(|command| format!(" ran {}", code(command))));
     text.extend(summary.started.iter().map(|started| format!(" from {started}")));
     text.extend(summary.status.map(|status| format!(", and exited with {status}")));

@@ -1,4 +1,4 @@
-//! What the servers of one job did, as Markdown, SARIF or a web page.
+//! What the servers of one job or period did, as Markdown, SARIF or a web page.
 
 mod finding;
 mod html;
@@ -11,9 +11,10 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use mcpbox_records::filter::Filter;
 
 pub use finding::Concern;
-pub use runs::{latest_job, servers_of};
+pub use runs::{latest_job, of_job, servers_of};
 pub use summary::Summary;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -39,9 +40,9 @@ impl Format {
     }
 }
 
-/// Writes nothing if there is no such job.
-pub fn write(state: &Path, job: &str, format: Format, to: &mut dyn Write) -> Result<()> {
-    let job = runs::Runs::of_job(state, job)?;
+/// Writes nothing if there is no such job or run.
+pub fn write(state: &Path, filter: &Filter, format: Format, to: &mut dyn Write) -> Result<()> {
+    let job = runs::Runs::of(state, filter)?;
     let mut to = BufWriter::new(to);
     match format {
         Format::Markdown => to.write_all(markdown::render(&Summary::of(&job)?).as_bytes())?,

@@ -1,4 +1,4 @@
-//! Finds a job's runs, and reads their records one at a time.
+//! Finds the runs of a job or a period, and reads their records one at a time.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use mcpbox_base::text::{plural, printable};
 use mcpbox_records::evicted;
+use mcpbox_records::filter::Filter;
 use mcpbox_records::jobs::{self, Job};
 use mcpbox_records::reader::{Envelope, Line, Position, Reader};
 use mcpbox_records::record::Event;
@@ -21,7 +22,10 @@ const HOW_TO_RECORD: &str =
 
 pub struct Runs<'a> {
     pub state: &'a Path,
-    pub id: &'a str,
+    /// A job's ID, or what else was chosen.
+    pub id: String,
+    pub is_job: bool,
+    filter: &'a Filter,
     store: Store,
     /// Absent for a job that was named by hand.
     pub guarded: Option<Job>,
@@ -59,22 +63,44 @@ pub fn latest_job(state: &Path) -> Result<String> {
 
 /// The IDs of the servers that have a log in the job, or had one.
 pub fn servers_of(state: &Path, job: &str) -> Result<BTreeSet<String>> {
-    let Runs { runs, evicted, .. } = Runs::of_job(state, job)?;
+    let filter = of_job(job);
+    let Runs { runs, evicted, .. } = Runs::of(state, &filter)?;
     let evicted = evicted.into_iter().map(|summary| summary.server);
     Ok(runs.into_iter().map(|(_, server)| server).chain(evicted).collect())
 }
 
+pub fn of_job(job: &str) -> Filter {
+    Filter { job: Some(job.into()), ..Filter::default() }
+}
+
+fn describe(Filter { server, since, until, .. }: &Filter) -> String {
+    let mut text = server.as_ref().map_or("Every server".into(), |id| format!("Server {id}"));
+    text.extend(since.map(|time| format!(" since {time:.0}")));
+    text.extend(until.map(|time| format!(" until {time:.0}")));
+    text
+}
+
 impl<'a> Runs<'a> {
-    pub fn of_job(state: &'a Path, id: &'a str) -> Result<Self> {
-        let store = Store::new(state);
-        let guarded = jobs::read(state, id)?;
-        let since = guarded.as_ref().map_or(0, |job| job.started.as_millisecond());
+    /// By the filter's job, server and period.
+    pub fn of(state: &'a Path, filter: &'a Filter) -> Result<Self> {
+        let (store, is_job) = (Store::new(state), filter.job.is_some());
+        let id = filter.job.clone().unwrap_or_else(|| describe(filter));
+        let guarded = filter.job.as_ref().map(|job| jobs::read(state, job)).transpose()?.flatten();
+        let since = guarded.as_ref().map(|job| job.started).or(filter.since);
+        let since = since.map_or(0, Timestamp::as_millisecond);
+        let overlaps = |first: &Envelope| {
+            let written = store.log(&first.run).metadata().and_then(|it| it.modified()).ok();
+            let written = written.and_then(|it| Timestamp::try_from(it).ok());
+            let is_over = |since| written.is_some_and(|it| it < since);
+            filter.until.is_none_or(|until| first.time < until)
+                && !filter.since.is_some_and(is_over)
+        };
         let is_earlier =
             |run: &str| Ulid::from_string(run).is_ok_and(|it| (it.timestamp_ms() as i64) < since);
         let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
         for run in store.known_runs()? {
             match first_record(&store, &run) {
-                Ok(Some(first)) if first.job.as_deref() == Some(id) => {
+                Ok(Some(first)) if filter.admits_run(&first) && overlaps(&first) => {
                     runs.push((run, first.server))
                 }
                 Err(why) if !is_earlier(&run) => unreadable.push((run, why)),
@@ -83,18 +109,24 @@ impl<'a> Runs<'a> {
         }
         let summaries = evicted::files(&store).into_iter();
         let mut evicted: Vec<_> = summaries.flat_map(|it| evicted::Summary::read(&it)).collect();
-        evicted.retain(|summary| summary.runs.contents.job.as_deref() == Some(id));
+        evicted.retain(|summary| {
+            (!is_job || summary.runs.contents.job == filter.job)
+                && filter.server.as_ref().is_none_or(|server| *server == summary.server)
+                && filter.is_in_period(summary.runs.time)
+        });
+        let is_found = is_job || !runs.is_empty() || !evicted.is_empty();
+        ensure!(is_found, "no run in {} matches", store.logs.display());
         ensure!(
             guarded.is_some() || !runs.is_empty() || !evicted.is_empty(),
             "no job named \"{}\" is recorded in {}. {HOW_TO_RECORD}{}",
-            printable(id),
+            printable(&id),
             state.display(),
             unreadable
                 .last()
                 .map(|(run, why)| format!(". {} {why}", store.log(run).display()))
                 .unwrap_or_default(),
         );
-        Ok(Self { state, id, store, guarded, runs, unreadable, evicted })
+        Ok(Self { state, id, is_job, filter, store, guarded, runs, unreadable, evicted })
     }
 
     /// Only `visit` can fail: what is wrong with the log is the result.
@@ -116,7 +148,9 @@ impl<'a> Runs<'a> {
                 Ok(Some(Line::Record(record, line))) => match event(&record.kind, line) {
                     Some(Ok(event)) => {
                         has_ended |= matches!(event, Event::RunEnd(_));
-                        visit(record.time, &event)?;
+                        if record.seq == 1 || self.filter.is_in_period(record.time) {
+                            visit(record.time, &event)?;
+                        }
                     }
                     Some(Err(_)) => damaged.add(n),
                     None => {}
@@ -186,6 +220,7 @@ fn first_record(store: &Store, run: &str) -> Result<Option<Envelope>, String> {
     let is_live = log.live;
     match log.next_line().map_err(unreadable)? {
         Some(Line::Record(first, _)) if first.kind == "run_start" => Ok(Some(first)),
+        Some(Line::Record(first, _)) if first.stands_alone() => Ok(None),
         Some(Line::Newer(version)) => Err(format!("has version {version}: use a newer mcpbox")),
         Some(Line::Torn) | None if is_live => Ok(None),
         Some(Line::Torn) | None => Err("has no whole record".into()),
@@ -209,6 +244,8 @@ fn event(kind: &str, line: &[u8]) -> Option<serde_json::Result<Event>> {
         "tool_changed" => from_slice(line).map(Event::ToolChanged),
         "detection" => from_slice(line).map(Event::Detection),
         "change" => from_slice(line).map(Event::Change),
+        "package" => from_slice(line).map(Event::Package),
+        "peer" => from_slice(line).map(Event::Peer),
         "lost" => from_slice(line).map(Event::Lost),
         _ => return None,
     })

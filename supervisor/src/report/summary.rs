@@ -24,7 +24,9 @@ const ONCE_ENDED: &str = "Report again once it has ended.";
 
 #[derive(Default, Serialize)]
 pub struct Summary {
+    /// Its ID, or unless `is_job`, the servers and the period that were chosen.
     pub(super) job: String,
+    pub(super) is_job: bool,
     /// These two are known only of a guarded job.
     pub(super) command: Option<String>,
     pub(super) status: Option<i32>,
@@ -122,7 +124,7 @@ pub(super) struct Seen<'a> {
 
 impl Summary {
     pub fn of_job(state: &Path, job: &str) -> Result<Self> {
-        Self::of(&Runs::of_job(state, job)?)
+        Self::of(&Runs::of(state, &super::of_job(job))?)
     }
 
     pub fn count(&self, concern: Concern) -> u64 {
@@ -137,7 +139,7 @@ impl Summary {
         job: &Runs,
         watch: &mut dyn FnMut(Seen) -> io::Result<()>,
     ) -> Result<Self> {
-        let mut summary = Self { job: job.id.into(), ..Self::default() };
+        let mut summary = Self { job: job.id.clone(), is_job: job.is_job, ..Self::default() };
         if let Some(guarded) = &job.guarded {
             summary.add_guarded(guarded);
         }
@@ -151,7 +153,17 @@ impl Summary {
             summary.add_run(job, run, server, watch)?;
         }
         for (run, why) in &job.unreadable {
-            summary.add("", Finding::of_log(run, &format!("may be this job's, and {why}")), 1);
+            summary.add(
+                "",
+                Finding::of_log(
+                    run,
+                    &format!(
+                        "may be {}, and {why}",
+                        if job.is_job { "this job's" } else { "one of these" }
+                    ),
+                ),
+                1,
+            );
         }
         summary.add_trust(job.state);
         if summary.count(Concern::Changed) > 0 && summary.pinning.has_file {

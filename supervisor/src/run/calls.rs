@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use mcpbox_base::stderr::say;
+use mcpbox_base::text::size;
 use mcpbox_decide::files::Lease;
 use mcpbox_decide::{Held, Holder};
 use mcpbox_inspect::Inspector;
@@ -24,13 +25,16 @@ use super::{Run, advice};
 use crate::control::News;
 use crate::grants::timed::Roots;
 use crate::grants::{Granter, Pending, RESOLVE_LIMIT, Worker};
+use crate::limits::Scope;
 
 /// The holder of the files that outlast their call. The roots count up from the other end.
 const KEPT: Holder = Holder::Standing(u64::MAX);
 const MAX_KEPT: usize = 256;
 
 pub struct Calls<'a, 'log> {
-    run: &'a Run,
+    pub run: &'a Run,
+    /// The server has answered.
+    pub is_ready: bool,
     pub collector: Collector<'a, 'log>,
     granter: Worker,
     inspector: &'a mut Inspector<'log>,
@@ -50,7 +54,12 @@ pub struct Calls<'a, 'log> {
 impl Observer for Calls<'_, '_> {
     fn apply(&mut self, event: Event<'_>) -> Option<String> {
         match event {
-            Event::ServerReady => self.collector.end_startup(),
+            Event::ServerReady => {
+                self.is_ready = true;
+                self.collector.end_startup();
+                self.run.has_started();
+            }
+            Event::Named { side, info } => self.collector.journal.peer(side, info),
             Event::Roots { uris, server_asked } => {
                 self.run.roots.replace((uris.into(), server_asked));
                 self.grant_over_roots();
@@ -91,6 +100,7 @@ impl<'a, 'log> Calls<'a, 'log> {
         let (open, roots, roots_changes) = Default::default();
         Self {
             run,
+            is_ready: false,
             collector,
             granter,
             inspector,
@@ -150,10 +160,26 @@ impl<'a, 'log> Calls<'a, 'log> {
         self.inspector.add_masks(&interception.ledger.take_masks());
         self.run.data.share();
         self.collector.drain();
+        let has_failed = matches!(outcome, Outcome::ToolError | Outcome::Error);
+        if let Some(note) = self.limit_note(has_failed) {
+            self.collector.journal.tell(&[call.n], note);
+        }
         self.collector.journal.close_call(call.n, Some(outcome), |was_blocked| {
             self.inspector.call_closed(outcome, was_blocked);
             self.inspector.trust_score()
         })
+    }
+
+    /// Without a cgroup nothing shows that an allocation was refused, so a failure gets a hint.
+    pub fn limit_note(&self, has_failed: bool) -> Option<String> {
+        let data = self.collector.monitor.sandbox.judge.clock.rules().limits.data;
+        let hint = |bytes| {
+            format!(
+                "max_memory holds each of the server's processes to {}, which may be why",
+                size(bytes)
+            )
+        };
+        self.run.scope.as_ref().and_then(Scope::news).or(data.filter(|_| has_failed).map(hint))
     }
 
     fn record_refusal(&mut self, call: &Arc<CallRef>, params: &Params<'_>, ruling: &Ruling) {
@@ -189,10 +215,9 @@ impl<'a, 'log> Calls<'a, 'log> {
     }
 
     fn record_dropped(&self, from: Side, detail: &str) {
-        let from = if from == Side::Client { "client" } else { "server" };
         let detection = Detection {
             category: "protocol".into(),
-            from: from.into(),
+            from: from.name().into(),
             detail: detail.into(),
             ..Detection::default()
         };

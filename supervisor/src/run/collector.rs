@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcpbox_base::stderr::say_lines;
-use mcpbox_decide::Holder;
+use mcpbox_decide::{Decision, Denial, Holder};
 use mcpbox_sandbox::TaintFile;
 use mcpbox_sandbox::tree::Exit;
 use tokio::time::Instant;
@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::journal::Journal;
 use crate::api::News;
 use crate::engine::Monitor;
+use crate::limits::Refusals;
 
 /// While a server is busy its records are collected this often, so that no operation costs a
 /// wake-up. When it falls quiet the ticks stop, and its next operation starts them again.
@@ -26,12 +27,21 @@ pub struct Collector<'a, 'log> {
     next_tick: Option<Instant>,
     startup_ends: Option<Instant>,
     busy: bool,
+    refusals: Refusals,
 }
 
 impl<'a, 'log> Collector<'a, 'log> {
     pub fn new(monitor: Monitor, journal: &'a mut Journal<'log>, taint: Arc<TaintFile>) -> Self {
         let next_tick = Some(Instant::now() + TICK);
-        Self { monitor, journal, taint, next_tick, startup_ends: None, busy: false }
+        Self {
+            monitor,
+            journal,
+            taint,
+            next_tick,
+            startup_ends: None,
+            busy: false,
+            refusals: Refusals::default(),
+        }
     }
 
     pub fn end_startup_within(&mut self, limit: Duration) {
@@ -71,6 +81,9 @@ impl<'a, 'log> Collector<'a, 'log> {
     pub fn drain(&mut self) {
         let lost = self.monitor.drain(|seen| {
             self.busy = true;
+            if seen.judgement.decision == Decision::Denied(Denial::Processes) {
+                self.refusals.add(seen.pid);
+            }
             self.journal.observe(seen, None);
         });
         let (news, lost_news) = self.monitor.interception.ledger.take_news();
@@ -92,6 +105,14 @@ impl<'a, 'log> Collector<'a, 'log> {
         if self.busy && self.next_tick.is_none() {
             self.monitor.activity.nudge.notify_one();
         }
+    }
+
+    /// Why the tree is to be stopped, if it is a fork bomb.
+    pub fn bomb(&self) -> Option<String> {
+        let limit = || self.monitor.sandbox.judge.clock.rules().limits.processes.unwrap_or(0);
+        let why =
+            || format!("it goes on starting processes past max_processes, which is {}", limit());
+        self.refusals.are_a_bombs().then(why)
     }
 
     /// Adds the server's last denials to `why` it ended, and tells the user if it died unasked.

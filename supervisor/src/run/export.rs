@@ -17,12 +17,13 @@ pub fn prepare(daemon: Option<&Daemon>, settings: &Settings) -> Option<Result<Pr
 
 pub fn taps(
     daemon: Option<&Daemon>,
+    state: &std::path::Path,
     own: Option<Result<Prepared>>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Box<dyn Tap>>> {
     let mut taps: Vec<Box<dyn Tap>> = Vec::new();
     if let Some(daemon) = daemon {
-        taps.push(Box::new(Reporter::start(daemon.socket.clone())?));
+        taps.push(Box::new(Reporter::start(daemon.socket.clone(), state)?));
     }
     warnings.extend(own.iter().flatten().filter_map(|own| own.problem.clone()));
     match own.map(|own| own?.start()) {

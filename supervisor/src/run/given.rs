@@ -10,6 +10,7 @@ use mcpbox_mask::secrets::{MASK, is_secret_name};
 use mcpbox_policy::Credential;
 use mcpbox_records::masked_command;
 use mcpbox_records::record::{Given, HiddenKey};
+use mcpbox_runtimes::launcher::is_launchers;
 use mcpbox_runtimes::{Runtime, environment_only};
 
 use super::Run;
@@ -36,6 +37,8 @@ impl Run {
             server_key: identity.key.clone(),
             source: Some(identity.source.to_string()),
             package: identity.package.clone(),
+            package_version: None,
+            package_digest: None,
             package_dir: runtime.package_dir.as_ref().map(text),
             path_args: identity.path_args.iter().map(text).collect(),
             env: passed.filter(|name| !fixed.contains_key(name)).collect(),
@@ -45,7 +48,7 @@ impl Run {
         }
     }
 
-    /// For `show`, which asks what such a launch would get. It needs no secret's value for that.
+    /// For `show` and `update`, which ask what such a launch would get. They need no key of the server's.
     pub(super) fn store_launch(&self, masker: &Masker, runtime: &Runtime) {
         let words: Vec<_> =
             std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -64,6 +67,7 @@ impl Run {
             let (name, value) = (name.to_str()?, value.to_str()?);
             let masked = masker.prose(value, MAX_STORED);
             let is_plain = name == "PATH"
+                || is_launchers(name) && masked == value && !is_secret_name(name)
                 || masked == value && is_plainly_harmless(value) && !is_secret_name(name);
             let is_address = value.contains("://") && (masked != value || !is_secret_name(name));
             Some((
@@ -77,9 +81,11 @@ impl Run {
                 },
             ))
         };
+        let finds_package =
+            |name: &OsString| name == "PATH" || is_launchers(&name.to_string_lossy());
         let env = caller
             .iter()
-            .filter(|(name, _)| passed.contains_key(*name))
+            .filter(|(name, _)| passed.contains_key(*name) || finds_package(name))
             .filter_map(stored)
             .collect();
         let launch = Launch { words, cwd: self.setup.invocation.cwd.clone(), env };

@@ -11,10 +11,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use mcpbox_base::settings::{NetworkSettings, Settings};
 use mcpbox_base::stderr::{say, show};
+use mcpbox_base::text::printable;
 use mcpbox_decide::net::{Endpoint, HostPattern};
 use mcpbox_egress::Proxies;
 use mcpbox_policy::{Grant, Origin, Policy, Section, Sourced};
-use mcpbox_runtimes::launcher::{Install, Installation, Reach};
+use mcpbox_runtimes::inventory::Inventory;
+use mcpbox_runtimes::launcher::{Install, Installation, Occasion, Reach, Terms};
 use mcpbox_sandbox::Program;
 use mcpbox_sandbox::tree::Exit;
 use nix::fcntl::OFlag;
@@ -22,31 +24,34 @@ use nix::sys::signal::Signal;
 use nix::unistd::pipe2;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Run;
 use super::collector::Collector;
-use super::instance::CannotRun;
+use super::instance::{CannotRun, Inputs};
 use super::journal::Journal;
-use super::signals::Signals;
+use crate::baseline;
+use crate::control::{Asked, Reply, Request};
 use crate::engine::{Monitor, Plan};
 use crate::grants::{Context, Role};
 pub use package_data::PackageFiles;
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
-/// A client gives a server about 10 s to start, and a cached copy is ready to run.
-const REFRESH_LIMIT: Duration = Duration::from_secs(7);
+/// An update in the background that hangs would hold the lock for good.
+const BACKGROUND_LIMIT: Duration = Duration::from_secs(30 * 60);
 const PROBE_LIMIT: Duration = Duration::from_secs(1);
 const MAX_HELD_OUTPUT: u64 = 256 << 10;
 
-pub fn needed(run: &Run) -> Result<bool> {
-    Ok(run.engine.landlock_abi().is_some() && due(run)?.is_some())
+pub fn needed(run: &Run, occasion: Occasion) -> Result<bool> {
+    Ok(run.engine.landlock_abi().is_some() && due(run, occasion)?.is_some())
 }
 
 /// Not where npm or uv would take a minute to find that there is no network.
 pub async fn can_prefetch(run: &Run) -> Result<bool> {
-    let Some(installation) = due(run)?.filter(|it| !it.is_refresh()) else { return Ok(false) };
+    let Some(installation) = due(run, Occasion::Start)?.filter(|it| !it.is_refresh()) else {
+        return Ok(false);
+    };
     let install = installation.as_download()?;
     run.folders.clear_tmp();
     Ok(is_online(&install, &Settings::load(&run.setup.dirs)?.network).await)
@@ -55,26 +60,30 @@ pub async fn can_prefetch(run: &Run) -> Result<bool> {
 /// Returns the signal that interrupted it, if one did.
 pub async fn install(
     run: &Run,
+    occasion: Occasion,
     journal: &mut Journal<'_>,
-    signals: &mut Signals,
+    inputs: &mut Inputs<'_>,
 ) -> Result<Option<Signal>> {
     let lock = run.folders.launcher_lock()?;
     while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-        match timeout(LOCK_RETRY, signals.next()).await {
-            Ok(Signal::SIGCHLD) | Err(_) => {}
-            Ok(signal) => return Ok(Some(signal)),
+        tokio::select! {
+            () = sleep(LOCK_RETRY) => {}
+            Some(asked) = inputs.control.next() => answer(run, asked, journal)?,
+            signal = inputs.signals.next() => if signal != Signal::SIGCHLD { return Ok(Some(signal)) },
         }
     }
     let network = Settings::load(&run.setup.dirs)?.network;
-    let mut installer = Installer { run, network, journal, signals, deadline: None };
+    let deadline = (occasion == Occasion::Background).then(|| Instant::now() + BACKGROUND_LIMIT);
+    let mut installer = Installer { run, network, journal, inputs, deadline };
     // Whoever held the lock may have done the work.
-    while let Some(installation) = due(run)? {
+    while let Some(mut installation) = due(run, occasion)? {
         let (is_refresh, is_question) = (installation.is_refresh(), installation.is_question());
-        let outcome = installer.carry_out(installation).await;
+        let outcome = installer.carry_out(&mut installation).await;
         run.folders.clear_tmp();
+        outcome.as_ref().err().inspect(|_| installation.abandon());
         match outcome {
             Ok(None) if is_question => {}
-            Err(error) if is_refresh => {
+            Err(error) if is_refresh && occasion == Occasion::Start && !error.is::<Stopped>() => {
                 say(format!("{error:#}, so the cached copy runs"));
                 break;
             }
@@ -84,8 +93,26 @@ pub async fn install(
     Ok(None)
 }
 
-fn due(run: &Run) -> Result<Option<Installation>> {
-    Ok(Installation::due(&run.setup.invocation, &run.folders.paths, run.engine.is_gated())?)
+fn due(run: &Run, occasion: Occasion) -> Result<Option<Installation>> {
+    let terms = Terms { occasion, settings: run.update_settings, is_gated: run.engine.is_gated() };
+    Ok(Installation::due(&run.setup.invocation, &run.folders.paths, terms)?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("stopped the installation: {}", printable(.0))]
+struct Stopped(String);
+
+/// There is no server yet, whose rights could change. It reads the stored approvals when it starts.
+fn answer(run: &Run, Asked { request, by, reply }: Asked, journal: &mut Journal<'_>) -> Result<()> {
+    let Request::Stop { why } = request else {
+        let _ = reply.send(Reply::Refused { why: "it is installing its package".into() });
+        return Ok(());
+    };
+    run.tell_of_stop(&why);
+    journal.asker = Some(by);
+    journal.change("stop", why.clone());
+    let _ = reply.send(Reply::Done);
+    Err(Stopped(why).into())
 }
 
 /// Whether the first host on the way to a registry answers soon. npm and uv take seconds to find
@@ -112,23 +139,29 @@ enum Ending {
     Interrupted(Signal),
 }
 
-struct Installer<'a, 'log> {
+struct Installer<'a, 'log, 'inputs> {
     run: &'a Run,
     network: NetworkSettings,
     journal: &'a mut Journal<'log>,
-    signals: &'a mut Signals,
+    inputs: &'a mut Inputs<'inputs>,
     deadline: Option<Instant>,
 }
 
-impl Installer<'_, '_> {
+impl Installer<'_, '_, '_> {
     /// Returns the signal that interrupted it, if one did.
-    async fn carry_out(&mut self, mut installation: Installation) -> Result<Option<Signal>> {
+    async fn carry_out(&mut self, installation: &mut Installation) -> Result<Option<Signal>> {
         let (is_refresh, is_question) = (installation.is_refresh(), installation.is_question());
         let verb = if is_refresh { "updating" } else { "installing" };
         let mut said = Vec::new();
-        self.deadline = is_refresh.then(|| Instant::now() + REFRESH_LIMIT);
-        while let Some(install) = installation.prepare()? {
-            let what = installation.what();
+        let mut is_admitted = false;
+        loop {
+            // Before any of its code runs, unless only a build tells what it is.
+            if let Some(fresh) = installation.downloaded().filter(|_| !is_admitted) {
+                self.admit(&fresh)?;
+                is_admitted = true;
+            }
+            let Some(install) = installation.prepare()? else { break };
+            let (what, is_silent) = (installation.what(), installation.is_silent());
             let is_probed = is_refresh && !is_question && said.is_empty();
             if is_probed
                 && installation.needs_registry()
@@ -153,7 +186,7 @@ impl Installer<'_, '_> {
             let (output, has_succeeded) = (output.await??, exit == Exit::Code(0));
             let goes_on =
                 matches!(exit, Exit::Code(_)) && installation.ended(has_succeeded, &output)?;
-            if !goes_on || has_succeeded && !is_question {
+            if !goes_on || has_succeeded && !is_silent {
                 output.lines().for_each(show);
             }
             match (goes_on, is_question, exit.status()) {
@@ -166,8 +199,23 @@ impl Installer<'_, '_> {
                 (.., status) => bail!("could not install {what} (status {status})"),
             }
         }
-        installation.finish()?;
+        let version = || self.run.releases().and_then(|it| it.current().own());
+        let before = version();
+        installation.finish()?.into_iter().for_each(say);
+        if let Some((before, after)) =
+            before.zip(version()).filter(|(before, after)| before != after)
+        {
+            self.journal.change("update", format!("from {} to {}", before.version, after.version));
+        }
         package_data::clear_up(self.run).map(|()| None)
+    }
+
+    fn admit(&mut self, fresh: &Inventory) -> Result<()> {
+        let fresh = fresh.of_server(&self.run.setup.identity);
+        baseline::admit_packages(&self.run.setup.policy.policy, &fresh)?;
+        self.journal.begin(&fresh);
+        self.journal.packages(&fresh, true);
+        Ok(())
     }
 
     async fn confined(&mut self, install: &Install, output: OwnedFd) -> Result<Ending> {
@@ -189,7 +237,9 @@ impl Installer<'_, '_> {
         // No step may write a policy's files either. Landlock alone cannot except a subfolder.
         let read_only = install.read_only.iter().filter(|_| run.engine.is_gated());
         let policy_files = &Vec::from_iter(context.policy_files.iter().chain(read_only).cloned());
-        let context = Context { registries: &registries, policy: &policy, policy_files, ..context };
+        let closed = if run.engine.is_gated() { &install.closed[..] } else { &[] };
+        let context =
+            Context { registries: &registries, policy: &policy, policy_files, closed, ..context };
         let plan = Plan::new(&run.engine, context, true)?;
         let program = Program {
             path: &runtime.program,
@@ -205,11 +255,17 @@ impl Installer<'_, '_> {
         let mut collector = Collector::new(monitor, self.journal, Default::default());
         let mut limit = std::pin::pin!(sleep_until(self.deadline.unwrap_or_else(Instant::now)));
         let mut limited = self.deadline.is_some();
-        let mut interruption = None;
+        let (mut interruption, mut stopped) = (None, Ok(()));
         let exit = loop {
             tokio::select! {
-                () = collector.due() => collector.collect(),
-                signal = self.signals.next() => {
+                () = collector.due() => {
+                    collector.collect();
+                    stopped = stopped.and(collector.bomb().map_or(Ok(()), |why| Err(Stopped(why).into())));
+                }
+                Some(asked) = self.inputs.control.next() => {
+                    stopped = stopped.and(answer(self.run, asked, collector.journal));
+                }
+                signal = self.inputs.signals.next() => {
                     let tree = &mut collector.monitor.sandbox.tree;
                     if signal != Signal::SIGCHLD {
                         interruption = Some(signal);
@@ -220,13 +276,18 @@ impl Installer<'_, '_> {
                 }
                 () = &mut limit, if limited => {
                     limited = false;
-                    collector.monitor.sandbox.tree.signal_all(Signal::SIGKILL);
+                    stopped = Err(Stopped("it took too long".into()).into());
                 }
+            }
+            if stopped.is_err() {
+                collector.monitor.sandbox.tree.signal_all(Signal::SIGKILL);
             }
         };
         collector.drain();
+        collector.journal.write_all();
         collector.journal.offers.is_for_installer = false;
         self.run.folders.clear_tmp();
+        stopped?;
         match collector.monitor.failure {
             Some(error) => Err(CannotRun(runtime.program.clone(), error).into()),
             None => Ok(interruption.map_or(Ending::Exited(exit), Ending::Interrupted)),

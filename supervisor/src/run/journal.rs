@@ -1,6 +1,7 @@
 //! Turns observations into records: links them to calls, folds repeats, and notes denials.
 
 mod attribution;
+mod packages;
 mod recent;
 mod sweeps;
 
@@ -11,14 +12,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use mcpbox_base::stderr::say;
-use mcpbox_base::text::lossless;
+use mcpbox_base::text::{lossless, printable};
 use mcpbox_decide as decide;
 use mcpbox_decide::{Decision, Denial, Ending, Mode, Observation};
 use mcpbox_mcp::{Outcome, Params};
 use mcpbox_records::Log;
 use mcpbox_records::record::{
-    CallEnd, CallRef, Change, Event, Lost, Op, Operation, Phase, Request, Ruling, RuntimeUse,
-    Verdict,
+    CallEnd, CallRef, Change, Event, Lost, Op, Operation, Phase, Request, Ruling, RunStart,
+    RuntimeUse, Verdict,
 };
 use mcpbox_sandbox::now;
 use nix::errno::Errno;
@@ -51,6 +52,12 @@ const LONGEST_SWEEP: Duration = Duration::from_secs(60);
 
 pub struct Journal<'a> {
     pub log: &'a Log,
+    /// The first record, until the server's version is known.
+    pub start: Option<(SystemTime, RunStart)>,
+    /// The user whose request is being carried out.
+    pub asker: Option<String>,
+    /// For the next call's result.
+    announcement: Option<String>,
     mode: Mode,
     pub offers: Offers,
     /// The file that a suggested grant can be added to.
@@ -117,6 +124,9 @@ impl<'a> Journal<'a> {
     ) -> Self {
         Self {
             log,
+            start: None,
+            asker: None,
+            announcement: None,
             mode,
             offers,
             fix_file,
@@ -151,7 +161,7 @@ impl<'a> Journal<'a> {
                 denials,
                 denial_ids,
                 wide_root: None,
-                notes: Vec::new(),
+                notes: Vec::from_iter(self.announcement.take()),
             },
         );
     }
@@ -162,6 +172,12 @@ impl<'a> Journal<'a> {
         if let Some(Tally { notes, .. }) = self.calls.get_mut(&n) {
             notes.extend((notes.len() < MAX_NOTES && !notes.contains(&note)).then_some(note));
         }
+    }
+
+    /// On stderr, and in the next call's result.
+    pub fn announce(&mut self, note: &str) {
+        say(note);
+        self.announcement = Some(format!("mcpbox: {}.", printable(note)));
     }
 
     /// In the results of these calls, and once on stderr.
@@ -224,7 +240,8 @@ impl<'a> Journal<'a> {
 
     pub fn change(&mut self, change: &str, cause: String) {
         self.write_all();
-        self.log.record(SystemTime::now(), Event::Change(Change { change: change.into(), cause }));
+        let change = Change { change: change.into(), cause, by: self.asker.clone() };
+        self.log.record(SystemTime::now(), Event::Change(change));
     }
 
     pub fn lost(&mut self, count: u64) {
@@ -393,7 +410,7 @@ impl<'a> Journal<'a> {
         };
         let wants_fix = matches!(verdict, Verdict::Blocked | Verdict::Audited);
         let rule =
-            if seen.op == decide::Op::Syscall { "seccomp" } else { seen.judgement.decision.rule() };
+            if is_refused_syscall(seen) { "seccomp" } else { seen.judgement.decision.rule() };
         let rule = http.and_then(|http| http.denial).map_or(rule, |(rule, _)| rule);
         let tool = in_flight.first().map(|call| &*call.tool);
         let tool = tool.filter(|tool| in_flight.iter().all(|call| call.tool == *tool));
@@ -422,6 +439,7 @@ impl<'a> Journal<'a> {
             count: 0,
             predicted: seen.ending == Ending::Predicted,
             truncated: seen.truncated,
+            installer: self.offers.is_for_installer,
             request: http.map(Request::from).unwrap_or_default().into(),
         };
         if let (Some(denials), Decision::Denied(denial), false) =
@@ -452,9 +470,13 @@ fn is_routine(seen: &Observation) -> bool {
     }
 }
 
+fn is_refused_syscall(seen: &Observation) -> bool {
+    seen.op == decide::Op::Syscall && seen.ending != Ending::Blocked
+}
+
 /// Whether the sandbox stopped it, and that is no cause for alarm.
 fn is_quiet(seen: &Observation) -> bool {
-    seen.op == decide::Op::Syscall
+    is_refused_syscall(seen)
         || (seen.ending == Ending::Blocked
             && matches!(&seen.judgement.decision, Decision::Denied(denial) if denial.is_quiet()))
 }

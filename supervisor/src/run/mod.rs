@@ -6,7 +6,7 @@ mod calls;
 mod collector;
 mod denials;
 pub mod explain;
-mod export;
+pub mod export;
 mod given;
 mod install;
 mod instance;
@@ -17,6 +17,7 @@ mod privileges;
 mod reporter;
 pub mod setup;
 mod signals;
+mod updates;
 mod watch;
 
 use std::cell::RefCell;
@@ -27,9 +28,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use mcpbox_base::dirs::state_folder;
-use mcpbox_base::settings::{NetworkSettings, Settings};
+use mcpbox_base::settings::{NetworkSettings, Settings, UpdateSettings};
 use mcpbox_base::stderr::{self, say, say_lines};
 use mcpbox_base::text::lossless;
 use mcpbox_egress::Proxies;
@@ -38,30 +39,35 @@ use mcpbox_inspect::trust::Trust;
 use mcpbox_inspect::{Inspector, Profile, RecentCalls, low_trust_warning};
 use mcpbox_mask::{Masker, secret_arguments, secret_values};
 use mcpbox_mcp::{Params, Session};
-use mcpbox_policy::{Concurrency, OnLowTrust};
+use mcpbox_package::Release;
+use mcpbox_policy::{Concurrency, OnLowTrust, Policy};
 use mcpbox_records::record::{Event, RunEnd, RunStart};
 use mcpbox_records::{Log, LogOptions};
 use mcpbox_runtimes::Runtime;
+use mcpbox_runtimes::inventory::Inventory;
+use mcpbox_runtimes::launcher::Occasion;
 use mcpbox_runtimes::private::PrivateFolders;
 use mcpbox_sandbox::TaintFile;
 use mcpbox_sandbox::tree::Exit;
 use nix::unistd::geteuid;
-use tokio::sync::Notify;
 
 use crate::approvals::Approval;
 use crate::approvals::pending::Pending;
+use crate::baseline;
 use crate::control::{Control, Gateway, News};
 use crate::engine::{Choice, Engine, Plan};
 use crate::grants::{Context, Role, environment};
+use crate::limits::Scope;
 use crate::policy_file::Loaded;
 use crate::pump::Pump;
-use crate::tasks::spawn_owned;
+use crate::tasks::{Owned, spawn_owned};
 use denials::Denials;
-use instance::{Ending, Instance};
+use instance::{Ending, Inputs, Instance};
 use journal::Journal;
 pub use login::log_in_first;
 use setup::{Request, Setup};
 use signals::Signals;
+use updates::Updates;
 
 /// mcpbox's own failure, as `env` and `timeout` report theirs.
 pub const OWN_FAILURE: i32 = 125;
@@ -73,6 +79,18 @@ pub enum Behind {
     Serve,
 }
 
+/// What a run is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Serve,
+    /// Installs the package if the registry answers, and starts nothing.
+    Prefetch,
+    /// Looks for an update, and starts nothing.
+    Update(Occasion),
+    /// Starts the update that waits, with nothing of the user's, to have its tools listed.
+    Trial,
+}
+
 pub struct Options {
     pub request: Request,
     pub engine: Choice,
@@ -80,7 +98,7 @@ pub struct Options {
     pub identity: Option<String>,
     pub footer: bool,
     pub survey: bool,
-    pub prefetch: bool,
+    pub purpose: Purpose,
     pub behind: Option<Behind>,
     pub argv0: Option<OsString>,
     pub events_socket: Option<PathBuf>,
@@ -100,7 +118,10 @@ struct Run {
     taint: Arc<TaintFile>,
     engine: Engine,
     folders: PrivateFolders,
+    scope: Option<Scope>,
     data: install::PackageFiles,
+    updates: Updates,
+    update_settings: UpdateSettings,
     gateway: Option<Gateway>,
     proxies: Proxies,
     /// The server's trust is low, and its policy then keeps its secret variables from it.
@@ -123,9 +144,16 @@ pub fn exec(options: Options) -> i32 {
 }
 
 async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
-    let mut setup = Setup::new(options.request)?;
-    if options.prefetch && mcpbox_runtimes::launcher::Plan::of(&setup.invocation)?.package.is_none()
-    {
+    let (mut setup, purpose) = (Setup::new(options.request)?, options.purpose);
+    let (occasion, starts_server) = match purpose {
+        Purpose::Serve | Purpose::Trial => (Occasion::Start, true),
+        Purpose::Prefetch => (Occasion::Start, false),
+        Purpose::Update(occasion) => (occasion, false),
+    };
+    if purpose == Purpose::Trial {
+        setup.isolate();
+    }
+    if !starts_server && mcpbox_runtimes::launcher::Plan::of(&setup.invocation)?.package.is_none() {
         return Ok(0);
     }
     if let Some(name) = &setup.withheld {
@@ -139,15 +167,24 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     let state = state_folder(&setup.dirs.state)?;
     setup.dirs.state.clone_from(&state);
     mcpbox_records::make_room(&state, &setup.identity.id, &settings.log);
-    let engine = Engine::select(options.engine, setup.daemon.as_ref());
+    let mut choice = options.engine;
+    if occasion == Occasion::Background {
+        // It has a run's lack of capabilities, and must not slow the server down.
+        choice = if choice == Choice::Ebpf { Choice::Auto } else { choice };
+        let _ = rustix::process::nice(10);
+    }
+    let scope = (choice != Choice::None).then(Scope::enter).and_then(Result::ok);
+    let engine = Engine::select(choice, setup.daemon.as_ref());
     setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(say_lines);
     let (engine, lack) = engine?;
     setup.notes.extend(lack);
     let telemetry = export::prepare(setup.daemon.as_ref(), &settings);
     privileges::drop(&engine, setup.account.is_some(), options.events_socket.is_some())?;
     stderr::queue();
-    crate::baseline::admit(&setup.policy.policy, engine.rank(), setup.identity.address.as_deref())?;
     let folders = PrivateFolders::create(&state, &setup.identity.key, setup.account.as_ref())?;
+    let folders = if purpose == Purpose::Trial { folders.for_trial()? } else { folders };
+    // A job is to run what it finds.
+    let may_update = purpose == Purpose::Serve && !options.survey && setup.job.is_none();
     let proxies =
         proxies(ProxySettings::from_environment(&setup.invocation.env), &settings.network);
     let (mut pins, trust) = (setup.pins()?, Trust::open(setup.owner())?);
@@ -170,7 +207,10 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
         setup,
         engine,
         folders,
+        scope,
         data: install::PackageFiles::default(),
+        updates: if may_update { Updates::in_background() } else { Updates::default() },
+        update_settings: settings.updates,
         gateway,
         proxies,
         withholds_secrets,
@@ -180,17 +220,25 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
     let mut signals = Signals::catch()?;
 
     // The policy is judged before anything is installed, so that a bad one costs no download.
-    let installing = install::needed(&run)?;
-    if options.prefetch && !(installing && install::can_prefetch(&run).await?) {
+    let installing = install::needed(&run, occasion)?;
+    let is_needless = match purpose {
+        Purpose::Serve | Purpose::Trial => false,
+        Purpose::Prefetch => !(installing && install::can_prefetch(&run).await?),
+        Purpose::Update(Occasion::Background) => {
+            !installing || run.folders.launcher_lock()?.try_lock().is_err()
+        }
+        Purpose::Update(_) => !installing,
+    };
+    if is_needless {
         return Ok(0);
     }
     let runtime = if installing { Runtime::default() } else { run.discover()? };
-    let plan = run.plan(&runtime)?;
+    let plan = run.plan(&runtime).inspect_err(|_| run.look_for_update())?;
     crate::api::hide_on_command_line(&plan.grants.api);
     let mut warnings = run.warnings(&runtime, &plan);
     warnings.extend(low_trust);
     warnings.extend(withholds_secrets.then(|| "its secret variables are withheld".to_owned()));
-    let taps = export::taps(run.setup.daemon.as_ref(), telemetry, &mut warnings)?;
+    let taps = export::taps(run.setup.daemon.as_ref(), &state, telemetry, &mut warnings)?;
     warnings.iter().for_each(say_lines);
 
     let mut secrets = secret_values(&run.environment(&runtime));
@@ -205,8 +253,9 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
         taps,
         masker: masker.clone(),
     })?;
+    log.hold();
     registration.iter().for_each(|registration| registration.has_log());
-    let start = run.describe(&runtime, &plan, options.identity.clone(), warnings);
+    let start = run.describe(&runtime, &plan, options.identity.clone(), purpose, warnings);
     let denials = run.setup.job.is_none().then(|| Denials::new(run.setup.owner()));
     let ask_elsewhere = denials
         .as_ref()
@@ -221,37 +270,46 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
         footer: options.footer.then(|| enforced(&start)),
         survey: options.survey,
         is_behind_gateway: options.behind.is_some(),
+        can_roll_back: run.releases().is_some_and(|it| it.earlier().is_some()),
         recent_calls: (options.behind == Some(Behind::Call))
             .then(|| RecentCalls::of(run.setup.owner())),
     };
     let mut inspector =
         Inspector::new(profile, &log, pins, trust, masker.clone()).sharing_masks_in(&state);
-    log.record(SystemTime::now(), Event::RunStart(Box::new(start)));
     let offers = run.setup.offers(&run.setup.policy.policy, run.engine.is_gated());
     let fix_file = run.setup.file_for_grants().map(|file| lossless(file.as_os_str()));
     let mut journal =
         Journal::new(&log, plan.grants.rules.mode, offers, fix_file, denials.as_ref());
-    if denials.is_some() && !options.survey {
+    journal.start = Some((SystemTime::now(), start));
+    if denials.is_some() && !options.survey && occasion == Occasion::Start {
         run.store_launch(&masker, &runtime);
     }
 
     let outcome = async {
         let control = Control::listen(&state, log.run_id(), &run.setup.identity.key)?;
+        let (edited, baseline) = Default::default();
+        let mut inputs = Inputs { signals: &mut signals, control, edited, baseline };
+        let _watching = run.watch(&inputs);
         let mut first = (runtime, plan);
         if installing {
-            if let Some(signal) = install::install(&run, &mut journal, &mut signals).await? {
+            if let Some(signal) =
+                install::install(&run, occasion, &mut journal, &mut inputs).await?
+            {
                 return Ok(Exit::Signal(signal as i32));
             }
-            if options.prefetch {
+            if !starts_server {
                 return Ok(Exit::Code(0));
             }
             first = run.prepare()?;
             first.0.notes.iter().for_each(say);
         }
-        run.serve(first, &mut journal, &mut inspector, &mut signals, control).await
+        journal.begin(&first.0.inventory.of_server(&run.setup.identity));
+        run.serve(first, &mut journal, &mut inspector, &mut inputs).await
     }
     .await;
 
+    journal.begin(&Inventory::Unknown);
+    run.look_for_update();
     run.data.put_away();
     journal.write_all();
     let trust = inspector.finish();
@@ -288,12 +346,9 @@ impl Run {
         mut next: (Runtime, Plan),
         journal: &mut Journal<'log>,
         inspector: &mut Inspector<'log>,
-        signals: &mut Signals,
-        mut control: Control,
+        inputs: &mut Inputs<'_>,
     ) -> Result<Exit> {
-        let (mut client, edited) = (None::<Pump>, Rc::new(Notify::new()));
-        let (files, told) = (self.editable_files(), edited.clone());
-        let _watching = spawn_owned(async move { watch::watch(files, &told).await });
+        let mut client = None::<Pump>;
         let links =
             links::is_wanted(&self.setup.policy.policy) && self.engine.landlock_abi().is_some();
         let links = links.then(|| links::listen(&self.folders.paths.tmp, self.setup.owner()));
@@ -304,8 +359,7 @@ impl Run {
                 Some(mut pump) => pump.adopt(pipes, &mut instance.calls).map(|()| pump)?,
                 None => Pump::new(self.session(), pipes)?,
             };
-            let Ending { outcome, why } =
-                instance.relay(&mut pump, signals, &mut control, &edited).await;
+            let Ending { outcome, why } = instance.relay(&mut pump, inputs).await;
             let (outcome, why) = match outcome.ok_or_else(|| self.prepare()) {
                 Ok(outcome) => (outcome, why),
                 Err(Ok(prepared)) => {
@@ -320,6 +374,43 @@ impl Run {
             pump.finish(&mut instance.calls, &why).await;
             return outcome;
         }
+    }
+
+    fn watch(&self, inputs: &Inputs<'_>) -> Owned {
+        let (files, edited) = (self.editable_files(), inputs.edited.clone());
+        let (file, changed) =
+            (baseline::file_to_watch(self.setup.daemon.as_ref()), inputs.baseline.clone());
+        spawn_owned(async move {
+            tokio::join!(watch::watch(files, &edited), watch::watch_appearing(file, &changed));
+        })
+    }
+
+    /// Refuses what the policy's baseline rules out.
+    fn admit(&self, policy: &Policy, runtime: &Runtime) -> Result<()> {
+        let identity = &self.setup.identity;
+        baseline::admit(policy, self.engine.rank(), identity.address.as_deref())?;
+        // Where nothing is confined, the launcher chooses the version unseen.
+        let named = Release { package: identity.source.name.clone(), version: String::new() };
+        let is_known = self.engine.landlock_abi().is_some();
+        let is_denied = policy
+            .baseline
+            .packages
+            .iter()
+            .any(|it| it.value.covers(&named) && (!is_known || it.value.has_every_version()));
+        baseline::admit_releases(policy, is_denied.then_some(named))?;
+        baseline::admit_packages(policy, &runtime.inventory).map_err(|error| {
+            match self.releases().and_then(|it| it.earlier()) {
+                Some(_) => anyhow!(
+                    "{error}. `mcpbox update {} --rollback` goes back to the version before",
+                    identity.id
+                ),
+                None => error,
+            }
+        })
+    }
+
+    fn tell_of_stop(&self, why: &str) {
+        self.gateway.iter().for_each(|gateway| gateway.tell(&News::Stopped { why: why.into() }));
     }
 
     fn session(&self) -> Session {
@@ -371,13 +462,17 @@ impl Run {
             return setup::unconfined(invocation);
         }
         let mut runtime = mcpbox_runtimes::discover(invocation, &self.folders.paths)?;
-        runtime.notes.extend(self.data.bring(self)?);
+        if !self.folders.paths.is_trial {
+            runtime.notes.extend(self.data.bring(self)?);
+        }
         Ok(runtime)
     }
 
     fn plan(&self, runtime: &Runtime) -> Result<Plan> {
+        self.admit(&self.policy().policy, runtime)?;
         let mut plan =
             Plan::new(&self.engine, self.context(&self.policy(), runtime), self.best_effort)?;
+        plan.grants.rules.limits.data.take_if(|_| self.scope.is_some());
         if self.engine.landlock_abi().is_some() {
             let mut home = self.folders.home(&self.setup.invocation);
             for (name, contents) in mcpbox_runtimes::home_files(&self.setup.invocation) {
@@ -432,6 +527,7 @@ impl Run {
         runtime: &Runtime,
         plan: &Plan,
         identity: Option<String>,
+        purpose: Purpose,
         warnings: Vec<String>,
     ) -> RunStart {
         let Setup { invocation, policy, account, .. } = &self.setup;
@@ -447,6 +543,12 @@ impl Run {
             pid: std::process::id(),
             identity,
             job: self.setup.job.as_ref().map(|job| job.id.clone()).or_else(crate::job::label),
+            purpose: match purpose {
+                Purpose::Serve => None,
+                Purpose::Prefetch => Some("install".into()),
+                Purpose::Update(_) => Some("update".into()),
+                Purpose::Trial => Some("trial".into()),
+            },
             policy: policy.name.clone(),
             policy_hash: policy.hash.clone(),
             baseline_hash: policy.policy.baseline.hash.clone(),

@@ -13,8 +13,8 @@ use mcpbox_records::Tap;
 use parking_lot::{Condvar, Mutex};
 
 const MAX_BUFFERED: usize = 8 << 20;
-/// Leaves room for the envelope.
-const MAX_BATCH: usize = MAX_REQUEST - 64;
+/// Leaves room for the envelope and a path.
+const MAX_BATCH: usize = MAX_REQUEST - 64 - libc::PATH_MAX as usize;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LAST_WAIT: Duration = Duration::from_secs(1);
@@ -25,6 +25,8 @@ pub struct Reporter(Arc<Shared>);
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    /// The run's state folder.
+    folder: String,
 }
 
 #[derive(Default)]
@@ -38,8 +40,9 @@ struct State {
 }
 
 impl Reporter {
-    pub fn start(socket: PathBuf) -> Result<Self> {
-        let shared = Arc::new(Shared::default());
+    pub fn start(socket: PathBuf, state: &std::path::Path) -> Result<Self> {
+        let shared =
+            Arc::new(Shared { folder: state.to_string_lossy().into(), ..Shared::default() });
         let own = shared.clone();
         let thread = std::thread::Builder::new().name("reporter".into());
         thread.spawn(move || own.send_all(&socket)).context("cannot start a thread")?;
@@ -56,7 +59,12 @@ impl Shared {
             let first_line =
                 lines.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
             let first_line = if first.is_empty() { first_line.to_vec() } else { Vec::new() };
-            let sent = deliver(socket, &mut connection, &first, lines);
+            let sent = deliver(
+                socket,
+                &mut connection,
+                &first,
+                Report { lines, state: self.folder.clone(), ..Report::default() },
+            );
             let mut state = self.state.lock();
             match sent {
                 Ok(dropped) => {
@@ -98,7 +106,7 @@ fn deliver(
     socket: &std::path::Path,
     connection: &mut Option<Connection>,
     first: &[u8],
-    lines: Vec<u8>,
+    report: Report,
 ) -> Result<u64> {
     let connection = match connection {
         Some(connection) => connection,
@@ -106,12 +114,12 @@ fn deliver(
             let connection = connection.insert(Connection::open(socket)?);
             if !first.is_empty() {
                 connection
-                    .ask(Ask::Report(Report { lines: Vec::new(), resumes: first.into() }), &[])?;
+                    .ask(Ask::Report(Report { resumes: first.into(), ..Report::default() }), &[])?;
             }
             connection
         }
     };
-    Ok(connection.ask(Ask::Report(Report { lines, resumes: Vec::new() }), &[])?.0.dropped)
+    Ok(connection.ask(Ask::Report(report), &[])?.0.dropped)
 }
 
 impl Tap for Reporter {

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use mcpbox_base::dirs::{self, Dirs};
 use mcpbox_daemon::Daemon;
 use mcpbox_inspect::pins::{Owner, Pins};
-use mcpbox_policy::{OnChange, Origin, Policy, Sourced, builtin};
+use mcpbox_policy::{OnChange, Origin, Policy, Section, Sourced, builtin};
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::account::Account;
 use mcpbox_sandbox::paths;
@@ -125,14 +125,7 @@ impl Setup {
             })
         };
         setup.withheld = setup.identity.expanded.iter().find(|name| !is_passed(name)).cloned();
-        // The daemon has the last good one.
-        let file = match setup.daemon.as_ref().and_then(|daemon| daemon.welcome.baseline.clone()) {
-            None => baseline::read(dirs::SYSTEM_CONFIG.as_ref())?,
-            file => file,
-        };
-        if let Some(file) = file {
-            policy.policy.baseline = baseline::parse(&file, &setup.homes)?;
-        }
+        policy.policy.baseline = baseline::current(setup.daemon.as_ref(), &setup.homes)?;
         Ok(Self { policy, ..setup })
     }
 
@@ -177,6 +170,24 @@ impl Setup {
         Ok((policy, note))
     }
 
+    /// Leaves it only what a server needs to list its tools: its variables and its programs.
+    pub fn isolate(&mut self) {
+        let Policy { sections, credentials, baseline, .. } =
+            std::mem::take(&mut self.policy.policy);
+        let kept = |Section { scope, env, set_env, exec, .. }| Section {
+            scope,
+            env,
+            set_env,
+            exec,
+            ..Section::default()
+        };
+        let keys =
+            credentials.into_iter().map(|it| Sourced { value: it.value.name, origin: it.origin });
+        let keys = Section { env: keys.collect(), ..Section::default() };
+        let sections = sections.into_iter().map(kept).chain([keys]).collect();
+        self.policy.policy = Policy { sections, baseline, ..Policy::default() };
+    }
+
     /// A job has none: it gets what its policies say, and no more.
     pub fn approvals(&self) -> Option<Approvals> {
         self.job.is_none().then(|| Approvals::of(&self.dirs, &self.identity.key))
@@ -194,12 +205,7 @@ impl Setup {
     /// The folders and the runtime that a launch would have, found without making or installing anything.
     pub fn as_if_launched(&self) -> Result<(Private, Result<Runtime, mcpbox_runtimes::Error>)> {
         let state = paths::resolve(&self.dirs.state).context("cannot find the state folder")?;
-        let own = state.join("homes").join(&self.identity.key);
-        let private = Private {
-            home: own.join("home"),
-            launcher: own.join("launcher"),
-            tmp: state.join("tmp/run"),
-        };
+        let private = Private::of(&state, &self.identity.key, state.join("tmp/run"));
         let runtime = mcpbox_runtimes::discover(&self.invocation, &private);
         Ok((private, runtime))
     }
@@ -237,6 +243,7 @@ impl Setup {
             private,
             role,
             registries: &[],
+            closed: &[],
         }
     }
 }

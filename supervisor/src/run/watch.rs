@@ -15,6 +15,18 @@ const SETTLING: Duration = Duration::from_millis(100);
 /// Only where the user has no watches left.
 const POLLING: Duration = Duration::from_secs(1);
 
+/// As [`watch`], for one file whose folder may not exist yet either.
+pub async fn watch_appearing(file: PathBuf, edited: &Notify) {
+    if let Some(folder) = file.parent().filter(|folder| !folder.is_dir()) {
+        let made = Notify::new();
+        tokio::select! {
+            () = watch(vec![folder.into()], &made) => return,
+            () = async { while !folder.is_dir() { made.notified().await } } => edited.notify_one(),
+        }
+    }
+    watch(vec![file], edited).await;
+}
+
 /// Tells `edited` of each change to these files, some of which may not exist yet.
 pub async fn watch(mut files: Vec<PathBuf>, edited: &Notify) {
     files.extend(Vec::from_iter(files.iter().filter_map(|file| file.canonicalize().ok())));
@@ -42,7 +54,10 @@ pub async fn watch(mut files: Vec<PathBuf>, edited: &Notify) {
 /// Folders, since editors replace a file. The second value only puts the first in the reactor.
 fn start(folders: &BTreeSet<&Path>) -> Option<(Inotify, Receiver)> {
     let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok()?;
-    let changes = AddWatchFlags::IN_CLOSE_WRITE | AddWatchFlags::IN_MOVE | AddWatchFlags::IN_DELETE;
+    let changes = AddWatchFlags::IN_CLOSE_WRITE
+        | AddWatchFlags::IN_MOVE
+        | AddWatchFlags::IN_DELETE
+        | AddWatchFlags::IN_CREATE;
     for folder in folders {
         inotify.add_watch(*folder, changes).ok()?;
     }

@@ -14,6 +14,7 @@ mod scrape;
 mod spans;
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,6 +22,7 @@ use mcpbox_base::settings::TelemetrySettings;
 use mcpbox_base::text::plural;
 use mcpbox_records::Tap;
 use tokio::runtime::Runtime;
+use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 
 pub use feed::Feed;
@@ -34,6 +36,8 @@ const LAST_WAIT: Duration = Duration::from_millis(1500);
 
 pub struct Telemetry {
     exporters: Arc<Exporters>,
+    stop: Arc<Notify>,
+    thread: Option<JoinHandle<()>>,
 }
 
 type Export = Box<dyn FnOnce(&Runtime) + Send>;
@@ -99,9 +103,17 @@ impl Telemetry {
                 to_journal
             );
         };
+        let stop = Arc::new(Notify::new());
+        let stopped = stop.clone().notified_owned();
+        let export = async {
+            tokio::select! {
+                () = export => {}
+                () = stopped => {}
+            }
+        };
         let export = Box::new(|runtime: &Runtime| LocalSet::new().block_on(runtime, export));
         let export = settings.is_on().then_some(export as _);
-        Ok(Prepared { telemetry: Self { exporters }, export, problem })
+        Ok(Prepared { telemetry: Self { exporters, stop, thread: None }, export, problem })
     }
 
     /// `first` is any record of the run, and best its first.
@@ -120,6 +132,12 @@ impl Telemetry {
             .then(|| format!("{} could not be exported in time", plural(left, "telemetry item")))
     }
 
+    /// Ends its thread, which frees its port.
+    pub fn stop(&mut self) {
+        self.stop.notify_one();
+        self.thread.take().map(JoinHandle::join);
+    }
+
     /// For a supervisor that exports its own run.
     pub fn into_tap(self) -> Box<dyn Tap> {
         Box::new(OwnRun { telemetry: self, feed: None, dropped: 0 })
@@ -127,14 +145,15 @@ impl Telemetry {
 }
 
 impl Prepared {
-    pub fn start(self) -> Result<Telemetry> {
+    pub fn start(mut self) -> Result<Telemetry> {
         if let Some(export) = self.export {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let thread = std::thread::Builder::new().name("telemetry".into()).spawn(move || {
                 let _ = nix::sys::signal::SigSet::all().thread_block();
                 export(&runtime);
+                runtime.shutdown_background();
             });
-            thread.context("cannot start a thread")?;
+            self.telemetry.thread = Some(thread.context("cannot start a thread")?);
         }
         Ok(self.telemetry)
     }

@@ -10,7 +10,7 @@ fn status(world: &World, flags: &[&str]) -> Value {
 #[test]
 fn a_live_run_is_listed_with_its_counts_until_it_ends() {
     let world = World::new(User::Ordinary);
-    assert_eq!(status(&world, &[]), json!({ "runs": [] }));
+    assert_eq!(status(&world, &[]), json!({ "runs": [], "updates": [] }));
     let policy = "version = 1\n[server]\nread = ['project']";
     let mut session = world.exec().flag("--name", "notes").policy(policy).fixture();
     session.call("read", json!({ "path": world.write("project/a", "") })).ok();
@@ -23,7 +23,7 @@ fn a_live_run_is_listed_with_its_counts_until_it_ends() {
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().take(6).collect();
     assert_eq!(row, ["notes", &session.pid().to_string(), "broker", "enforce", "2", "1"]);
     session.finish();
-    assert_eq!(status(&world, &[]), json!({ "runs": [] }));
+    assert_eq!(status(&world, &[]), json!({ "runs": [], "updates": [] }));
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod real_servers;
 mod recorder;
 mod registry;
 mod relay;
+mod resources;
 mod runtimes;
 mod web_clients;
 mod wrappers;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 
-use mcpbox_testkit::{Exit, Launch, Signal, World, as_root, assert_contains, json, offline};
+use mcpbox_testkit::{Exit, Launch, Signal, World, as_root, assert_contains, json, lab, offline};
 
 use crate::with_daemon;
 
@@ -98,6 +98,34 @@ fn a_reload_takes_a_good_file_and_keeps_the_old_one_over_a_bad_one() {
             daemon.says(cause);
         }
         world.exec().engine("broker").flag("--mode", "audit").fixture().finish();
+    });
+}
+
+#[test]
+fn a_new_denial_ends_a_live_runs_connections_and_closes_the_names_address() {
+    lab::run(|lab| {
+        with_daemon(&[], |daemon, world| {
+            lab.name("paste.test", &["192.0.2.10"]);
+            lab.name("api.test", &["192.0.2.20"]);
+            let [paste, _api] = ["192.0.2.10:80", "192.0.2.20:80"].map(|at| lab.echo(at));
+            let mut session = world.exec().flag("--policy", "permissive").fixture();
+            let mut steps =
+                |steps: &[&str]| session.call("sockets", json!({ "steps": steps })).value().clone();
+            assert_eq!(steps(&["dial a paste.test:80", "write a one", "read a"])[2], "one");
+            steps(&["dial b api.test:80"]);
+
+            let denial = "version = 1\n[deny]\nhosts = ['paste.test']";
+            fs::write(daemon.world.path("etc/baseline.toml"), denial).unwrap();
+            daemon.process().signal(Signal::SIGHUP);
+            assert_eq!(paste.finished(0).bytes, b"one");
+            assert_eq!(steps(&["write b two", "read b"])[1], "two");
+
+            let mut fresh = world.exec().flag("--policy", "permissive").fixture();
+            let mut connect = |address| fresh.call("connect", json!({ "address": address }));
+            assert_contains(connect("192.0.2.10:80").blocked().unwrap(), "baseline.toml:3");
+            connect("192.0.2.20:80").ok();
+            assert_eq!(paste.count(), 1);
+        });
     });
 }
 

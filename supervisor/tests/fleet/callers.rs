@@ -193,8 +193,11 @@ fn a_flood_is_counted_in_its_own_run_and_costs_another_nothing() {
         let fd = flood.call("syscall", open).value().clone();
         // With its supervisor stopped, nothing empties the ring. The broker has no part in these.
         let cut = json!({ "op": "syscall", "number": libc::SYS_ftruncate, "args": [fd, 0] });
-        let ops = vec![cut; 40_000];
-        let request = json!({ "jsonrpc": "2.0", "method": "tools/call", "id": "flood", "params": { "name": "sequence", "arguments": { "ops": ops } } });
+        let ops = [vec![json!({ "op": "wait", "name": "go" })], vec![cut; 40_000]].concat();
+        flood.begin_call("sequence", json!({ "ops": ops }));
+        flood.reached("go");
+        let request =
+            json!({ "jsonrpc": "2.0", "method": "fixture/release", "params": { "name": "go" } });
         flood.signal(Signal::SIGSTOP);
         let pipe = |number| format!("/proc/{server}/fd/{number}");
         fs::write(pipe(0), format!("{request}\n")).unwrap();
@@ -243,6 +246,10 @@ fn a_log_that_its_user_has_rewritten_no_longer_matches_the_daemon() {
             Exit::of(world.command("ls").arg(daemon.world.path("state/checkpoints"))).code,
             Some(0)
         );
+        early.iter().for_each(|(path, _)| fs::remove_file(path).unwrap());
+        let verified = world.run(&["log", "verify"]);
+        assert!(verified.code == Some(1) && verified.stdout.contains("is gone"), "{verified:?}");
+        early.iter().for_each(|(path, bytes)| drop(world.write(path, bytes)));
         daemon.stop(Some(Signal::SIGTERM)).success();
         world.run(&["log", "verify"]).success();
     });

@@ -188,7 +188,6 @@ fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
             let mut command = world.command(installed("prometheus/bin/prometheus"));
             command.arg("--config.file").arg(world.write("prometheus.yml", config.to_string()));
             command.arg("--web.listen-address=127.0.0.1:29090");
-            let _prometheus = Session::spawn(command);
 
             let mut session = world
                 .exec()
@@ -197,6 +196,8 @@ fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
                 .fixture();
             session.call("echo", json!({})).ok();
             (0..32).for_each(|_| drop(session.call("exit", json!({}))));
+            // The first scrape has the whole burst.
+            let _prometheus = Session::spawn(command);
             for (query, expected) in [
                 ("mcpbox_calls_total{server='notes',outcome='ok'}", "1"),
                 ("mcpbox_verdicts_total{type='call',verdict='blocked'}", "32"),
@@ -205,6 +206,7 @@ fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
                 ("mcpbox_lost_records_total", "0"),
                 ("count(mcpbox_trust < 500)", "1"),
                 ("ALERTS{alertname='McpboxLowTrust',server='notes'}", "1"),
+                ("ALERTS{alertname='McpboxManyDenials',server='notes'}", "1"),
             ] {
                 wait_until(query, || {
                     let mut curl = world.command("curl");
@@ -219,6 +221,22 @@ fn prometheus_scrapes_the_metrics_and_fires_the_example_alert() {
                     answer["data"]["result"][0]["value"][1] == expected
                 });
             }
+        });
+    });
+}
+
+#[test]
+fn a_reload_changes_where_a_live_runs_records_go() {
+    offline(|| {
+        with_daemon(&[], |daemon, world| {
+            let mut store = start_store(&world, "24318");
+            let mut session = world.exec().fixture();
+            daemon.world.write("etc/config.toml", format!("{OTLP}prometheus = '127.0.0.1:29464'"));
+            daemon.process().signal(Signal::SIGHUP);
+            wait_until("metrics are served", || TcpStream::connect("127.0.0.1:29464").is_ok());
+            daemon.says("reloaded");
+            session.call("echo", json!({})).ok();
+            store.receive(|item| item["name"] == "tools/call echo");
         });
     });
 }

@@ -15,4 +15,5 @@ mod remote;
 mod remote_url;
 mod routing;
 mod stage;
+mod stop;
 mod web;

@@ -66,6 +66,27 @@ fn an_expired_token_is_refreshed_once_and_a_revoked_one_needs_a_new_sign_in() {
 }
 
 #[test]
+fn an_issuer_that_is_down_costs_no_sign_in() {
+    let (stage, remote, _) = signed_in();
+    stage.call("far__outage", json!({})).success();
+    fails(&stage.call("far__echo", json!({})), 4, "try again later");
+    Exit::of(stage.world.command("curl").arg(remote.url("/recover"))).success();
+    stage.call("far__echo", json!({})).success();
+}
+
+#[test]
+fn a_sign_in_is_for_the_url_with_its_query() {
+    let stage = Stage::new();
+    let mut remote = Remote::start(&stage, &["0", "oauth"], &[]);
+    stage.set("far", json!({ "url": remote.url("/mcp?team=a") }));
+    Exit::of(stage.mcpbox(&["login", "far"]).env("BROWSER", "curl -sL")).success();
+    assert_eq!(remote.next("probed")["probed"], "/mcp?team=a");
+    stage.call("far__echo", json!({})).success();
+    stage.set("far", json!({ "url": remote.url("/mcp?team=b") }));
+    fails(&stage.call("far__echo", json!({})), 4, "needs a sign-in");
+}
+
+#[test]
 fn a_return_with_another_state_or_a_refusal_stores_nothing() {
     let stage = Stage::new();
     let remote = Remote::start(&stage, &["0", "oauth"], &[]);

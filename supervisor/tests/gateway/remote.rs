@@ -214,3 +214,12 @@ fn https_needs_a_trusted_certificate_for_that_name() {
         assert!(!was_called);
     }
 }
+
+#[test]
+fn an_unknown_field_is_skipped_and_a_request_that_is_only_accepted_fails() {
+    let stage = Stage::new();
+    let remote = Remote::start(&stage, &["0"], &[]);
+    let mut session = exec(&stage, &remote.url("/odd"));
+    assert_contains(error_of(&session.request("tools/list", json!({}))), "HTTP 202");
+    session.finish();
+}

@@ -30,6 +30,28 @@ fn the_latest_job_is_reported_unless_one_is_named() {
 }
 
 #[test]
+fn a_server_or_a_period_is_reported_with_no_job() {
+    let world = world();
+    let run = |name| {
+        let mut session = world.exec().flag("--name", name).fixture();
+        session.call("read", json!({ "path": world.write(format!("outside/of-{name}"), "") }));
+        session.finish();
+    };
+    run("early");
+    let between = jiff::Timestamp::now().to_string();
+    run("late");
+    for (flags, wanted, other) in [
+        (["--server", "early"], "of-early", "of-late"),
+        (["--until", &between], "of-early", "of-late"),
+        (["--since", &between], "of-late", "of-early"),
+    ] {
+        let text = world.run(&[&["report"], &flags[..]].concat()).success().stdout;
+        assert!(text.contains(wanted) && !text.contains(other), "{text}");
+    }
+    assert_eq!(world.run(&["report", "--server", "none"]).code, Some(2));
+}
+
+#[test]
 fn a_guarded_job_that_started_no_server_is_a_job() {
     let world = world();
     in_job(&world, "by hand", "one").fixture().finish();

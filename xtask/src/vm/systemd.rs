@@ -13,7 +13,7 @@ use super::qemu;
 use crate::cargo::{self, Profile};
 use crate::{cache, dist, run, system};
 
-const PACKAGES: &str = "systemd,systemd-sysv,dbus,curl,libelf1";
+const PACKAGES: &str = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,curl,libelf1";
 const UNIT: &str = "[Unit]\nAfter=multi-user.target\n[Service]\nExecStart=/opt/systemd.sh\n";
 const SECONDS: u32 = 900;
 

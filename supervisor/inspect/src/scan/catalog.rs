@@ -45,6 +45,12 @@ impl Catalog {
         Ok(catalog)
     }
 
+    /// Each tool's name and definition.
+    pub fn tools(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let tools = self.definitions.iter().filter(|(kind, _)| *kind == "tool");
+        tools.filter_map(|(_, tool)| Some((tool["name"].as_str()?, tool)))
+    }
+
     /// Returns whether `value` has a known shape.
     fn add_saved(&mut self, mut value: Value) -> Result<bool> {
         if let Some(result) = value.get_mut("result").map(Value::take) {

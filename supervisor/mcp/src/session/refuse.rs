@@ -110,6 +110,7 @@ impl Session {
 
     /// The server is gone, with its requests open.
     pub fn fail_open(&mut self, why: &str, observer: &mut impl Observer) {
+        self.handshake.unanswered = None;
         for request in self.flight.drain(observer) {
             self.fail(request, Outcome::ServerExit, Cause::NoAnswer.because(why), observer);
         }

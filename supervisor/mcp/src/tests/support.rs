@@ -30,7 +30,10 @@ impl Observer for Log {
             Event::ServerReady => self.ready.push(self.calls.len()),
             Event::Roots { uris, .. } => self.calls.push(format!("roots [{}]", uris.join(" "))),
             Event::Dropped { from, detail } => self.refusals.push((from, detail.to_owned())),
-            Event::Answered { .. } | Event::CanAsk { .. } | Event::Asked { .. } => return None,
+            Event::Named { .. }
+            | Event::Answered { .. }
+            | Event::CanAsk { .. }
+            | Event::Asked { .. } => return None,
         }
         self.note.map(str::to_owned)
     }

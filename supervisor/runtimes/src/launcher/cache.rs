@@ -22,6 +22,7 @@ const RETRY_SECONDS: u64 = 6 * 3600;
 /// A server that an earlier mcpbox started holds no lock on the copy that it runs from.
 const KEEP_REPLACED: usize = 3;
 const VERSION: u64 = 1;
+const UNPROVEN: &str = "unproven";
 /// A file in each finished installation, which is as old as its last file.
 pub const MARK: &str = ".mcpbox-installed";
 
@@ -41,6 +42,37 @@ struct State {
     checked: u64,
     /// Earlier installations, the newest first.
     replaced: Vec<String>,
+    #[serde(flatten)]
+    updates: Updates,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Updates {
+    pub waiting: Option<Waiting>,
+    /// The user has rolled back, so nothing is updated unasked.
+    pub is_held: bool,
+    /// The update that failed to start. It is not taken again unasked.
+    pub failed: Option<Failed>,
+    /// The installations that were rolled back from.
+    abandoned: Vec<String>,
+}
+
+/// An update that is not taken until the user agrees.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Waiting {
+    /// Empty if only a build would tell.
+    pub version: String,
+    pub published: Option<SystemTime>,
+    /// Absent if it was only downloaded.
+    pub tree: Option<String>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Failed {
+    pub version: String,
+    /// A hash of its versions and those of its dependencies.
+    pub contents: String,
 }
 
 /// The installations of one request.
@@ -93,36 +125,105 @@ impl Slot {
             let failure = files::text(&self.file("failed")).and_then(|time| time.parse().ok());
             failure.is_some_and(|time| now().abs_diff(time) < RETRY_SECONDS)
         };
-        if is_due && !failed_lately() { Need::Refresh } else { Need::Nothing }
+        if is_due && !state.updates.is_held && !failed_lately() {
+            Need::Refresh
+        } else {
+            Need::Nothing
+        }
     }
 
-    /// Notes a failed refresh, so that the next starts without a network do not wait for another.
+    /// Notes a failed refresh, so that not every start without a network tries another.
     pub fn postpone_refresh(&self) {
         // Neither failure matters: the refresh is tried again, and the next one clears up.
         let _ = self.write("failed", now().to_string().as_bytes());
         let _ = fs::remove_dir_all(self.attempt());
     }
 
-    pub fn keep_current(&self) -> Result<(), Error> {
-        self.state.clone().map_or(Ok(()), |state| self.save(State { checked: now(), ..state }))
+    pub fn updates(&self) -> Updates {
+        self.state.as_ref().map(|state| state.updates.clone()).unwrap_or_default()
     }
 
-    pub fn adopt_attempt(&self) -> Result<(), Error> {
+    pub fn waiting_tree(&self) -> Option<PathBuf> {
+        self.tree(&self.updates().waiting?.tree?)
+    }
+
+    /// The installations that a rollback can go to, the newest first.
+    pub fn earlier(&self) -> impl Iterator<Item = PathBuf> {
+        self.state.iter().flat_map(|state| &state.replaced).filter_map(|name| self.tree(name))
+    }
+
+    /// All of this server's, of any request, but for this run's attempt and the download caches.
+    pub fn others(&self) -> Vec<PathBuf> {
+        let mut all = Vec::from_iter(trees(&self.cache).into_iter().map(|(tree, _)| tree));
+        all.extend(["json", UNPROVEN].map(|extension| self.file(extension)));
+        all
+    }
+
+    pub fn keep_current(&self, waiting: Option<Waiting>) -> Result<(), Error> {
+        self.change(|state| (state.checked, state.updates.waiting) = (now(), waiting))
+    }
+
+    /// Goes back to `tree`, which is one of [`Self::earlier`]. Without `failed`, it stays there.
+    pub fn roll_back(&self, tree: &Path, failed: Option<Failed>) -> Result<(), Error> {
+        self.prove();
+        self.change(|state| {
+            let (name, Updates { abandoned, .. }) = (files::name(tree), &mut state.updates);
+            let newer = state.replaced.iter().position(|it| it == name).unwrap_or(0);
+            abandoned.extend(state.replaced.drain(..=newer).take(newer));
+            abandoned.push(std::mem::replace(&mut state.current, name.into()));
+            state.installed = marked(tree).unwrap_or(state.installed);
+            (state.updates.is_held, state.updates.waiting) = (failed.is_none(), None);
+            state.updates.failed = failed;
+        })
+    }
+
+    /// The update that failed to start may be taken again.
+    pub fn forgive(&self) -> Result<(), Error> {
+        self.change(|state| state.updates.failed = None)
+    }
+
+    /// Whether the current installation is an update that has never started.
+    pub fn is_unproven(&self) -> bool {
+        let current = self.state.as_ref().map(|state| &state.current);
+        current.is_some() && files::text(&self.file(UNPROVEN)).as_ref() == current
+    }
+
+    /// A file apart from the state, so that a run need not wait for an installation's lock.
+    pub fn prove(&self) {
+        if self.is_unproven() {
+            let _ = fs::remove_file(self.file(UNPROVEN));
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) -> Result<(), Error> {
+        let Some(mut state) = self.state.clone() else { return Ok(()) };
+        change(&mut state);
+        self.save(state)
+    }
+
+    /// Puts a finished installation in the current one's place.
+    pub fn adopt(&self, new: &Path) -> Result<(), Error> {
         if let Some((old, tree)) = self.state.as_ref().zip(self.current())
             && marked(&tree).is_none()
         {
             mark(&tree, old.installed).map_err(failed(&tree))?;
         }
         let installed = self.end_of_tick().map_err(failed(&self.cache))?;
-        mark(&self.attempt(), installed).map_err(failed(&self.attempt()))?;
+        mark(new, installed).map_err(failed(new))?;
+        if self.current().is_some() {
+            self.write(UNPROVEN, files::name(new).as_bytes()).map_err(failed(&self.cache))?;
+        }
+        let mut abandoned = self.updates().abandoned;
+        abandoned.retain(|name| self.tree(name).is_some());
         let earlier =
             self.state.iter().flat_map(|old| [&old.current].into_iter().chain(&old.replaced));
         self.save(State {
             v: VERSION,
-            current: self.attempt.clone(),
+            current: files::name(new).into(),
             installed,
             checked: now(),
             replaced: earlier.filter(|name| self.tree(name).is_some()).cloned().collect(),
+            updates: Updates { abandoned, ..Updates::default() },
         })
     }
 
@@ -142,7 +243,7 @@ impl Slot {
     /// The replaced installations that are no longer needed for their code.
     pub fn retired(&self) -> Vec<PathBuf> {
         let names = self.state.iter().flat_map(|state| &state.replaced).skip(KEEP_REPLACED);
-        names.filter_map(|name| self.tree(name)).collect()
+        names.chain(&self.updates().abandoned).filter_map(|name| self.tree(name)).collect()
     }
 
     /// Starts this run's installation with a file of the current one.
@@ -176,7 +277,9 @@ impl Slot {
         json.and_then(|json| self.write("json", &json)).map_err(failed(&self.file("json")))?;
         for (path, kind) in files::entries(&self.cache) {
             let name = files::name(&path).to_owned();
-            let is_named = name == state.current || state.replaced.contains(&name);
+            let is_waiting =
+                state.updates.waiting.as_ref().is_some_and(|it| it.tree.as_ref() == Some(&name));
+            let is_named = name == state.current || state.replaced.contains(&name) || is_waiting;
             let is_kept = is_named || marked(&path).is_some();
             if kind.is_dir() && name.starts_with(&self.request) && !is_kept {
                 // What cannot be removed now costs only space.
@@ -194,11 +297,20 @@ impl Slot {
     }
 }
 
+/// Those of the request that was checked last.
+pub fn latest_updates(cache: &Path) -> Updates {
+    let states = files::entries(cache).into_iter().filter_map(|(file, _)| state_in(&file));
+    states.max_by_key(|state| state.checked).map(|state| state.updates).unwrap_or_default()
+}
+
+fn state_in(file: &Path) -> Option<State> {
+    serde_json::from_value(files::json(file)?).ok()
+}
+
 /// The finished installations of every request, each with when it ended if that is known.
 pub fn trees(cache: &Path) -> Vec<(PathBuf, Option<SystemTime>)> {
     let entries = files::entries(cache);
-    let state = |file: &Path| serde_json::from_value::<State>(files::json(file)?).ok();
-    let states: Vec<_> = entries.iter().filter_map(|(file, _)| state(file)).collect();
+    let states: Vec<_> = entries.iter().filter_map(|(file, _)| state_in(file)).collect();
     let dated = |tree: PathBuf| {
         let name = files::name(&tree).to_owned();
         let current = states.iter().find(|state| state.current == name);

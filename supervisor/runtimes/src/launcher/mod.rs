@@ -12,6 +12,7 @@ mod memory;
 mod npm;
 mod options;
 mod others;
+mod releases;
 mod request;
 mod step;
 mod uv;
@@ -23,10 +24,11 @@ use cache::{Need, Slot};
 use data::Layout;
 pub use data::PackageData;
 use installation::Failure;
-pub use installation::Installation;
+pub use installation::{Installation, Occasion, Terms};
 use memory::Memory;
 use npm::Npx;
 pub use options::Options;
+pub use releases::{Releases, update_notes};
 pub use request::{LAUNCHERS, Request, Source};
 pub use step::{Install, Reach};
 use step::{Stage, Step};
@@ -34,6 +36,7 @@ use uv::Uvx;
 
 use super::command::Command;
 use super::identity::{self, Subject};
+use super::inventory::Inventory;
 use super::{Error, Invocation, Private, Runtime, entry, files, path_args, target};
 
 /// A command, and the package that must be installed for it.
@@ -101,6 +104,17 @@ impl Plan {
     }
 }
 
+/// Whether a variable says where npm or uv finds packages, or how it gets there.
+pub fn is_launchers(variable: &str) -> bool {
+    let name = variable.to_ascii_uppercase();
+    ["NPM_CONFIG_", "UV_", "PIP_", "PIPX_"].iter().any(|start| name.starts_with(start))
+        || name.ends_with("_PROXY")
+        || ["NETRC", "NODE_EXTRA_CA_CERTS"]
+            .iter()
+            .chain(&super::CERTIFICATE_FILES)
+            .any(|it| *it == name)
+}
+
 /// What to do about a launcher that is not understood.
 fn advice(name: &str, verb: Option<&str>) -> Option<&'static str> {
     Some(match (name, verb) {
@@ -149,6 +163,9 @@ trait Launcher {
     fn after_download(&self, tree: &Path, command: &Command) -> Vec<Stage>;
     /// What to do next, unless the failure is final.
     fn remedy(&self, failure: &Failure, command: &Command) -> Option<Vec<Stage>>;
+    /// Whether a step failed for want of a release that fits.
+    fn finds_no_release(&self, output: &str) -> bool;
+    fn inventory(&self, tree: &Path) -> Inventory;
     /// Notes what later installations must agree with.
     fn remember(&self, _: &Command, _: &Memory) -> Result<(), Error> {
         Ok(())
@@ -227,16 +244,15 @@ impl Package {
         }
         let slot = Slot::open(private, &self.0.request())?;
         let missing = || Error::Launcher(format!("{} has not been installed", self.0.what()));
-        let tree = slot.current().ok_or_else(missing)?;
-        if slot.need(self.refresh_after(command)) == Need::Refresh && !self.0.is_local() {
-            slot.postpone_refresh();
-        }
+        let tree = if private.is_trial { slot.waiting_tree() } else { slot.current() };
+        let tree = tree.ok_or_else(missing)?;
         let program = self.0.entry_point(&tree, command)?;
         command.words = [vec![program.into()], self.0.subject().args].concat();
         if let Some(bin) = self.0.bin_folder(&tree) {
             command.search_first(bin);
         }
         runtime.package_dir = self.0.package_folder(&tree);
+        runtime.inventory = self.0.inventory(&tree);
         runtime.exec.push(tree);
         Ok(())
     }
@@ -251,6 +267,11 @@ impl Package {
     /// False once a virtualenv's Python has been removed, for example.
     fn is_usable(&self, tree: &Path, command: &Command) -> bool {
         self.0.entry_point(tree, command).is_ok()
+    }
+
+    /// Equal for two installations of the same versions.
+    fn fingerprint(&self, tree: &Path) -> Option<String> {
+        self.0.contents(tree).map(|contents| identity::digest(&[contents], 16))
     }
 
     fn refresh_after(&self, command: &Command) -> Option<u64> {

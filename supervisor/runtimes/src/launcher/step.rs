@@ -7,7 +7,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use mcpbox_egress::proxy::settings::ProxySettings;
+use mcpbox_package::Release;
 
 use super::super::chain::Chain;
 use super::super::command::{Command, join_paths};
@@ -23,6 +25,8 @@ pub enum Stage {
     Download,
     /// The same, and with it a Python.
     DownloadPython,
+    /// Asks the registry when this was published.
+    Date(Release),
     /// Downloads these packages, which a build needs.
     Fetch(Vec<String>),
     /// Installs again, and builds what comes as source.
@@ -40,7 +44,7 @@ pub enum Stage {
 
 impl Stage {
     pub fn has_credentials(&self) -> bool {
-        matches!(self, Self::Ask | Self::Fetch(_)) || self.is_download()
+        matches!(self, Self::Ask | Self::Date(_) | Self::Fetch(_)) || self.is_download()
     }
 
     pub fn is_download(&self) -> bool {
@@ -69,8 +73,19 @@ pub struct Install {
     pub reach: Reach,
     /// What it must not change in the launcher cache, since a step with credentials runs it.
     pub read_only: Vec<PathBuf>,
+    /// The other installations and their state. They hold the server's data, and its way back.
+    pub closed: Vec<PathBuf>,
+    /// It takes only releases that are old enough.
+    pub is_aged: bool,
     /// The runtime's environment does not name it.
     pub proxy: ProxySettings,
+}
+
+/// Releases since this time are too young.
+#[derive(Clone, Copy)]
+pub struct Cutoff {
+    pub time: Timestamp,
+    pub is_for_private: bool,
 }
 
 /// A step in the making. Nothing else that could write its folders is running.
@@ -87,12 +102,22 @@ pub struct Step<'a> {
     pub memory: &'a Memory,
     pub is_refresh: bool,
     pub is_gated: bool,
+    /// Absent if releases of any age will do.
+    pub cutoff: Option<Cutoff>,
     pub install: Install,
 }
 
 impl Step<'_> {
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.install.runtime.env.insert(name.into(), value.into());
+    }
+
+    /// The time for the launcher to stop at. An age in its own settings stays the one in force.
+    pub fn before(&mut self, has_own_age: bool, is_private: bool) -> Option<Timestamp> {
+        let applies = !has_own_age && !matches!(self.stage, Stage::Ask | Stage::Date(_));
+        let cutoff = self.cutoff.filter(|it| applies && (it.is_for_private || !is_private))?;
+        self.install.is_aged = true;
+        Some(cutoff.time)
     }
 
     pub fn note(&mut self, note: String) {

@@ -2,6 +2,11 @@ mod data;
 
 use super::super::launcher::{Install, Installation};
 use super::*;
+use crate::launcher::{Occasion, Terms};
+
+fn terms(is_gated: bool) -> Terms {
+    Terms { occasion: Occasion::Background, settings: Default::default(), is_gated }
+}
 
 impl World {
     fn with_launchers() -> Self {
@@ -14,7 +19,8 @@ impl World {
 
     /// What is due once the launcher has said that the user has no copy.
     fn installation(&self, line: &str) -> Option<Installation> {
-        let mut due = Installation::due(&self.command(line), &self.private, true).unwrap()?;
+        let mut due =
+            Installation::due(&self.command(line), &self.private, terms(true)).unwrap()?;
         if !due.is_question() {
             return Some(due);
         }
@@ -27,7 +33,7 @@ impl World {
     }
 
     fn finish(&self, line: &str) -> Result<(), Error> {
-        self.installation(line).unwrap().finish()
+        self.installation(line).unwrap().finish().map(drop)
     }
 
     /// Leaves in `project` what npm would leave there for the package `db`.
@@ -101,7 +107,7 @@ fn project_settings_count_unless_no_gate_keeps_the_server_from_them() {
     world.file(".npmrc", "registry=https://user.example.com");
     world.file("work/.npmrc", "registry=https://project.example.com");
     assert_eq!(world.download("npx db .").registries[0].0, "project.example.com");
-    let ungated = Installation::due(&world.command("npx db ."), &world.private, false);
+    let ungated = Installation::due(&world.command("npx db ."), &world.private, terms(false));
     let install = ungated.unwrap().unwrap().prepare().unwrap().unwrap();
     assert_eq!(install.registries[0].0, "user.example.com");
     assert!(install.runtime.notes[0].contains(".npmrc is not used"));
@@ -126,6 +132,7 @@ fn a_failed_refresh_keeps_the_old_copy_and_is_not_repeated_at_once() {
     world.edit_state("checked", 0);
     assert!(world.installation("npx db@latest").unwrap().is_refresh());
     let failed = world.run_npm("npx db@latest", "2.0.0");
+    world.installation("npx db@latest").unwrap().abandon();
     assert!(world.discover("npx db@latest").package_dir.unwrap().starts_with(old));
     assert!(!failed.exists());
     assert!(world.installation("npx db@latest").is_none());
@@ -155,7 +162,8 @@ fn a_newer_cache_is_refused() {
     let world = World::with_launchers();
     world.install("npx db", "1.0.0");
     world.edit_state("v", 2);
-    let error = Installation::due(&world.command("npx db"), &world.private, true).err().unwrap();
+    let error =
+        Installation::due(&world.command("npx db"), &world.private, terms(true)).err().unwrap();
     assert!(error.to_string().contains("newer mcpbox"), "{error}");
 }
 
@@ -177,7 +185,8 @@ fn npx_uses_a_global_package_where_npm_says_that_they_are() {
     let world = World::with_launchers();
     world.npm_package("odd/lib".as_ref(), "1.0.0");
     world.link("odd/bin/db", "odd/lib/node_modules/db/index.js");
-    let mut question = Installation::due(&world.command("npx db"), &world.private, true).unwrap();
+    let mut question =
+        Installation::due(&world.command("npx db"), &world.private, terms(true)).unwrap();
     question.as_mut().unwrap().ended(true, &world.expand("prefix=@HOME/odd\n")).unwrap();
     assert!(world.installation("npx db").is_none());
     assert_eq!(world.discover("npx db").argv[1], world.path("odd/bin/db"));

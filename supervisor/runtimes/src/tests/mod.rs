@@ -36,8 +36,12 @@ impl World {
             env: [("PATH".into(), folder("home/bin").into())].into(),
             home: folder("home"),
         };
-        let private =
-            Private { home: folder("private"), launcher: folder("launcher"), tmp: folder("tmp") };
+        let private = Private {
+            home: folder("private"),
+            launcher: folder("launcher"),
+            tmp: folder("tmp"),
+            is_trial: false,
+        };
         let world = Self { _root: root, inv, private };
         world.program("bin/node", BINARY);
         world

@@ -8,6 +8,7 @@
 //! - it **continues**, but only where Landlock or its registers hold it whatever those become.
 
 mod caller;
+mod census;
 mod entries;
 mod fifo;
 mod groups;
@@ -73,6 +74,7 @@ struct Broker {
     sockets: Arc<sockets::Table>,
     fifos: fifo::Waits,
     groups: groups::Groups,
+    census: census::Census,
     terminals: terminals::Terminals,
     has_changed_root: AtomicBool,
 }
@@ -94,6 +96,7 @@ pub fn start(listener: OwnedFd, sandbox: Sandbox, account: Option<Account>) -> R
         sockets: Default::default(),
         fifos: Default::default(),
         groups: Default::default(),
+        census: Default::default(),
         terminals: Default::default(),
         has_changed_root: false.into(),
     };

@@ -3,6 +3,7 @@
 #![allow(non_upper_case_globals, reason = "libc's names for syscalls")]
 
 use libc::*;
+use mcpbox_decide::Limits;
 use nix::errno::Errno;
 
 use super::entries::New;
@@ -20,6 +21,7 @@ pub struct Duties {
     /// Set where Landlock cannot keep signals inside the sandbox.
     pub signals: bool,
     pub namespaces: bool,
+    pub limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,15 @@ impl Duties {
         rules.push(call(SYS_ioctl).is(1, TIOCGPTPEER as i32));
         rules.extend(socket_calls());
         rules.extend(self.namespaces.then(|| call(SYS_chroot)));
+        if self.limits.refuses_forks {
+            rules.extend([
+                call(SYS_fork),
+                call(SYS_vfork),
+                call(SYS_clone).masked(0, CLONE_THREAD, 0),
+            ]);
+        } else if self.limits.processes.is_some() {
+            rules.push(call(SYS_set_robust_list));
+        }
         if self.signals {
             rules.extend(SIGNAL_CALLS.iter().copied().map(call));
         }
@@ -185,6 +196,8 @@ pub(super) fn handle(trap: &Trap<'_>) -> Answer {
         SYS_setsockopt => trap.set_option(args),
         SYS_getsockopt => trap.get_option(args),
 
+        SYS_fork | SYS_vfork | SYS_clone => trap.fork(),
+        SYS_set_robust_list => trap.born(),
         SYS_chroot => trap.change_root(),
         // There a number can name only a process of that namespace, all of which end with its first.
         SYS_kill | SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo

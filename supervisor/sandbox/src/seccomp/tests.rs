@@ -61,7 +61,12 @@ fn the_programs_answer_every_syscall_as_the_tables_say() {
         [(None, closed), (Some(FileDuty::All), Sockets::ALL), (Some(FileDuty::None), Sockets::ALL)];
     for (abi, (files, sockets)) in [1, 3, 6].into_iter().flat_map(|abi| gates.map(|it| (abi, it))) {
         let namespaces = files == Some(FileDuty::All) && abi < 6;
-        let duties = files.map(|files| Duties { files, signals: abi < 6, namespaces });
+        let duties = files.map(|files| Duties {
+            limits: Default::default(),
+            files,
+            signals: abi < 6,
+            namespaces,
+        });
         let trapped = duties.map(Duties::trapped).unwrap_or_default();
         let filter = Filter::new(abi, sockets, namespaces, trapped.clone()).unwrap();
         let table = refused::all(abi, sockets, namespaces, duties.is_some());

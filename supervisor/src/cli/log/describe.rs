@@ -1,20 +1,25 @@
 //! The lines for each record in the tree.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
 use mcpbox_base::text::cut;
-use mcpbox_records::record::{CallEnd, Change, Lost, Operation, RunEnd, RunStart, Verdict};
+use mcpbox_records::record::{
+    CallEnd, Change, Lost, Operation, Package, Peer, RunEnd, RunStart, Verdict,
+};
 use mcpbox_records::words;
 pub use mcpbox_records::words::name;
 use serde_json::Value;
 
-use crate::cli::terminal::{BAD, DIM, GOOD, PLAIN, Span, WARNING};
+use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Span, WARNING, plural};
 
 const MAX_ARGS_SHOWN: usize = 240;
 
 pub fn run_start(start: &RunStart) -> Vec<Span> {
     let warnings = start.warnings.iter().map(|warning| (WARNING, format!("warning: {warning}")));
     let facts = [(PLAIN, words::command_line(&start.command)), (DIM, words::run_facts(start))];
-    facts.into_iter().chain(warnings).collect()
+    let version = words::run_version(start).map(|version| (PLAIN, version));
+    facts.into_iter().chain(version).chain(warnings).collect()
 }
 
 pub fn run_end(end: &RunEnd) -> Span {
@@ -53,8 +58,24 @@ pub fn operation(operation: &Operation) -> Vec<Span> {
     [(style(operation.verdict), text)].into_iter().chain(remedy).collect()
 }
 
-pub fn change(Change { change, cause }: &Change) -> Span {
-    (WARNING, format!("{change}: {cause}"))
+pub fn change(Change { change, cause, by }: &Change) -> Span {
+    let by = by.as_ref().map(|by| format!("  (by {by})")).unwrap_or_default();
+    (WARNING, format!("{change}: {cause}{by}"))
+}
+
+pub fn package(Package { release, dependencies, installer }: &Package) -> Vec<Span> {
+    let verb = if *installer { "installs" } else { "runs" };
+    let title = (BOLD, format!("{verb} {}", release.as_deref().unwrap_or("with")));
+    [title].into_iter().chain(dependencies.iter().map(|it| (PLAIN, it.clone()))).collect()
+}
+
+pub fn peer(Peer { from, name, version }: &Peer) -> Span {
+    (DIM, format!("{from} {name} {}", version.as_deref().unwrap_or_default()).trim_end().into())
+}
+
+pub fn installer(operations: u64, hosts: &BTreeSet<String>) -> Vec<Span> {
+    let hosts = Vec::from_iter(hosts.iter().map(|host| format!(", reached {host}"))).concat();
+    vec![(BOLD, "installer".into()), (DIM, format!("  {}{hosts}", plural(operations, "operation")))]
 }
 
 pub fn style(verdict: Verdict) -> Style {

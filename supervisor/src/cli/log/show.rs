@@ -9,23 +9,42 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use mcpbox_base::stderr::say;
 use mcpbox_base::text::printable;
-use mcpbox_records::evicted;
+use mcpbox_package::Spec;
 use mcpbox_records::filter::Filter;
 use mcpbox_records::reader::{Envelope, Line, Position, Reader};
 use mcpbox_records::store::Store;
 use mcpbox_records::watch::Watch;
+use mcpbox_records::{evicted, releases};
 
 use super::evicted::Chosen;
 use super::no_logs;
 use super::tree::{Screen, Tree, WAIT_LIMIT};
 
-pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<ExitCode> {
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub filter: &'a Filter,
+    pub package: Option<&'a Spec>,
+    pub json: bool,
+    pub follow: bool,
+}
+
+/// `store` is the caller's own, and `stores` are those to read.
+pub fn run(
+    store: &Store,
+    stores: &[Store],
+    View { filter, package, json, follow }: View<'_>,
+) -> Result<ExitCode> {
     // Watching starts before reading, so that nothing falls between the two.
     let watch = follow.then(|| Watch::new(store)).transpose()?;
-    let runs = store.runs()?;
+    let mut runs = Vec::new();
+    for store in stores {
+        runs.extend(store.runs()?.into_iter().map(|run| (run, store)));
+    }
+    runs.sort_by(|first, second| first.0.cmp(&second.0));
     let mut show = Show {
         store,
         filter,
+        package,
         json,
         follow,
         terminal: io::stdout().is_terminal(),
@@ -34,20 +53,25 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
         matched: false,
         incomplete: false,
     };
-    let summaries = evicted::files(store);
-    for summary in &summaries {
+    // A summary does not say which packages ran.
+    let summaries = Vec::from_iter(stores.iter().flat_map(evicted::files));
+    if package.is_some() && !summaries.is_empty() {
+        say("some logs were evicted, and their runs are missing here: `mcpbox log --type evicted`");
+    }
+    for summary in summaries.iter().filter(|_| package.is_none()) {
         show.summary(summary)?;
     }
     if let Some(prefix) = &filter.run {
         let (prefix, logs) = (printable(prefix), store.logs.display());
-        let exists = show.matched || runs.iter().any(|run| filter.admits_run_id(run));
+        let exists = show.matched || runs.iter().any(|(run, _)| filter.admits_run_id(run));
         ensure!(exists, "no run in {logs} has an ID that starts with {prefix}");
     }
     let is_empty = runs.is_empty() && summaries.is_empty();
     if is_empty {
         say(no_logs(store));
     }
-    for run in &runs {
+    for (run, store) in &runs {
+        show.store = store;
         show.catch_up(run, false)?;
     }
     if let Some(watch) = watch {
@@ -62,6 +86,7 @@ pub fn run(store: &Store, filter: &Filter, json: bool, follow: bool) -> Result<E
 struct Show<'a> {
     store: &'a Store,
     filter: &'a Filter,
+    package: Option<&'a Spec>,
     json: bool,
     follow: bool,
     terminal: bool,
@@ -99,6 +124,11 @@ impl Show<'_> {
 
     fn catch_up(&mut self, run: &str, closed: bool) -> io::Result<()> {
         if !self.filter.admits_run_id(run) {
+            return Ok(());
+        }
+        let has_run =
+            |spec| releases::of_log(&self.store.log(run)).iter().any(|it| releases::has(it, spec));
+        if !self.cursors.contains_key(run) && !self.package.is_none_or(has_run) {
             return Ok(());
         }
         let mut cursor = self.cursors.remove(run).unwrap_or_default();

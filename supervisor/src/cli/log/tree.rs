@@ -1,6 +1,6 @@
 //! Gathers a run's records into branches, holding only a bounded window of them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,7 @@ use crate::cli::terminal::{BOLD, DIM, PLAIN, Span, Terminal, WARNING};
 pub const WAIT_LIMIT: Duration = Duration::from_millis(500);
 const MAX_BRANCHES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
+const MAX_HOSTS: usize = 64;
 /// In one branch, unless quiet denials were asked for.
 const QUIET_SHOWN: usize = 3;
 
@@ -51,6 +52,7 @@ impl Screen {
 enum Owner {
     Call(u64),
     Phase(Phase),
+    Installer,
     Tools,
     Nobody,
 }
@@ -96,6 +98,8 @@ pub struct Tree {
     leaf_bytes: usize,
     /// What the latest branch of tools stands for.
     sightings: Sightings,
+    /// How many operations the latest branch of an installer stands for, and the hosts among them.
+    installer: (u64, BTreeSet<String>),
     end: Option<(Timestamp, Span)>,
 }
 
@@ -113,7 +117,8 @@ impl Tree {
             branches: VecDeque::new(),
             leaf_bytes: 0,
             sightings: Sightings::default(),
-            end: None,
+            installer: Default::default(),
+            end: first.stands_alone().then(|| (first.time, (DIM, "outside any run".into()))),
         }
     }
 
@@ -155,6 +160,10 @@ impl Tree {
             ("change", _) if chosen => {
                 self.notice(time, vec![describe::change(&from_slice(line)?)])
             }
+            ("package", _) if chosen && !filter.types.is_empty() => {
+                self.notice(time, describe::package(&from_slice(line)?))
+            }
+            ("peer", _) if chosen => self.peer(time, describe::peer(&from_slice(line)?)),
             ("lost", _) if chosen => self.notice(time, vec![describe::lost(&from_slice(line)?)]),
             _ => return Ok(()),
         }
@@ -164,6 +173,17 @@ impl Tree {
 
     fn operation(&mut self, time: Timestamp, operation: &Operation, filter: &Filter) {
         let (leaves, tool) = (describe::operation(operation), filter.tool.as_deref());
+        let is_harmless =
+            matches!(operation.verdict, Verdict::Allowed | Verdict::Failed | Verdict::Quiet);
+        let is_asked_for =
+            filter.target.is_some() || filter.rule.is_some() || !filter.verdicts.is_empty();
+        if operation.installer {
+            return self.installer(
+                time,
+                operation,
+                if is_harmless && !is_asked_for { &[] } else { &leaves },
+            );
+        }
         let is_probe = operation.verdict == Verdict::Quiet && operation.op != Op::Syscall;
         let may_fold = is_probe && filter.verdicts.is_empty();
         for call in operation.calls.iter().filter(|call| tool.is_none_or(|it| it == call.tool)) {
@@ -176,6 +196,32 @@ impl Tree {
                 Some(last) => last.grow_unless_folded(&leaves, may_fold),
                 None => self.push(owner, time, title()).grow_unless_folded(&leaves, may_fold),
             };
+        }
+    }
+
+    /// An installer's work is one line, with what was denied beneath it.
+    fn installer(&mut self, time: Timestamp, operation: &Operation, leaves: &[Span]) {
+        let index =
+            self.branches.iter().rposition(|it| it.owner == Owner::Installer).unwrap_or_else(
+                || {
+                    self.installer = Default::default();
+                    self.push(Owner::Installer, time, Vec::new());
+                    self.branches.len() - 1
+                },
+            );
+        let (count, hosts) = &mut self.installer;
+        *count = count.saturating_add(operation.count);
+        let is_reached = operation.op == Op::Connect && operation.verdict == Verdict::Allowed;
+        hosts.extend((is_reached && hosts.len() < MAX_HOSTS).then(|| operation.target_by_name()));
+        self.branches[index].title = describe::installer(*count, hosts);
+        self.leaf_bytes += self.branches[index].grow(leaves);
+    }
+
+    /// It goes under the heading, unless that is out.
+    fn peer(&mut self, time: Timestamp, line: Span) {
+        match self.printed || self.preamble.len() > MAX_BRANCHES {
+            true => self.notice(time, vec![line]),
+            false => self.preamble.push(line),
         }
     }
 

@@ -6,15 +6,22 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use mcpbox_base::dirs::Dirs;
+use mcpbox_base::settings::Settings;
 use mcpbox_base::stderr::say;
 use mcpbox_base::text::printable;
 use mcpbox_daemon::Daemon;
+use mcpbox_daemon::messages::Witnessed;
+use mcpbox_records::evicted;
 use mcpbox_records::filter::has_prefix;
 use mcpbox_records::store::Store;
 use mcpbox_records::verify::{self, Ending, Finding, Summary, Verifier};
 
 use super::no_logs;
 use crate::cli::terminal::{is_closed_pipe, plural};
+
+/// In seconds: how much later than its log's last write a checkpoint may have been stored.
+const REPORTING_DELAY: u64 = 60;
 
 const EXIT_STATUS: &str = "Exits 0 if every log is intact, 1 if one was tampered with, and 2 if \
 one could not be checked.
@@ -36,16 +43,23 @@ pub struct Args {
     server: Option<String>,
 }
 
-pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
+pub fn run(args: Args, store: &Store, dirs: &Dirs) -> Result<ExitCode> {
     let verifier = Verifier::new(store)?;
     let logs = choose(&args, store, &verifier)?;
-    if logs.is_empty() {
+    let daemon = Daemon::find().inspect_err(|error| say(format!("{error:#}"))).unwrap_or(None);
+    let gone = daemon.as_ref().map_or(Ok(Vec::new()), |daemon| gone(&args, daemon, store, dirs))?;
+    if logs.is_empty() && gone.is_empty() {
         let unfiltered = args.run.is_none() && args.server.is_none();
         ensure!(unfiltered, "no run in {} matches", store.logs.display());
         say(no_logs(store));
     }
-    let daemon = Daemon::find().inspect_err(|error| say(format!("{error:#}"))).unwrap_or(None);
-    let (mut tampered, mut unchecked) = (false, false);
+    let (mut tampered, mut unchecked) = (!gone.is_empty(), false);
+    for Witnessed { run, server, .. } in gone {
+        let line = format!(
+            "{run}  {server}  TAMPERED: its log is gone, and the daemon has its checkpoints"
+        );
+        crate::cli::print(&format!("{}\n", printable(&line)))?;
+    }
     for (run, path) in logs {
         let other = Store::around(&path).filter(|_| !store.knows(&run));
         let (finding, agreement) = match &other {
@@ -78,6 +92,33 @@ pub fn run(args: Args, store: &Store) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::from(if tampered { 1 } else { 2 * u8::from(unchecked) }))
+}
+
+/// The runs that the daemon saw in this state folder, and whose loss neither age nor eviction explains.
+fn gone(args: &Args, daemon: &Daemon, store: &Store, dirs: &Dirs) -> Result<Vec<Witnessed>> {
+    if !args.files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let folder = mcpbox_sandbox::paths::resolve(store.folder()).unwrap_or_default();
+    let owner = folder.metadata().map_or(nix::unistd::geteuid().as_raw(), |it| it.uid());
+    let max_age = Settings::load(dirs)?.log.max_age;
+    let summaries =
+        Vec::from_iter(evicted::files(store).iter().flat_map(|it| evicted::Summary::read(it)));
+    let is_evicted = |it: &Witnessed| {
+        let mut own = summaries.iter().filter(|summary| summary.server == it.server);
+        own.any(|summary| (&summary.runs.contents.first_run..=&summary.runs.run).contains(&&it.run))
+    };
+    let mut runs = daemon.witnessed()?;
+    runs.retain(|it| {
+        (it.uid, Path::new(&it.state)) == (owner, &*folder)
+            && args.run.as_ref().is_none_or(|prefix| has_prefix(&it.run, prefix))
+            && args.server.as_ref().is_none_or(|server| *server == it.server)
+            && !store.knows(&it.run)
+            && it.age.saturating_add(REPORTING_DELAY) < max_age.as_secs()
+            && !is_evicted(it)
+    });
+    runs.sort_by(|first, second| first.run.cmp(&second.run));
+    Ok(runs)
 }
 
 /// Also gives the words for the daemon's agreement, if it has anything to compare.

@@ -24,9 +24,7 @@ fn carry(entry: &Entry, placeholders: &Placeholders, dirs: &Dirs) -> Result<Vec<
         return Ok(Vec::new());
     };
     identity.inherit(&invocation, &dirs.state, |_| false)?;
-    let own = dirs.state.join("homes").join(&identity.key);
-    let tmp = dirs.state.join("tmp");
-    let private = Private { home: own.join("home"), launcher: own.join("launcher"), tmp };
+    let private = Private::of(&dirs.state, &identity.key, dirs.state.join("tmp"));
     PackageData::open(&invocation, &private)?.map_or(Ok(Vec::new()), |data| data.hand_back())
 }
 

@@ -20,6 +20,7 @@ pub struct RunNews {
     socket: RefCell<(BufReader<UnixStream>, Vec<u8>)>,
     /// By raw id, until the response itself comes.
     errors: RefCell<HashMap<String, OwnError>>,
+    stopped: RefCell<Option<String>>,
 }
 
 impl RunNews {
@@ -32,6 +33,7 @@ impl RunNews {
             shown_as: shown_as.map(Into::into),
             socket,
             errors: RefCell::default(),
+            stopped: RefCell::default(),
         });
         let own = this.clone();
         spawn_local(
@@ -49,10 +51,17 @@ impl RunNews {
                     drop(self.errors.borrow_mut().insert(id, error))
                 }
                 (Ok(News::Said { line }), Some(id)) => show(&format!("[{id}] {line}")),
+                (Ok(News::Stopped { why }), _) => drop(self.stopped.replace(Some(why))),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Why, if the user has stopped the server.
+    pub fn stopped(&self) -> Option<String> {
+        let _ = self.read();
+        self.stopped.borrow().clone()
     }
 
     /// What the error under this id is, if it is the run's own.

@@ -75,6 +75,7 @@ impl Server {
         for slot in &self.slots {
             slot.reset();
             slot.link().inspect(|link| link.close(why));
+            slot.link.borrow_mut().take_if(|link| link.process.news.stopped().is_some());
         }
     }
 
@@ -157,6 +158,12 @@ impl Server {
         if self.is_removed.get() {
             return Err("it was removed".into());
         }
+        if let Some(why) = self.slots.iter().find_map(|slot| slot.link()?.process.news.stopped()) {
+            return Err(format!(
+                "{why}, and stays stopped until its entry changes or mcpbox starts again"
+            )
+            .into());
+        }
         let era = self.only.get().unwrap_or(era);
         let slot = self.slot(era);
         if let Some(attempt) = slot.good_attempt() {
@@ -217,6 +224,7 @@ impl Server {
         let slot = self.slot(era);
         if let Some(before) = slot.link() {
             before.ended().await;
+            before.process.news.stopped().map_or(Ok(()), Err)?;
         }
         if epoch != self.epoch.get() {
             return Err("it was changed or removed".into());

@@ -11,7 +11,7 @@
  * @typedef {{first: string[], has_more: boolean}} Names
  * @typedef {{runs: number, calls: number, policy: string?, trust: number?, counts: Counts,
  *   tools: Names, changed_files: Names, programs: Names, hosts: Names}} Server
- * @typedef {{job: string, command: string?, status: number?, started: string?, counts: Counts,
+ * @typedef {{job: string, is_job: boolean, command: string?, status: number?, started: string?, counts: Counts,
  *   unlisted: Counts, servers: Record<string, Server>, findings: Finding[]}} Summary
  * @typedef {{version: string, left_out: number, low_trust: number,
  *   concerns: [string, string][]}} About
@@ -259,7 +259,7 @@ function drawTotals() {
 function drawPage() {
   const { job, command, status, started, servers, findings, unlisted } = summary;
   document.title = `mcpbox report: ${job}`;
-  byId("job").textContent = `Job ${job}`;
+  byId("job").textContent = summary.is_job ? `Job ${job}` : job;
   const facts = [started, status !== null && `exit ${status}`].filter(Boolean).join(" · ");
   byId("about").append(...(command ? [make("code", command), " · "] : []), facts);
   drawTotals();

@@ -1,20 +1,25 @@
 //! Changes a running server's rights: by an approval, an edited policy, or the person's answer.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use mcpbox_base::file::is_absent;
 use mcpbox_base::stderr::{say, say_lines};
 use mcpbox_base::text::shown_path;
+use mcpbox_daemon::Daemon;
 use mcpbox_inspect::trust;
 use mcpbox_mcp::Extent;
+use mcpbox_policy::Sourced;
 use mcpbox_records::record::CallRef;
 
 use super::Calls;
 use crate::approvals::pending::{Pending, Remedy, ServerFile};
 use crate::approvals::{self, Approval, Key};
+use crate::baseline;
 use crate::control::{Meant, Reply};
 use crate::grants::{RESOLVE_LIMIT, Worker};
+use crate::policy_file::Loaded;
 
 /// A person who is asked often stops reading.
 const MAX_QUESTIONS: usize = 3;
@@ -29,7 +34,7 @@ impl Calls<'_, '_> {
 
     pub fn revoke(&mut self, meant: &Meant) -> Reply {
         self.run.once.borrow_mut().retain(|approval| !meant.covers(approval));
-        reply(self.reload("approval", "revoked".into()))
+        reply(self.reload("approval", meant.cause()))
     }
 
     pub fn take_up_edit(&mut self) {
@@ -41,6 +46,26 @@ impl Calls<'_, '_> {
             Ok(_) => {}
             Err(error) => say_lines(format!("the policy stays as it was: {error:#}")),
         }
+    }
+
+    /// Gives whether only a new sandbox can hold the new baseline. On an error the server must not go on.
+    pub fn take_up_baseline(&mut self) -> Result<bool> {
+        let (run, old) = (self.run, self.run.policy());
+        let current =
+            Daemon::find().and_then(|daemon| baseline::current(daemon.as_ref(), &run.setup.homes));
+        let current = current
+            .inspect_err(|error| say_lines(format!("the baseline stays as it was: {error:#}")));
+        let Some(current) = current.ok().filter(|it| *it != old.policy.baseline) else {
+            return Ok(false);
+        };
+        let is_denied = |path: &Sourced<PathBuf>| {
+            old.policy.baseline.paths.iter().any(|it| it.value == path.value)
+        };
+        let has_new_paths = !current.paths.iter().all(is_denied);
+        let mut new = (*old).clone();
+        new.policy.baseline = current;
+        run.admit(&new.policy, &self.runtime)?;
+        Ok(!self.put_in_force(new, "reload", "the baseline changed".into())? && has_new_paths)
     }
 
     /// Gives whether all of the policy is now in force. On an error nothing has changed.
@@ -68,14 +93,18 @@ impl Calls<'_, '_> {
         let once = approvals::sections_of(&run.once.borrow(), "--once", &run.setup.dirs.home)?;
         new.policy.sections.extend(once);
         if new.policy == old.policy {
+            // The edit of the file may have come first, which does not tell who made it.
+            if change == "approval" {
+                self.collector.journal.change(change, cause);
+            }
             return Ok(self.is_whole);
         }
-        crate::baseline::admit(
-            &new.policy,
-            run.engine.rank(),
-            run.setup.identity.address.as_deref(),
-        )?;
-        run.policy.replace(Rc::new(new));
+        self.put_in_force(new, change, cause)
+    }
+
+    fn put_in_force(&mut self, new: Loaded, change: &str, cause: String) -> Result<bool> {
+        let run = self.run;
+        let old = run.policy.replace(Rc::new(new));
         let plan = run.plan(&self.runtime).inspect_err(|_| drop(run.policy.replace(old)))?;
 
         self.collector.drain();
@@ -150,7 +179,12 @@ impl Calls<'_, '_> {
             trust::refund(setup.owner(), ServerFile::change(setup.owner(), take)?)?;
             anyhow::Ok(once)
         };
-        Some(match allow().map_or_else(|error| reply(Err(error)), |once| self.allow(once, cause)) {
+        let allowed = allow();
+        self.collector.journal.asker = Some(crate::changes::own_user());
+        let replied =
+            allowed.map_or_else(|error| reply(Err(error)), |once| self.allow(once, cause));
+        self.collector.journal.asker = None;
+        Some(match replied {
             Reply::Refused { why } => format!("mcpbox could not allow that: {why}"),
             _ => format!(
                 "mcpbox: the user has now let the server {grants}. The call was not repeated: make it again."

@@ -1,6 +1,6 @@
 //! When a run looks after the files that its server writes beside its code.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 
 use anyhow::Result;
 use mcpbox_base::stderr::say_lines;
@@ -9,15 +9,15 @@ use mcpbox_runtimes::launcher::PackageData;
 use super::super::Run;
 
 #[derive(Default)]
-pub struct PackageFiles(OnceCell<PackageData>);
+pub struct PackageFiles(RefCell<Option<PackageData>>);
 
 impl PackageFiles {
     /// Before the server starts, and before its grants look for those files.
     pub fn bring(&self, run: &Run) -> Result<Vec<String>> {
-        let data = PackageData::open(&run.setup.invocation, &run.folders.paths)?;
-        let Some(data) = data.map(|data| self.0.get_or_init(|| data)) else {
-            return Ok(Vec::new());
-        };
+        // A rollback may have changed the installation since the last instance.
+        let mut held = self.0.borrow_mut();
+        *held = PackageData::open(&run.setup.invocation, &run.folders.paths)?;
+        let Some(data) = held.as_ref() else { return Ok(Vec::new()) };
         let mut notes = data.settle()?;
         notes.extend(data.reminder());
         Ok(notes)
@@ -25,12 +25,12 @@ impl PackageFiles {
 
     /// After a call, for a server of another version that is running too.
     pub fn share(&self) {
-        self.0.get().map(PackageData::share).into_iter().for_each(tell);
+        self.0.borrow().as_ref().map(PackageData::share).into_iter().for_each(tell);
     }
 
     /// Once the server has ended, since its next start may be without mcpbox.
     pub fn put_away(&self) {
-        self.0.get().map(PackageData::settle).into_iter().for_each(tell);
+        self.0.borrow().as_ref().map(PackageData::settle).into_iter().for_each(tell);
     }
 }
 

@@ -7,7 +7,7 @@ use mcpbox_testkit::lab::Lab;
 use mcpbox_testkit::{Exit, SYSTEM_PATH, World, assert_contains, json};
 
 use super::mock::{Registry, TOKEN, npm_package, wheel};
-use super::{make_refresh_due, npm, once, shell, uv_variables};
+use super::{npm, once, shell, uv_variables};
 
 /// A program that says which it is, and ends.
 pub fn saying(label: &str) -> String {
@@ -117,10 +117,8 @@ fn a_projects_registry_counts_unless_it_would_replace_the_package() {
         assert_contains(&confined(world, &[], "npx -y @my_org/a").stderr, "ran public.");
         world.write("project/.npmrc", PRIVATE);
         assert_both_run(world, &[], "npx -y @my_org/b", "private");
-        make_refresh_due(world);
-        let stderr = confined(world, &[], "npx -y @my_org/a").stderr;
-        assert_contains(&stderr, "first installed without it");
-        assert_contains(&stderr, "ran public.");
+        assert_contains(&world.run(&["update", "--yes"]).stderr, "first installed without it");
+        assert_contains(&confined(world, &[], "npx -y @my_org/a").stderr, "ran public.");
     });
 }
 

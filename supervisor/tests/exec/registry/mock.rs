@@ -18,6 +18,8 @@ pub const TOKEN: &str = "kettle-7f3a9c";
 /// What an install script can learn, it leaves in this file of its package.
 pub const SCRIPTS_FILE: &str = "left-by-script.json";
 const BINARY: &str = "200 -\r\nContent-Type: application/octet-stream";
+const NPM_PACK: &str = "tar czf ../out --transform s,^,package/, *";
+const WHEEL_PACK: &str = "python3 -m zipfile -c ../out *";
 
 /// For each path, the start of the response's head, and its body.
 type Pages = Arc<Mutex<HashMap<String, (String, Vec<u8>)>>>;
@@ -61,10 +63,7 @@ impl Registry {
     /// Publishes in the registry at `base`, which is empty or starts with a slash.
     pub fn add_npm(&self, base: &str, mut manifest: Value, program: &str) {
         let name = manifest["name"].as_str().unwrap().to_owned();
-        let archive = packed(
-            npm_package(&mut manifest, program),
-            "tar czf ../out --transform s,^,package/, *",
-        );
+        let archive = packed(npm_package(&mut manifest, program), NPM_PACK);
         self.add(format!("{base}/{name}.tgz"), BINARY, archive);
         manifest["dist"] = json!({ "tarball": format!("https://registry.test{base}/{name}.tgz") });
         let listing = json!({ "name": name, "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": manifest } });
@@ -72,8 +71,44 @@ impl Registry {
         self.add(path, "200 -\r\nContent-Type: application/json", listing.to_string());
     }
 
+    /// Adds a version to the registry at `/open`, which needs no login.
+    pub fn release_npm(&self, mut manifest: Value, files: Files, hours_ago: Option<i64>) {
+        let [name, version] =
+            ["name", "version"].map(|key| manifest[key].as_str().unwrap().to_owned());
+        let archive = format!("/open/{name}-{version}.tgz");
+        self.add(archive.clone(), BINARY, packed(files, NPM_PACK));
+        manifest["dist"] = json!({ "tarball": format!("https://registry.test{archive}") });
+        self.amend(format!("/open/{name}"), "application/json", |listing| {
+            listing["name"] = json!(name);
+            listing["versions"][&version] = manifest;
+            let latest = listing["dist-tags"]["latest"].as_str().max(Some(&version));
+            listing["dist-tags"]["latest"] = json!(latest);
+            hours_ago.inspect(|hours| listing["time"][&version] = ago(*hours));
+        });
+    }
+
+    pub fn release_wheel(&self, module: &str, version: &str, files: Files, hours_ago: Option<i64>) {
+        let (name, file) =
+            (module.replace('_', "-"), format!("{module}-{version}-py3-none-any.whl"));
+        self.add(format!("/open/{file}"), BINARY, packed(files, WHEEL_PACK));
+        let mut entry = json!({ "filename": file, "url": format!("/open/{file}"), "hashes": {} });
+        hours_ago.inspect(|hours| entry["upload-time"] = ago(*hours));
+        let kind = "application/vnd.pypi.simple.v1+json";
+        self.amend(format!("/open/simple/{name}/"), kind, |listing| {
+            let earlier = listing["files"].as_array().into_iter().flatten().cloned();
+            *listing = json!({ "name": name, "files": Value::from_iter(earlier.chain([entry])) });
+        });
+    }
+
+    fn amend(&self, path: String, kind: &str, change: impl FnOnce(&mut Value)) {
+        let page = self.pages.lock().unwrap().remove(&path).unwrap_or_default();
+        let mut listing = serde_json::from_slice(&page.1).unwrap_or_default();
+        change(&mut listing);
+        self.add(path, &format!("200 -\r\nContent-Type: {kind}"), listing.to_string());
+    }
+
     pub fn add_wheel(&self, module: &str, version: &str, files: Files, python: &str) {
-        let archive = packed(files, "python3 -m zipfile -c ../out *");
+        let archive = packed(files, WHEEL_PACK);
         self.list(module, &format!("{module}-{version}-py3-none-any.whl"), archive, python);
     }
 
@@ -143,6 +178,10 @@ fn serve(lab: &Lab, address: &str, pages: Pages, needs_login: bool) -> Mock {
     })
 }
 
+fn ago(hours: i64) -> Value {
+    format!("{:.3}", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours)).into()
+}
+
 fn run_in(files: Files, line: &str) -> World {
     let world = World::new(User::current());
     files.iter().for_each(|(path, text)| drop(world.write(world.project.join(path), text)));
@@ -157,7 +196,7 @@ fn packed(files: Files, line: &str) -> Vec<u8> {
 /// Completes the manifest. The program is named after the package.
 pub fn npm_package(manifest: &mut Value, program: &str) -> Files {
     let name = manifest["name"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
-    manifest["version"] = "1.0.0".into();
+    manifest["version"] = manifest["version"].as_str().unwrap_or("1.0.0").into();
     manifest["bin"] = json!({ name: "server.mjs" });
     vec![("package.json".into(), manifest.to_string()), ("server.mjs".into(), program.into())]
 }

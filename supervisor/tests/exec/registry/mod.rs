@@ -4,15 +4,16 @@ mod builds;
 mod choice;
 mod identity;
 mod mock;
+mod notes;
 mod others;
+mod rehearsal;
+mod updates;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use mcpbox_testkit::lab::{self, Lab, Mock};
-use mcpbox_testkit::{
-    Exit, Launch, Session, User, Value, World, assert_contains, for_each_user, json, offline,
-};
+use mcpbox_testkit::{Exit, Launch, Session, User, World, assert_contains, for_each_user, json};
 
 use crate::launchers::path_with_uv;
 use crate::real_servers::finish_with_no_alarm;
@@ -206,33 +207,5 @@ fn uv_gets_its_python_source_only_when_it_lacks_a_python() {
             assert_contains(&exit.stderr, "installing a Python for");
             assert!(source.count() > before, "{exit:?}");
         }
-    });
-}
-
-fn make_refresh_due(world: &World) {
-    for file in files_under(&world.state) {
-        let state = fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Value>(&it).ok());
-        if let Some(mut state) = state.filter(|state| state["checked"].is_u64()) {
-            state["checked"] = 0.into();
-            fs::write(file, state.to_string()).unwrap();
-        }
-    }
-}
-
-#[test]
-fn a_refresh_is_tried_only_if_the_registry_answers() {
-    direct(|_, world, registry| {
-        let run = || npm(world, registry, "").server(&NPX).finish().stderr;
-        assert_contains(&run(), "installing lab-server");
-        make_refresh_due(world);
-        let stderr = run();
-        assert!(stderr.contains("updating lab-server") && !stderr.contains("failed"), "{stderr}");
-
-        make_refresh_due(world);
-        offline(|| {
-            let stderr = run();
-            assert!(stderr.contains("out of reach") && !stderr.contains("updating"), "{stderr}");
-            assert!(!run().contains("out of reach"));
-        });
     });
 }

@@ -4,6 +4,7 @@
 // DESCRIPTION is that of `echo`. With TOKEN it wants that bearer token, and with `oauth` its own.
 // With KEY and CERTIFICATE it speaks HTTPS as localhost. /elsewhere and /foreign-sse point to
 // OTHER_ORIGIN. /mute-sse ends without an endpoint, and /silent-sse stays open without one.
+// /odd greets with unknown SSE fields, and answers any other request with status 202.
 
 import { randomUUID } from "node:crypto";
 import { createServer } from "node:http";
@@ -35,6 +36,7 @@ const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
 const accessTokens = new Set(TOKEN ? [TOKEN] : []);
 /** @type {Set<string>} */
 const refreshTokens = new Set();
+let isDown = false;
 
 function build() {
   const server = new McpServer({ name: "remote", version: "1" });
@@ -50,6 +52,10 @@ function build() {
   tool("delete_all", "Deletes.", () => {});
   tool("headers", "Shows the request.", (extra) => JSON.stringify(extra.requestInfo.headers));
   tool("expire", "Ends every session key.", () => accessTokens.clear());
+  tool("outage", "Ends every session key, and fails every refresh until /recover.", () => {
+    accessTokens.clear();
+    isDown = true;
+  });
   tool("revoke", "Ends the grant.", () => [accessTokens, refreshTokens].forEach((all) => all.clear()));
   tool("drop", "Breaks every connection, and answers later.", async () => {
     await sleep(300);
@@ -99,6 +105,18 @@ const provider = {
 };
 
 if (process.argv[3]) {
+  app.use("/mcp", (/** @type {any} */ request, /** @type {any} */ _, /** @type {() => void} */ next) => {
+    if (!request.headers.authorization) report({ probed: request.originalUrl });
+    next();
+  });
+  app.use("/token", (/** @type {any} */ _, /** @type {any} */ response, /** @type {() => void} */ next) => {
+    if (!isDown) return next();
+    response.status(503).end("Back soon.");
+  });
+  app.use("/recover", (/** @type {any} */ _, /** @type {any} */ response) => {
+    isDown = false;
+    response.end();
+  });
   app.use(mcpAuthRouter({ provider, issuerUrl: new URL(origin), resourceServerUrl: new URL(`${origin}/mcp`) }));
 }
 if (process.argv[3] || TOKEN) {
@@ -124,10 +142,20 @@ const streamable = (eventStore) => async (request, response) => {
 /** @type {(text: string) => Route} */
 const events = (text) => (_, response) => response.type("text/event-stream").end(text);
 
+/** @type {Route} */
+function odd({ method, body }, response) {
+  if (method !== "POST") return response.status(405).end();
+  if (body.method !== "initialize") return response.status(202).end();
+  const result = { ...body.params, capabilities: { tools: {} }, serverInfo: { name: "odd", version: "1" } };
+  const data = JSON.stringify({ jsonrpc: "2.0", id: body.id, result });
+  response.type("text/event-stream").end(`colour: blue\nbare\ndata: ${data}\n\n`);
+}
+
 /** @type {Record<string, Route>} */
 const routes = {
   "/mcp": streamable(new InMemoryEventStore()),
   "/forgetful": streamable(),
+  "/odd": odd,
   "/moved": (_, response) => response.redirect(307, "/mcp"),
   "/elsewhere": (_, response) => response.redirect(307, `${OTHER_ORIGIN}/mcp`),
   "/foreign-sse": events(`event: endpoint\ndata: ${OTHER_ORIGIN}/mcp\n\n`),

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::super::command::Command;
 use super::super::identity::{Source, Subject};
+use super::super::inventory::Inventory;
 use super::super::{Error, files, lookup};
 use super::data::{self, Layout};
 use super::installation::Failure;
@@ -273,6 +274,15 @@ impl Launcher for Npx {
     fn remedy(&self, failure: &Failure, _: &Command) -> Option<Vec<Stage>> {
         matches!(failure.stage, Stage::Fetch(_) | Stage::Scripts { is_optional: true, .. })
             .then(Vec::new)
+    }
+
+    fn finds_no_release(&self, output: &str) -> bool {
+        ["ETARGET", "ENOVERSIONS"].iter().any(|code| output.contains(code))
+    }
+
+    fn inventory(&self, tree: &Path) -> Inventory {
+        let npm = |own| Inventory::Npm { own, root: Some(tree.into()) };
+        self.package_folder(tree).map(npm).unwrap_or_default()
     }
 
     fn remember(&self, command: &Command, memory: &Memory) -> Result<(), Error> {

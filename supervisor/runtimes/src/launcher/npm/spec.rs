@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use semver::{Version, VersionReq};
+use mcpbox_package::{name_and_version, npm_satisfies};
 use serde_json::Value;
 
 use super::super::super::command::Command;
@@ -76,7 +76,7 @@ impl Spec {
         let Self::Registry { name, version } = self else { return None };
         let manifest = files::json(&modules.join(name).join("package.json"))?;
         let installed = manifest["version"].as_str().unwrap_or_default();
-        version.as_ref().is_none_or(|range| satisfies(installed, range)).then_some(manifest)
+        version.as_ref().is_none_or(|range| npm_satisfies(installed, range)).then_some(manifest)
     }
 
     pub fn allow_source(&self, step: &mut Step) {
@@ -98,11 +98,6 @@ impl Spec {
     }
 }
 
-fn name_and_version(spec: &str) -> (&str, &str) {
-    let at = spec.char_indices().skip(1).find(|(_, character)| *character == '@');
-    at.map_or((spec, ""), |(at, _)| (&spec[..at], &spec[at + 1..]))
-}
-
 pub fn is_archive(spec: &str) -> bool {
     [".tgz", ".tar.gz", ".tar"].iter().any(|end| spec.ends_with(end))
 }
@@ -113,18 +108,4 @@ pub fn exact(version: &str) -> Option<&str> {
     let numbers: Vec<_> = version.split(['-', '+']).next()?.split('.').collect();
     let is_exact = numbers.len() == 3 && numbers.iter().all(|part| part.parse::<u64>().is_ok());
     (is_exact && !version.contains(' ')).then_some(version)
-}
-
-/// npm's ranges are Cargo's, but for the separators and for a version with no operator.
-fn satisfies(version: &str, range: &str) -> bool {
-    let comparison = |word: &str| match word.trim_start_matches('v') {
-        bare if bare.starts_with(|c: char| c.is_ascii_digit()) => format!("={bare}"),
-        other => other.to_owned(),
-    };
-    let requirement = |range: &str| match range.split_once(" - ") {
-        Some((low, high)) => format!(">={low},<={high}"),
-        None => Vec::from_iter(range.split_whitespace().map(comparison)).join(","),
-    };
-    let mut choices = range.split("||").filter_map(|it| VersionReq::parse(&requirement(it)).ok());
-    Version::parse(version).is_ok_and(|version| choices.any(|choice| choice.matches(&version)))
 }

@@ -7,12 +7,14 @@ use std::path::Path;
 use mcpbox_mask::secrets::is_secret_name;
 use serde_json::Value;
 
+use super::super::super::inventory::INSTALL_EVENTS;
 use super::super::super::{Error, environment, files, shown};
 use super::super::options::Options;
 use super::super::step::{Stage, Step, words};
 use super::super::{is_exposed, without_credentials};
 use super::Npx;
 use super::settings::{self, DEFAULT_REGISTRY, Lines, Settings, is_credential, is_registry};
+use super::spec::Spec;
 
 /// They would move the installation or change its layout, or mcpbox acts on them itself.
 const OVERRIDDEN: &str = "prefix cache tmp userconfig globalconfig global location logs-dir save
@@ -27,7 +29,6 @@ const LAYOUT: &str = "--global=false --location=project --save --package-lock --
 /// repository's settings, and an old one runs `prepare`. So each Node that it starts exits at once.
 const NO_CODE: &str = "--ignore-scripts --script-shell=/bin/true
     --node-options=--import=data:text/javascript,process.exit()";
-const INSTALL_EVENTS: [&str; 3] = ["preinstall", "install", "postinstall"];
 const BUILD_EVENTS: [&str; 3] = ["prepare", "prepack", "build"];
 
 pub fn prepare(npx: &Npx, step: &mut Step) -> Result<(), Error> {
@@ -69,7 +70,7 @@ fn install_args(npx: &Npx, user: &Settings, step: &mut Step) -> Result<Vec<OsStr
     take_proxy(get, step);
 
     let folder = match step.stage {
-        Stage::Fetch(_) => step.tmp.join("fetched"),
+        Stage::Fetch(_) | Stage::Date(_) => step.tmp.join("fetched"),
         _ => step.tree.to_owned(),
     };
     let (file, mut args) = (step.tmp.join("npmrc"), Vec::new());
@@ -93,18 +94,38 @@ fn install_args(npx: &Npx, user: &Settings, step: &mut Step) -> Result<Vec<OsStr
     args.extend(["--prefix".into(), folder.into()]);
     args.extend(npx.offline.then(|| "--offline".into()));
     if step.is_refresh {
-        args.extend(words("--prefer-offline=false --fetch-retries=0 --fetch-timeout=3000"));
+        args.extend(words("--prefer-offline=false --prefer-online --fetch-retries=0"));
     }
+    let has_own_age = ["before", "min-release-age"].iter().any(|key| get(key).is_some());
+    let before = step.before(has_own_age, is_private(npx, &all, get));
+    args.extend(before.map(|time| format!("--before={time}").into()));
     let specs = || npx.specs.iter().map(|spec| spec.text()).collect();
     let (verb, names): (_, Vec<String>) = match step.stage {
         Stage::Scripts { names, .. } => ("rebuild", names.clone()),
         Stage::Fetch(specs) => ("--force install", specs.clone()),
+        Stage::Date(release) => {
+            let version = &release.version;
+            ("view", vec![format!("{}@{version}", release.name()), format!("time[{version}]")])
+        }
         Stage::Build { .. } => ("--prefer-offline install", specs()),
         _ => ("install", specs()),
     };
     args.extend(words(verb).into_iter().chain(["--".into()]));
     args.extend(names.into_iter().map(OsString::from));
     Ok(args)
+}
+
+/// Whether the package's scope has a registry of its own, or its registry takes a login.
+fn is_private(npx: &Npx, all: &Lines, get: impl Fn(&str) -> Option<String>) -> bool {
+    let name = npx.specs.first().map(Spec::text).unwrap_or_default();
+    let usual = get("registry").unwrap_or(DEFAULT_REGISTRY.into());
+    let of_scope = name.split_once('/').and_then(|(scope, _)| get(&format!("{scope}:registry")));
+    let registry = of_scope.unwrap_or(usual.clone());
+    let host = |url: &str| url.split('/').nth(2).unwrap_or_default().to_owned();
+    let has_login = all.keys().any(|key| key.starts_with("//") && host(key) == host(&registry));
+    let is_apart = registry.trim_end_matches('/') != usual.trim_end_matches('/');
+    host(&registry) != host(DEFAULT_REGISTRY)
+        && (is_apart || has_login || host(&registry).contains('@'))
 }
 
 fn project_settings(npx: &Npx, user: &Settings, step: &mut Step) -> Result<Lines, Error> {

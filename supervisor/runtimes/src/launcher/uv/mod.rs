@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::super::command::Command;
 use super::super::identity::{Source, Subject};
+use super::super::inventory::Inventory;
 use super::super::{Error, files, python};
 use super::data::{self, Layout};
 use super::installation::Failure;
@@ -250,6 +251,18 @@ impl Launcher for Uvx {
 
     fn remedy(&self, failure: &Failure, command: &Command) -> Option<Vec<Stage>> {
         steps::remedy(self, failure, command)
+    }
+
+    fn finds_no_release(&self, output: &str) -> bool {
+        output.contains("No solution found")
+    }
+
+    fn inventory(&self, tree: &Path) -> Inventory {
+        let of = |environment: PathBuf| {
+            let own = Some(files::name(&environment).to_owned());
+            Some(Inventory::Python { site: site_packages(&environment)?, own })
+        };
+        environment(tree).and_then(of).unwrap_or_default()
     }
 
     fn lock_file(&self) -> Option<&'static str> {

@@ -50,9 +50,16 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
     }
     // A build needs the fetched branch, which this shortcut would not store.
     step.set("UV_NO_GITHUB_FAST_PATH", "1");
+    let texts = [settings::texts(&uvx.options, step.command), uvx.options.words()].concat();
+    let has_own_age = texts.iter().any(|text| {
+        let text = text.to_string_lossy();
+        text.contains("exclude-newer") || text.starts_with("UV_EXCLUDE_NEWER=")
+    });
+    let is_of_pypi = step.install.registries.iter().any(|(host, _)| host == "pypi.org");
+    if let Some(time) = step.before(has_own_age, has_logins && !is_of_pypi) {
+        step.set("UV_EXCLUDE_NEWER", time.to_string());
+    }
     if step.is_refresh {
-        step.set("UV_HTTP_TIMEOUT", "5");
-        step.set("UV_HTTP_CONNECT_TIMEOUT", "3");
         step.set("UV_HTTP_RETRIES", "0");
     }
     if uvx.offline || matches!(step.stage, Stage::Ask | Stage::Build { is_online: false }) {
@@ -76,6 +83,14 @@ pub fn prepare(uvx: &Uvx, step: &mut Step) -> Result<(), Error> {
             let with = requirements.iter().map(|it| format!("--with={it}"));
             args.extend(options.words().into_iter().chain(with.map(Into::into)));
             args.extend(requirements.first().and_then(|it| it.split(';').next()).map(Into::into));
+        }
+        Stage::Date(release) => {
+            stop_builds(step, has_logins)?;
+            let (file, mut options) = (step.tmp.join("requirement.in"), uvx.options.clone());
+            step.write(&file, &format!("{}=={}", release.name(), release.version))?;
+            options.take(&NOT_FOR_BUILDS);
+            args = words("pip compile --no-deps --no-header --format=pylock.toml");
+            args.extend(options.words().into_iter().chain([file.into()]));
         }
         Stage::Build { .. } => {
             path.insert(0, allow_builds(step)?);
