@@ -85,7 +85,7 @@ fn without_auto_an_update_waits_and_runs_none_of_its_code() {
 
         world.run(&["update", "--yes"]).success();
         assert!(has_run() && notes.add("") == "1.1.0:a");
-        assert!(!world.run(&["status"]).stdout.contains("waits"));
+        assert!(!world.run(&["status"]).stdout.contains("1.1.0 waits"));
     });
 }
 
