@@ -28,6 +28,12 @@ inputs:
       What fails a job that passed, with commas between: blocked, audited, poisoned, changed, lost,
       unconfined.
     default: ""
+  binary:
+    description: The path or https URL of a built mcpbox. Without one or one on PATH, it is built and cached.
+    default: ""
+  sha256:
+    description: The SHA-256 that the binary must have.
+    default: ""
 
 outputs:
   sarif:
@@ -41,10 +47,33 @@ outputs:
 runs:
   using: composite
   steps:
+    - name: Find mcpbox
+      id: find
+      shell: bash
+      env:
+        MCPBOX_ACTION_BINARY: ${{ inputs.binary }}
+        MCPBOX_ACTION_SHA256: ${{ inputs.sha256 }}
+      run: bash "$GITHUB_ACTION_PATH/packaging/github/find.sh"
+    - name: Restore a build
+      id: cache
+      if: steps.find.outputs.key != ''
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/mcpbox
+        key: ${{ steps.find.outputs.key }}
     - name: Install mcpbox
       id: install
       shell: bash
+      env:
+        MCPBOX_ACTION_FOUND: ${{ steps.find.outputs.mcpbox }}
       run: bash "$GITHUB_ACTION_PATH/packaging/github/install.sh"
+    # Before the job, which could change the file.
+    - name: Save the build
+      if: steps.find.outputs.key != '' && steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/mcpbox
+        key: ${{ steps.find.outputs.key }}
     - name: Run the job
       shell: bash
       env:

@@ -17,9 +17,11 @@ fn main() -> ExitCode {
 fn compile() -> Result<(), String> {
     println!("cargo::rerun-if-changed=probes");
     println!("cargo::rerun-if-env-changed=CLANG");
-    if env::var("CARGO_CFG_TARGET_ARCH").as_deref() != Ok("x86_64") {
-        return Err("mcpbox's eBPF probes support only x86-64".into());
+    let arch = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
+    if !["x86_64", "aarch64"].contains(&&*arch) {
+        return Err("mcpbox's eBPF probes support only x86-64 and arm64".into());
     }
+    let table = format!("-DARCH=\"arch/{arch}.h\"");
     let clang = PathBuf::from(env::var_os("CLANG").unwrap_or("clang".into()));
     Command::new(&clang).arg("--version").output().map_err(|error| {
         format!(
@@ -35,7 +37,7 @@ fn compile() -> Result<(), String> {
             .obj(out.join(format!("{name}.bpf.o")))
             .clang(&clang)
             // v3 has the atomic exchange.
-            .clang_args(["-mcpu=v3", "-Wall"])
+            .clang_args(["-mcpu=v3", "-Wall", &table])
             .build()
             .map_err(|error| format!("{error:#}"))
     })

@@ -61,7 +61,7 @@ static __always_inline bool acts_for_file_system(void)
 
 static __always_inline u32 syscall_number(void)
 {
-    return ((struct pt_regs *)bpf_task_pt_regs(current))->orig_ax;
+    return ((struct pt_regs *)bpf_task_pt_regs(current))->NUMBER;
 }
 
 // As a plain number, which keeps the hook's exact types out of the program.

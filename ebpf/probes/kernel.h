@@ -68,23 +68,19 @@ enum {
 #define EXDEV 18
 #define ERESTARTSYS 512
 #define ERESTART_RESTARTBLOCK 516
-#define TS_COMPAT 2
 
-#define NR_OPEN 2
-#define NR_FTRUNCATE 77
-#define NR_CREAT 85
-#define NR_MKNOD 133
-#define NR_OPENAT 257
-#define NR_MKNODAT 259
-#define NR_OPENAT2 437
+#include ARCH
+
+// Every architecture has the same numbers for these.
+enum {
+    NR_OPENAT2 = 437, NR_FCHMODAT2 = 452, NR_SETXATTRAT = 463, NR_REMOVEXATTRAT = 466,
+    NR_FILE_SETATTR = 469,
+    NR_LIMIT,
+};
 
 // These layouts are ABI, so they need no relocation.
 
 struct bpf_raw_tracepoint_args { u64 args[0]; };
-
-struct syscall_regs {
-    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax;
-};
 
 struct open_how { u64 flags, mode, resolve; };
 
@@ -102,7 +98,6 @@ union address {
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct pt_regs { unsigned long orig_ax; };
 struct qstr { u32 len; const unsigned char *name; };
 struct hlist_bl_node { struct hlist_bl_node **pprev; };
 struct dentry {
@@ -137,7 +132,6 @@ struct time_namespace { struct timens_offsets offsets; };
 struct nsproxy { struct mnt_namespace *mnt_ns; struct time_namespace *time_ns; };
 struct upid { int nr; };
 struct pid { unsigned int level; struct upid numbers[1]; };
-struct thread_info { u32 status; };
 struct task_struct {
     struct thread_info thread_info;
     unsigned int flags;

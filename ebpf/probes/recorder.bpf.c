@@ -6,17 +6,14 @@
 // The kernel lets only GPL-compatible programs read its memory.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-static __always_inline void read_arguments(struct scratch *s, struct syscall_regs *saved)
+// Not inlined, since the registers take much of a program's stack.
+static __noinline void read_arguments(struct scratch *s, struct syscall_regs *saved)
 {
     struct syscall_regs regs;
 
     bpf_probe_read_kernel(&regs, sizeof(regs), saved);
-    s->args[0] = regs.di;
-    s->args[1] = regs.si;
-    s->args[2] = regs.dx;
-    s->args[3] = regs.r10;
-    s->args[4] = regs.r8;
-    s->args[5] = regs.r9;
+    u64 args[] = ARGUMENTS(regs);
+    __builtin_memcpy(s->args, args, sizeof(args));
 }
 
 // Runs for every syscall on the host, so the cheapest reasons to leave come first.
@@ -25,11 +22,11 @@ int mcpbox_syscall(struct bpf_raw_tracepoint_args *ctx)
 {
     struct syscall_regs *regs = (void *)ctx->args[0];
     long result = ctx->args[1];
-    u64 number;
+    u32 lower_half;
 
-    bpf_probe_read_kernel(&number, sizeof(number), &regs->orig_ax);
-    // The kernel ignores the register's upper half.
-    number = (u32)number;
+    // The kernel ignores the rest of the register.
+    bpf_probe_read_kernel(&lower_half, sizeof(lower_half), &regs->NUMBER);
+    u64 number = lower_half;
     barrier_var(number);
     if (number >= NR_LIMIT)
         return 0;
@@ -41,7 +38,7 @@ int mcpbox_syscall(struct bpf_raw_tracepoint_args *ctx)
     if (kind == EXEC)
         adopt_root();
     struct tracked *task = tracked_current();
-    if (!task || current->thread_info.status & TS_COMPAT)
+    if (!task || IS_32_BIT(current))
         return 0;
     if (kind == EXEC) {
         task->recording = true;

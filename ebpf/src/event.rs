@@ -13,7 +13,7 @@ pub struct Event {
     pub pid: u32,
     /// The thread, likewise.
     pub tid: u32,
-    /// The x86-64 syscall number.
+    /// The syscall's number on this architecture.
     pub syscall: i64,
     /// 0 for success.
     pub errno: i32,

@@ -5,8 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 
-/// x86-64 has one base page size.
-pub const PAGE: usize = 4096;
+pub use rustix::param::page_size;
 
 /// Part of a BPF map, seen only as atomic words because the probes write to it at any time.
 pub struct Mapping {

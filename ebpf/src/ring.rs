@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use libbpf_rs::libbpf_sys::{BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT};
 
-use crate::mapping::{Mapping, PAGE};
+use crate::mapping::{Mapping, page_size};
 
 pub struct Ring {
     map: OwnedFd,
@@ -23,8 +23,8 @@ pub struct Ring {
 impl Ring {
     /// What the ring holds already is an earlier reader's, and is skipped.
     pub fn new(map: OwnedFd, size: usize) -> io::Result<Self> {
-        let consumer = Mapping::writable(map.as_fd(), 0, PAGE)?;
-        let producer = Mapping::read_only(map.as_fd(), PAGE, PAGE + size)?;
+        let consumer = Mapping::writable(map.as_fd(), 0, page_size())?;
+        let producer = Mapping::read_only(map.as_fd(), page_size(), page_size() + size)?;
         consumer.words()[0].store(acquire(&producer.words()[0]), Ordering::Release);
         Ok(Self { map, consumer, producer, record: Vec::new() })
     }
@@ -32,7 +32,7 @@ impl Ring {
     /// Passes on every record begun before this call. Later ones wait, so a flood cannot hold it.
     pub fn drain(&mut self, mut each: impl FnMut(&[u8])) {
         let consumed = &self.consumer.words()[0];
-        let data = &self.producer.words()[PAGE / 8..];
+        let data = &self.producer.words()[page_size() / 8..];
         let word = |position: u64| &data[(position / 8) as usize & (data.len() - 1)];
         let end = acquire(&self.producer.words()[0]);
         let mut position = consumed.load(Ordering::Relaxed);

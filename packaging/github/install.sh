@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Makes a folder for one use of the action, with the mcpbox on PATH or else one built from here.
+# Makes a folder for one use of the action, with the mcpbox that was found, cached or is built here.
 set -euo pipefail
 
-if ! mcpbox=$(command -v mcpbox); then
+mcpbox=${MCPBOX_ACTION_FOUND:-$RUNNER_TEMP/mcpbox/bin/mcpbox}
+[ -n "$MCPBOX_ACTION_FOUND" ] || dirname "$mcpbox" >>"$GITHUB_PATH"
+if ! [ -x "$mcpbox" ]; then
     if ! command -v cargo >/dev/null; then
-        echo "::error::Install Rust, or put mcpbox on PATH, in an earlier step."
+        echo "::error::Give binary, or install Rust in an earlier step."
         exit 1
     fi
     if ! { command -v clang && command -v make && pkg-config --exists libelf zlib; } >/dev/null 2>&1; then
@@ -16,8 +18,6 @@ if ! mcpbox=$(command -v mcpbox); then
     # From the action's folder, so that the job's own cargo settings do not apply.
     cd "$GITHUB_ACTION_PATH"
     cargo install --locked --path supervisor --root "$RUNNER_TEMP/mcpbox"
-    mcpbox=$RUNNER_TEMP/mcpbox/bin/mcpbox
-    dirname "$mcpbox" >>"$GITHUB_PATH"
 fi
 
 folder=$(mktemp -d "$RUNNER_TEMP/mcpbox.XXXXXX")

@@ -1,23 +1,38 @@
-# An example for .gitlab-ci.yml, in a project that has mcpbox as the submodule tools/mcpbox.
-build-mcpbox:
+# An example for .gitlab-ci.yml. Set MCPBOX_URL and MCPBOX_SHA256 to take a built binary.
+# Otherwise it builds the submodule tools/mcpbox, once for each of its commits.
+get-mcpbox:
   stage: build
   image: rust:1.95-bookworm
   variables:
     GIT_SUBMODULE_STRATEGY: normal
+  cache:
+    key: mcpbox
+    paths: [.mcpbox-build/]
   script:
-    - apt-get update && apt-get install -y clang pkg-config libelf-dev zlib1g-dev
-    - cargo install --locked --path tools/mcpbox/supervisor --root .mcpbox-build
+    - |
+      mcpbox=.mcpbox-build/bin/mcpbox
+      if [ -n "${MCPBOX_URL:-}" ]; then
+        rm -rf .mcpbox-build
+        curl --fail --location --create-dirs --output $mcpbox "$MCPBOX_URL"
+        echo "$MCPBOX_SHA256  $mcpbox" | sha256sum --check --strict
+      elif ! git -C tools/mcpbox rev-parse HEAD | cmp --silent - .mcpbox-build/commit; then
+        apt-get update
+        apt-get install -y clang pkg-config libelf-dev zlib1g-dev
+        cargo install --force --locked --path tools/mcpbox/supervisor --root .mcpbox-build
+        git -C tools/mcpbox rev-parse HEAD > .mcpbox-build/commit
+      fi
   artifacts:
     paths: [.mcpbox-build/bin/mcpbox]
 
 agent:
   stage: test
   image: node:22-bookworm
-  needs: [build-mcpbox]
+  needs: [get-mcpbox]
   variables:
     # Outside the project, which servers may be granted, and this job's own.
     MCPBOX_STATE_DIR: $CI_PROJECT_DIR.tmp/mcpbox-$CI_JOB_ID
   before_script:
+    # Only a build from source needs this.
     - apt-get update && apt-get install -y libelf1
     - install .mcpbox-build/bin/mcpbox /usr/local/bin
   script:

@@ -68,6 +68,10 @@ pub fn examine() -> Report {
     let scope = Scope::enter().map(drop);
     let has_scope = scope.is_ok();
     checks.push(check("cgroup", scope, "systemd gave a scope"));
+    let missed = mcpbox_sandbox::linking::missed_name_services().join(", ");
+    let names =
+        anyhow!("a static build finds hosts and users only in files and DNS, and not by {missed}");
+    checks.extend((!missed.is_empty()).then(|| check("name-services", Err(names), "")));
     let state = Dirs::from_env().and_then(|dirs| state_folder(&dirs.state));
     let place = state.as_ref().map(|state| state.display().to_string()).unwrap_or_default();
     checks.push(check("state", state.map(drop), &place));

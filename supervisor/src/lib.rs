@@ -1,7 +1,7 @@
 //! mcpbox runs an MCP server in a sandbox, and links what it does to the tool call it is running.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("mcpbox runs on Linux on x86-64");
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("mcpbox runs on Linux on x86-64 and arm64");
 
 mod api;
 mod approvals;
@@ -10,6 +10,7 @@ mod changes;
 mod cli;
 mod client_files;
 mod clients;
+mod container;
 mod control;
 mod doctor;
 mod engine;
@@ -36,5 +37,8 @@ mod web;
 /// The whole program. Nothing else of this crate is an interface.
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
+    if mcpbox_sandbox::linking::is_static() {
+        mcpbox_sandbox::linking::keep_to_built_in_name_services();
+    }
     cli::run()
 }

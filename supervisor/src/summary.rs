@@ -73,12 +73,11 @@ impl Summary {
         let pending = StoreFile::<ServerFile>::of(setup.owner()).read()?.pending.into_iter();
         let is_gated =
             || !matches!(engine, Choice::None | Choice::Landlock) && trial::listener().is_ok();
-        let own = runtime.inventory.of_server(&setup.identity).own();
         let mut summary = Self {
             v: 1,
             server: setup.identity.id.clone(),
             source: setup.identity.source.to_string(),
-            version: own.map(|it| it.version).filter(|version| !version.is_empty()),
+            version: runtime.inventory.of_server(&setup.identity).version(),
             policy: setup.policy.name.clone(),
             mode: if grants.rules.mode == Mode::Audit { "audit" } else { "enforce" },
             rights: Vec::new(),

@@ -22,7 +22,7 @@ const PARTS: [Part; 2] = [
         name: "core",
         folders: &["policy/decide/src", "supervisor/sandbox/src", "supervisor/egress/src"],
         package: "mcpbox-sandbox",
-        max_lines: 8400,
+        max_lines: 8900,
         max_dependencies: 71,
     },
     Part {

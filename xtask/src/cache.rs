@@ -52,6 +52,16 @@ pub fn conda(name: &str, package: &str) -> Result<()> {
     })
 }
 
+/// Makes a root of Debian 12 in a folder or an archive.
+pub fn debian(options: &[&str], packages: &str, target: &Path) -> Result<()> {
+    let mut bootstrap = Command::new("mmdebstrap");
+    bootstrap.arg("--quiet").args(options).args(["--include", packages, "bookworm"]);
+    // A Debian host's own mirror, else the default one.
+    let sources =
+        Some(Path::new("/etc/apt/sources.list.d/debian.sources")).filter(|it| it.exists());
+    run(bootstrap.arg(target).args(sources))
+}
+
 /// Installs into an empty folder, unless a finished install of the same packages is there.
 pub fn fill(
     name: &str,

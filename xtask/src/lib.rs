@@ -1,5 +1,6 @@
 //! `cargo xtask`. It depends on nothing that needs a C toolchain, so that it can name what is missing.
 
+mod arch;
 mod bench;
 mod budget;
 mod cache;
@@ -45,8 +46,12 @@ enum Task {
     Catalog(catalog::Options),
     /// Count the trusted core's lines and dependencies, and fail if they are over budget
     Budget,
-    /// Build a .deb and a tarball in target/dist
-    Dist,
+    /// Run tests on Debian's arm64 kernel, in qemu
+    Arm64(vm::arm64::Options),
+    /// Build a static mcpbox and its packages in target/dist
+    Dist(dist::Options),
+    /// Install each package in a clean root, and run a real server with it
+    Packages(dist::trial::Options),
     /// Install the .deb in a virtual machine that boots systemd, and use its units
     Systemd {
         /// Use a debug build of mcpbox
@@ -72,16 +77,19 @@ pub fn main() -> Result<()> {
         Task::Bench { quick, parts } => bench::run(quick, &parts),
         Task::Catalog(options) => catalog::run(&options),
         Task::Budget => budget::check(),
-        Task::Dist => dist::build(Profile::Release).map(drop),
-        Task::Systemd { debug } => {
-            vm::run_guest(if debug { Profile::Debug } else { Profile::Release })
-        }
+        Task::Arm64(options) => vm::arm64::run_tests(&options),
+        Task::Dist(options) => dist::run_all(&options),
+        Task::Packages(options) => dist::trial::run_all(&options),
+        Task::Systemd { debug } => vm::run_guest(Profile::of(debug)),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Setup { linters } => {
             set_up_tests()?;
             if linters {
                 system::require(&[system::LINTERS])?;
-                cache::virtualenv("linters", &["ruff==0.17.8", "mypy==2.5.0"])?;
+                cache::virtualenv(
+                    "linters",
+                    &["ruff==0.17.8", "mypy==2.5.0", "kubernetes-validate==1.37.0"],
+                )?;
                 cache::conda("actionlint", "actionlint==1.7.12")?;
                 cache::conda("cargo-deny", "cargo-deny 0.*")?;
             }
@@ -110,7 +118,7 @@ fn set_up_tests() -> Result<()> {
 
 fn test(args: &[String]) -> Result<()> {
     set_up_tests()?;
-    cargo::build_tests(&[])?;
+    cargo::build_static(arch::Arch::HOST, Profile::Debug)?;
     let (mut tests, [_, fixture]) = (cargo::command(), cargo::built_with_tests()?);
     tests.args(["test", "--workspace", "--no-fail-fast"]).args(args).env("MCPBOX_FIXTURE", fixture);
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
@@ -126,7 +134,8 @@ fn test(args: &[String]) -> Result<()> {
         return on_host;
     }
     let of_catalog = catalog::run(&catalog::Options { ci: true, ..Default::default() });
-    on_host.and(of_catalog).and(vm::run(&vm::Options::default()))
+    let in_guests = vm::run(&vm::Options::quick());
+    on_host.and(of_catalog).and(in_guests).and(vm::arm64::run_tests(&Default::default()))
 }
 
 fn output(command: &mut Command) -> Result<String> {

@@ -37,6 +37,11 @@ pub const TESTS: &[Need] = &[
     ("chromium", "PATH=$SYSTEM_PATH command -v chromium"),
     ("systemd", "command -v systemd-analyze && test -x /lib/systemd/systemd-journald"),
     ("libpython3-dev", "/sbin/ldconfig -p | grep 'libpython3'"),
+    ("podman", "PATH=$SYSTEM_PATH command -v podman"),
+    ("slirp4netns", "PATH=$SYSTEM_PATH command -v slirp4netns"),
+    ("catatonit", "PATH=$SYSTEM_PATH command -v catatonit"),
+    ("busybox-static", "test -x /bin/busybox"),
+    ("runc", "PATH=$SYSTEM_PATH:/usr/sbin command -v runc"),
     ("tzdata", "test -d /usr/share/zoneinfo"),
 ];
 
@@ -57,7 +62,19 @@ pub const VM: &[Need] = &[
     ("cpio", "command -v cpio"),
 ];
 
-pub const DIST: &[Need] = &[("dpkg-dev", "command -v dpkg-shlibdeps")];
+pub const ARM64_VM: &[Need] = &[("qemu-system-arm", "command -v qemu-system-aarch64")];
+
+pub const CROSS: &[Need] = &[
+    ("gcc-aarch64-linux-gnu", "command -v aarch64-linux-gnu-gcc"),
+    ("libc6-dev-arm64-cross", "test -f /usr/aarch64-linux-gnu/lib/libc.a"),
+    ("mmdebstrap", "command -v mmdebstrap"),
+];
+
+pub const DIST: &[Need] = &[
+    ("dpkg", "command -v dpkg-deb"),
+    ("rpm", "command -v rpmbuild"),
+    ("python3", "command -v python3"),
+];
 
 pub const GUEST: &[Need] =
     &[("mmdebstrap", "command -v mmdebstrap"), ("e2fsprogs", "test -x /sbin/mke2fs")];

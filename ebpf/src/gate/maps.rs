@@ -10,7 +10,7 @@ use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, MapType};
 use super::Attached;
 use super::layout::{GENERATION, IDENTITY_WORDS, MAX_MADE, REFUSALS_BYTES, TREE_SIZE};
 use crate::error::{Cause, Error};
-use crate::mapping::{Mapping, PAGE};
+use crate::mapping::{Mapping, page_size};
 use crate::maps;
 
 /// Whoever has had its [`descriptors`](Self::descriptors) can rule every tree that it ever admits.
@@ -36,7 +36,7 @@ impl GateMaps {
             maps::create(MapType::RingBuf, [0, 0, REFUSALS_BYTES], 0)?,
         ];
         maps::install(index, place.gate.tables.iter().zip(&maps))?;
-        let header = Mapping::writable(maps[0].as_fd(), 0, PAGE).map_err(Cause::Memory)?;
+        let header = Mapping::writable(maps[0].as_fd(), 0, page_size()).map_err(Cause::Memory)?;
         Ok(Self { place, maps, header })
     }
 

@@ -59,6 +59,7 @@ impl Gate {
 
     /// The same, but only once the gate has refused one thing and allowed another.
     pub fn load_and_try(trees: u16) -> anyhow::Result<Self> {
+        anyhow::ensure!(cfg!(target_arch = "x86_64"), "it is tested only on x86-64");
         let gate = Self::load(trees)?;
         trial::run(&gate).map(|()| gate)
     }

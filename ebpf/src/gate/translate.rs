@@ -80,8 +80,8 @@ fn effect(effect: &Effect) -> Option<gate::Effect> {
         Effect::Quiet => gate::Effect::Quiet,
         Effect::QuietHere => gate::Effect::QuietHere,
         Effect::Anchor => gate::Effect::Anchor,
-        // Rules that hide names are the broker's.
-        Effect::Installed => return None,
+        // Rules that hide names are the broker's, and so are containers.
+        Effect::Installed | Effect::Mount => return None,
     })
 }
 

@@ -38,6 +38,7 @@ pub trait Taint: Send + Sync {
 
 /// Who holds a set of grants. Each holds one at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Holder {
     /// The rules' own targets.
     Life,
@@ -49,6 +50,7 @@ pub enum Holder {
 
 /// What one holder has.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Held {
     pub leases: Vec<Lease>,
     pub targets: Vec<Target>,
@@ -75,6 +77,7 @@ pub trait Follower: Send + Sync {
 
 /// A decision, with the moment that it is about.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Judgement {
     pub decision: Decision,
     pub time: u64,
@@ -88,6 +91,7 @@ pub struct Judgement {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Phase {
     Startup,
     Call,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Mode {
     #[default]
     Enforce,
@@ -11,6 +12,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Decision {
     /// Allowed to every server.
     Runtime,
@@ -24,6 +26,7 @@ pub enum Decision {
 
 /// Why something is denied. Where several apply, the greatest is reported.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Denial {
     /// Not granted, and known to be a runtime's harmless probe.
     Quiet,
@@ -58,6 +61,7 @@ pub enum Denial {
 
 /// The least that lifts a built-in denial. Each also lifts what those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Lift {
     /// A call names that very file.
     Argument,

@@ -22,6 +22,7 @@ pub use target::{Target, TargetKind, is_named_after};
 use crate::{Decision, Denial, Lift};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Rights(u8);
 
 impl Rights {
@@ -89,6 +90,7 @@ impl Access {
 
 /// What a rule does to a path and, unless it says otherwise, to everything beneath.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Effect {
     /// Granted to every server, and summarised in the log.
     Runtime,
@@ -111,15 +113,19 @@ pub enum Effect {
     Anchor,
     /// Grants nothing. No [`Hidden`] name applies at or beneath it.
     Installed,
+    /// Files from elsewhere. No rule from above reaches into them, not even a private folder's.
+    Mount,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Mark {
     pub effect: Effect,
     pub rights: Rights,
 }
 
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct FileRules {
     root: Node,
     names: Names,
@@ -127,6 +133,7 @@ pub struct FileRules {
 }
 
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 struct Node {
     /// Boxed, since a map takes room for eleven and most have one.
     children: BTreeMap<OsString, Box<Node>>,
@@ -156,7 +163,7 @@ impl FileRules {
     pub fn add(&mut self, path: &Path, effect: Effect, rights: Rights) {
         let mut node = &mut self.root;
         for name in names(path) {
-            if let Effect::Deny(denial) = &effect {
+            if let Some(denial) = effect.denial() {
                 node.holds = node.holds.take().max(Some(denial.clone()));
             }
             node = node.children.entry(name.to_owned()).or_default();
@@ -182,6 +189,35 @@ impl FileRules {
         self.node(path).is_some_and(|node| !node.marks.is_empty())
     }
 
+    pub fn is_mount(&self, path: &Path) -> bool {
+        self.node(path).is_some_and(|node| node.marks.iter().any(|it| it.effect == Effect::Mount))
+    }
+
+    /// Only the rules that go by name.
+    pub fn without_marks(&self) -> Self {
+        Self { root: Node::default(), names: self.names.clone(), hidden: self.hidden.clone() }
+    }
+
+    /// The marks that would give a [mount](Effect::Mount) of `path` the standing that `path` has here.
+    pub fn inherited(&self, path: &Path) -> Vec<Mark> {
+        let mut marks = Vec::new();
+        for access in [Access::Read, Access::List, Access::Exec, Access::MakeFolder] {
+            let Standing { grant, guard, firm, quiet, installed, .. } = self.standing(path, access);
+            let grant = grant.map(|(_, effect)| match effect {
+                Effect::Grant { rule, .. } => Effect::Grant { rule: rule.clone(), named: false },
+                other => other.clone(),
+            });
+            // Under another name, the folder would no longer lead to the names that are guarded in it.
+            let is_on_the_way = access.right() == Rights::WRITE && self.names.leads_on(path);
+            let denials = [guard, firm, is_on_the_way.then_some(Denial::GitSettings)];
+            let effects =
+                [grant, quiet.then_some(Effect::Quiet), installed.then_some(Effect::Installed)];
+            let effects = effects.into_iter().chain(denials.map(|it| it.map(Effect::Deny)));
+            marks.extend(effects.flatten().map(|effect| Mark { effect, rights: access.right() }));
+        }
+        marks
+    }
+
     /// Every rule, parents before children.
     pub fn marks(&self) -> Vec<(PathBuf, &Mark)> {
         let mut marks = Vec::new();
@@ -198,10 +234,7 @@ impl FileRules {
         marks
             .into_iter()
             .filter(|(beneath, mark)| beneath != path && mark.rights.includes(right))
-            .filter_map(|(beneath, mark)| match &mark.effect {
-                Effect::Deny(denial) => Some((beneath, denial)),
-                _ => None,
-            })
+            .filter_map(|(beneath, mark)| Some((beneath, mark.effect.denial()?)))
             .collect()
     }
 
@@ -335,6 +368,8 @@ impl<'a> Standing<'a> {
             if mark.effect == Effect::Private {
                 *self =
                     Self { private: Some(depth), installed: true, own: true, ..Self::default() };
+            } else if mark.effect == Effect::Mount {
+                *self = Self::default();
             }
             if !mark.rights.includes(access.right()) {
                 continue;
@@ -353,7 +388,7 @@ impl<'a> Standing<'a> {
                 Effect::Deny(denial) if denial.lift().is_some() => self.add_guard(denial, depth),
                 Effect::Deny(denial) => self.firm = self.firm.take().max(Some(denial.clone())),
                 Effect::Quiet | Effect::QuietHere => self.quiet = true,
-                Effect::Anchor | Effect::Installed => {}
+                Effect::Anchor | Effect::Installed | Effect::Mount => {}
             }
         }
     }
@@ -364,10 +399,19 @@ impl Effect {
         matches!(self, Self::Runtime | Self::RuntimeHere | Self::Private | Self::Grant { .. })
     }
 
+    /// What it means to a rule or a move that would take in the folder above.
+    fn denial(&self) -> Option<&Denial> {
+        match self {
+            Self::Deny(denial) => Some(denial),
+            Self::Mount => Some(&Denial::Anchor),
+            _ => None,
+        }
+    }
+
     /// The order in which the marks of one path apply.
     fn order(&self) -> u8 {
         match self {
-            Self::Private => 0,
+            Self::Private | Self::Mount => 0,
             Self::Deny(_) | Self::Quiet | Self::QuietHere | Self::Anchor | Self::Installed => 1,
             Self::Runtime | Self::RuntimeHere => 2,
             Self::Grant { .. } => 3,

@@ -14,6 +14,7 @@ pub use rules::{NetRules, Permit, Request, Usage};
 pub const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Endpoint {
     Inet {
         host: HostPattern,
@@ -26,6 +27,7 @@ pub enum Endpoint {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum HostPattern {
     /// `*`: every name and every address, private ones included.
     Any,

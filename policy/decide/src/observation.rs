@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use crate::Judgement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Op {
     Read,
     Write,
@@ -25,6 +26,7 @@ pub enum Op {
 }
 
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Observation {
     pub pid: u32,
     pub op: Op,
@@ -44,6 +46,7 @@ pub struct Observation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Ending {
     Done,
     /// It was let through, and its end was not seen.

@@ -7,6 +7,7 @@ use crate::net::{NetRules, Permit, Request};
 use crate::{Decision, Denial, Mode};
 
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Rules {
     pub mode: Mode,
     pub files: FileRules,
@@ -26,6 +27,7 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Limits {
     /// Of the whole tree, which the broker counts. Threads are not counted.
     pub processes: Option<usize>,
@@ -37,6 +39,7 @@ pub struct Limits {
 }
 
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Later {
     /// `None` if the place is not known at the launch.
     pub under: Option<PathBuf>,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
-use libc::*;
 use mcpbox_sandbox::account;
+use mcpbox_sandbox::arch::{self, sys::*};
 use mcpbox_sandbox::landlock::{self, Ruleset, SocketLimits};
 use nix::sys::prctl;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule,
 };
 
 #[rustfmt::skip]
@@ -30,7 +30,8 @@ pub fn this_process() -> Result<()> {
     let none = SocketLimits { connect: Some(Vec::new()), bind: Some(Vec::new()), unix: false };
     Ruleset::build(abi, &BTreeMap::new(), &none)?.0.enforce().context("Landlock")?;
 
-    let mut allowed = BTreeMap::from_iter(ALLOWED.iter().map(|syscall| (*syscall, Vec::new())));
+    let mut allowed =
+        BTreeMap::from_iter(ALLOWED.iter().filter(|it| **it >= 0).map(|it| (*it, Vec::new())));
     // A debug build looks at each descriptor's flags.
     let only = |command| {
         let is_it =
@@ -39,6 +40,6 @@ pub fn this_process() -> Result<()> {
     };
     allowed.insert(SYS_fcntl, vec![only(F_GETFD)?, only(F_GETFL)?]);
     let refused = SeccompAction::Errno(EPERM as u32);
-    let filter = SeccompFilter::new(allowed, refused, SeccompAction::Allow, TargetArch::x86_64)?;
+    let filter = SeccompFilter::new(allowed, refused, SeccompAction::Allow, arch::TARGET)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?).context("seccomp")
 }

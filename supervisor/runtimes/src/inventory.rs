@@ -26,6 +26,8 @@ pub enum Inventory {
     Npm { own: PathBuf, root: Option<PathBuf> },
     /// All of a `site-packages`, since a `.pth` file runs though nothing imports its package.
     Python { site: PathBuf, own: Option<String> },
+    /// A container's, which is not looked into.
+    Image { id: String, digest: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,14 +68,25 @@ impl Inventory {
 
     pub fn own(&self) -> Option<Release> {
         match self {
-            Self::Unknown => None,
+            Self::Unknown | Self::Image { .. } => None,
             Self::Npm { own, .. } => npm_release(&files::json(&own.join("package.json"))?),
             Self::Python { .. } => self.own_distribution().map(|(_, release)| release),
         }
     }
 
+    /// An image's is its digest.
+    pub fn version(&self) -> Option<String> {
+        match self {
+            Self::Image { digest, .. } => Some(digest.clone()),
+            _ => self.own().map(|it| it.version).filter(|version| !version.is_empty()),
+        }
+    }
+
     /// The registry's hash of an npm package's archive, or a hash of a distribution's list of hashes.
     pub fn digest(&self) -> Option<String> {
+        if let Self::Image { digest, .. } = self {
+            return Some(digest.clone());
+        }
         if let Self::Npm { own, .. } = self {
             let modules = own.ancestors().filter(|it| it.ends_with("node_modules")).last()?;
             let key = own.strip_prefix(modules.parent()?).ok()?.to_str()?;
@@ -92,7 +105,7 @@ impl Inventory {
     /// Its own too, in order of name.
     pub fn all(&self) -> Vec<Installed> {
         let all = match self {
-            Self::Unknown => BTreeSet::new(),
+            Self::Unknown | Self::Image { .. } => BTreeSet::new(),
             Self::Npm { own, root } => {
                 npm_closure([own].into_iter().chain(root).cloned().collect())
             }

@@ -7,6 +7,7 @@ mod cgroup;
 mod chain;
 mod code;
 mod command;
+pub mod container;
 mod entry;
 mod environment;
 mod files;

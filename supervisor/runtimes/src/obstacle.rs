@@ -2,11 +2,15 @@
 
 use super::chain::Chain;
 use super::command::Command;
+use super::container::Container;
 use super::launcher::Plan;
 use super::{Invocation, files, target};
 
 /// The reason, and what to do if anything helps.
 pub fn obstacle(inv: &Invocation) -> Option<String> {
+    if let Some(container) = Container::of(&Command::unwrapped(inv)) {
+        return container.err();
+    }
     // A command that has no plan fails without mcpbox too.
     let Plan { mut command, package: None, .. } = Plan::of(inv).ok()? else { return None };
     reason(&command).or_else(|| command.notes.pop()).or_else(|| {

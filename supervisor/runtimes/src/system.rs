@@ -28,7 +28,8 @@ const SETTINGS: &str = "
     /etc/localtime /etc/timezone /etc/locale.alias /etc/locale.conf /etc/os-release
     /etc/lsb-release /etc/debian_version /etc/alpine-release /etc/redhat-release
     /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d /etc/ld.so.preload
-    /etc/ld-musl-x86_64.path /etc/gitconfig /etc/gitattributes /etc/mime.types /etc/magic
+    /etc/ld-musl-x86_64.path /etc/ld-musl-aarch64.path
+    /etc/gitconfig /etc/gitattributes /etc/mime.types /etc/magic
     /etc/fonts /var/cache/fontconfig /etc/terminfo /etc/inputrc /etc/xattr.conf
     /etc/bash.bashrc /etc/profile /etc/profile.d /etc/shells /usr/local/etc/gitconfig
     /usr/local/etc/gitattributes /etc/php /etc/php.ini /etc/php.d /etc/dotnet

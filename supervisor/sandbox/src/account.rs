@@ -10,6 +10,9 @@ pub use caps::Capability;
 use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist};
 
+/// What a server runs with, and the broker's threads too.
+pub(crate) type Credentials = (Option<Account>, &'static [Capability]);
+
 /// Another user, from `--user`.
 #[derive(Clone, Debug)]
 pub struct Account {
@@ -24,7 +27,9 @@ impl Account {
             Ok(uid) => User::from_uid(Uid::from_raw(uid)),
             Err(_) => User::from_name(name),
         };
-        let user = user.ok().flatten().with_context(|| format!("--user: no user {name:?}"))?;
+        let user = user.ok().flatten().with_context(|| {
+            format!("--user: no user {name:?}. A static mcpbox knows only those in /etc/passwd")
+        })?;
         if user.uid == geteuid() {
             return Ok(None);
         }
@@ -51,13 +56,14 @@ impl Account {
     }
 }
 
-/// Gives the calling thread a server's credentials: no capabilities, and `account` if there is one.
-pub fn drop_privileges(account: Option<&Account>) -> Result<()> {
-    clear_bounding_set()?;
+/// Gives the calling thread a server's credentials: `account` if there is one, and no other
+/// capabilities than `kept`, which also pass to the programs that root runs.
+pub fn drop_privileges(account: Option<&Account>, kept: &[Capability]) -> Result<()> {
+    narrow_bounding_set(kept)?;
     if let Some(account) = account {
         account.enter().with_context(|| format!("cannot become {}", account.user.name))?;
     }
-    keep_only(&[])
+    narrow(kept)
 }
 
 /// Leaves the calling thread no other capabilities, and no way to gain any.
@@ -65,7 +71,11 @@ pub fn drop_privileges(account: Option<&Account>) -> Result<()> {
 /// Both belong to a thread, and pass to the threads that it starts. So this must come before the
 /// process has another, which would keep all that it had.
 pub fn keep_only(wanted: &[Capability]) -> Result<()> {
-    clear_bounding_set()?;
+    narrow_bounding_set(&[])?;
+    narrow(wanted)
+}
+
+fn narrow(wanted: &[Capability]) -> Result<()> {
     let mut kept = caps::read(None, CapSet::Permitted)?;
     kept.retain(|capability| wanted.contains(capability));
     // Emptying this also empties the ambient set.
@@ -76,9 +86,19 @@ pub fn keep_only(wanted: &[Capability]) -> Result<()> {
 }
 
 /// Without CAP_SETPCAP the set stays, and no-new-privs keeps it out of reach.
-fn clear_bounding_set() -> Result<()> {
+fn narrow_bounding_set(kept: &[Capability]) -> Result<()> {
     if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
-        caps::clear(None, CapSet::Bounding)?;
+        // By number, since the kernel may have some that the crate does not know.
+        let others = (0..64).filter(|index| kept.iter().all(|it| it.index() != *index));
+        for index in others {
+            // SAFETY: it takes integers.
+            match Errno::result(unsafe {
+                libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(index))
+            }) {
+                Err(Errno::EINVAL) => break,
+                dropped => dropped?,
+            };
+        }
     }
     Ok(())
 }

@@ -46,7 +46,9 @@ pub fn of(rules: &Rules, gate: &Gate) -> Ceiling {
                 let is_brokered =
                     right == Rights::WRITE || rules.needs_every_read() || rules.is_revocable;
                 let is_own_entry = right == Rights::WRITE && path.starts_with(PROC_SELF);
+                let is_image = *effect == Effect::Private && path == Path::new("/");
                 let is_safe = right == Rights::EXEC
+                    || is_image
                     || (*effect == Effect::Runtime && !is_own_entry)
                     || (!(by_policy && is_brokered)
                         && *effect != Effect::RuntimeHere
@@ -167,7 +169,9 @@ impl Ceiling {
         }
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             // A symlink's target is granted, or not, where it really is.
-            if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+            if entry.file_type().is_ok_and(|kind| !kind.is_symlink())
+                && !files.is_mount(&entry.path())
+            {
                 self.carve(files, &entry.path(), right, mode);
             }
         }

@@ -101,7 +101,7 @@ fn keep(links: &[OwnedFd], socket: &OwnedFd) -> Result<()> {
     nix::sys::prctl::set_name(c"mcpbox-keeper")?;
     // A container may refuse this.
     let _ = std::fs::write("/proc/self/oom_score_adj", "-1000");
-    drop_privileges(None)?;
+    drop_privileges(None, &[])?;
 
     let above_links = kept.last().map_or(0, |highest| highest + 1);
     let (mut trees, mut leaving) = (HashMap::new(), Vec::new());

@@ -19,13 +19,18 @@ use crate::paths::open_resolved;
 /// The newest ABI whose rights this file maps. A crate update cannot change what a policy means.
 const NEWEST_MAPPED: u32 = 9;
 
-/// The kernel's Landlock ABI, found by asking the syscall itself.
+/// The best ABI of which this kernel takes every feature. Some refuse one that their number promises.
 pub fn kernel_abi() -> Result<u32, &'static str> {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory and creates no descriptor.
     let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, VERSION) };
     match Errno::result(abi) {
-        Ok(abi) => Ok(abi as u32),
+        Ok(abi) => {
+            let all =
+                SocketLimits { connect: Some(Vec::new()), bind: Some(Vec::new()), unix: false };
+            let works = |abi: &u32| Ruleset::build(*abi, &BTreeMap::new(), &all).is_ok();
+            (1..=abi as u32).rev().find(works).ok_or("the kernel refuses every ruleset")
+        }
         Err(Errno::EOPNOTSUPP) => {
             Err("it is switched off: add `landlock` to the kernel's lsm= list")
         }
@@ -91,7 +96,7 @@ impl Ruleset {
             let object = ruleset.allow(path, rights)?;
             enforced.extend(object.map(|object| (path.clone(), (rights, object))));
         }
-        Ok((ruleset, Enforced(enforced)))
+        Ok((ruleset, Enforced { rules: enforced, can_move: handled.contains(AccessFs::Refer) }))
     }
 
     /// Confines the calling process, which may also read its own entry in `/proc`.
@@ -124,13 +129,17 @@ impl Ruleset {
 type Inode = (u64, u64);
 
 /// The file rules that went into a ruleset.
-pub struct Enforced(HashMap<PathBuf, (Rights, Inode)>);
+pub struct Enforced {
+    rules: HashMap<PathBuf, (Rights, Inode)>,
+    /// At ABI 1 nothing can be renamed or linked into another folder.
+    pub can_move: bool,
+}
 
 impl Enforced {
     /// A rule is tied to its object, so it no longer covers a path that has been replaced.
     pub fn covers(&self, path: &Path, rights: Rights) -> bool {
         path.ancestors().any(|at| {
-            self.0.get(at).is_some_and(|(held, inode)| {
+            self.rules.get(at).is_some_and(|(held, inode)| {
                 held.includes(rights)
                     && lstat(at).is_ok_and(|now| (now.st_dev, now.st_ino) == *inode)
             })

@@ -19,7 +19,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{self, ForkResult, Pid};
 
-use crate::account::{self, Account};
+use crate::account::{self, Account, Capability};
 use crate::landlock::Ruleset;
 use crate::seccomp::Filter;
 use crate::tree::Tree;
@@ -35,6 +35,8 @@ pub struct Program<'a> {
     pub stdio: [OwnedFd; 3],
     /// Another user to run as.
     pub account: Option<&'a Account>,
+    /// Those that it keeps, if it has them. None, except in a container.
+    pub capabilities: &'static [Capability],
 }
 
 /// `None` confines nothing.
@@ -132,6 +134,7 @@ pub fn start_trial(
         cwd: Path::new("/"),
         stdio: [null()?, null()?, null()?],
         account: None,
+        capabilities: &[],
     };
     program.fork(Some(confinement), false, &attempt)
 }
@@ -176,7 +179,8 @@ fn confine(program: Program<'_>, confinement: Confinement) -> Result<Option<Owne
     };
 
     // 4. No capabilities, the user from `--user`, and no way back through a setuid program.
-    account::drop_privileges(program.account).context("dropping privileges")?;
+    account::drop_privileges(program.account, program.capabilities)
+        .context("dropping privileges")?;
     // Changing user hid this process from the broker, which must read its execve.
     prctl::set_dumpable(true)?;
 

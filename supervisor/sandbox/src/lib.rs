@@ -4,15 +4,19 @@
 //! knows nothing of what the process is, or of why a grant is given. `docs/trusted-core.md` has a
 //! reading order.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 pub mod account;
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+pub mod arch;
 mod broker;
 pub mod ceiling;
 mod judge;
 pub mod keeper;
 pub mod landlock;
 mod launch;
+pub mod linking;
 pub mod made;
 pub mod packet;
 pub mod paths;
@@ -90,7 +94,7 @@ impl Sandbox {
         }
 
         // 2. The new process confines itself, and waits.
-        let account = program.account.cloned();
+        let credentials = (program.account.cloned(), program.capabilities);
         let mut paused = program.start(confinement, rules.limits.data)?;
 
         // 3. The probes attach. Without its gate, the wide ceiling of that engine would be all.
@@ -120,7 +124,7 @@ impl Sandbox {
                 reports: reports.clone(),
                 probes_record: records,
             };
-            broker::start(listener, sandbox, account)?;
+            broker::start(listener, sandbox, credentials)?;
         }
 
         // 5. The program runs.

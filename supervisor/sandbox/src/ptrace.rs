@@ -6,11 +6,14 @@ mod inject;
 
 use std::io::IoSliceMut;
 
-use libc::{c_long, user_regs_struct};
+use libc::c_long;
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+pub use inject::Ending;
+
+/// The smallest that any architecture has.
 pub const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +61,7 @@ impl Tracee {
             | libc::PTRACE_O_TRACESYSGOOD
             | libc::PTRACE_O_EXITKILL;
         // SAFETY: the data is a number.
-        unsafe { self.request(libc::PTRACE_SEIZE as _, 0, options as u64) }
+        unsafe { self.request(libc::PTRACE_SEIZE, 0, options as u64) }
     }
 
     /// It can only fail for a tracee that has been killed meanwhile.
@@ -68,9 +71,9 @@ impl Tracee {
     }
 
     /// One that was killed meanwhile is waited for, since its parent hears of it only then.
-    pub fn let_go(self) {
+    pub fn let_go(self, signal: i32) {
         // SAFETY: the data is a number.
-        while unsafe { self.request(libc::PTRACE_DETACH as _, 0, 0) }.is_err()
+        while unsafe { self.request(libc::PTRACE_DETACH, 0, signal as u64) }.is_err()
             && self.stop().is_some()
         {}
     }
@@ -79,24 +82,10 @@ impl Tracee {
         let (mut old, size) = (0_u64, size_of::<u64>() as u64);
         // SAFETY: the first request writes `size` bytes, and the second reads as many.
         unsafe {
-            self.request(libc::PTRACE_GETSIGMASK as _, size, &raw mut old as u64)?;
-            self.request(libc::PTRACE_SETSIGMASK as _, size, &raw const new as u64)?;
+            self.request(libc::PTRACE_GETSIGMASK, size, &raw mut old as u64)?;
+            self.request(libc::PTRACE_SETSIGMASK, size, &raw const new as u64)?;
         }
         Ok(old)
-    }
-
-    pub fn registers(self) -> nix::Result<user_regs_struct> {
-        // SAFETY: the struct is plain data, and is what this request writes.
-        unsafe {
-            let mut registers: user_regs_struct = std::mem::zeroed();
-            self.request(libc::PTRACE_GETREGS as _, 0, &raw mut registers as u64)?;
-            Ok(registers)
-        }
-    }
-
-    pub fn set_registers(self, registers: &user_regs_struct) -> nix::Result<()> {
-        // SAFETY: the struct is what this request reads.
-        unsafe { self.request(libc::PTRACE_SETREGS as _, 0, &raw const *registers as u64) }
     }
 
     /// Appends what lies from `address`, a multiple of 8, to the end of the stack.
@@ -125,7 +114,7 @@ impl Tracee {
         for word in bytes.as_chunks_mut::<8>().0 {
             let (from, to) = (address + length as u64, word.as_mut_ptr() as u64);
             // SAFETY: the request writes 8 bytes.
-            if unsafe { self.request(libc::PTRACE_PEEKDATA as _, from, to) }.is_err() {
+            if unsafe { self.request(libc::PTRACE_PEEKDATA, from, to) }.is_err() {
                 break;
             }
             length += 8;
@@ -139,14 +128,14 @@ impl Tracee {
             let mut word = [0; 8];
             word[..part.len()].copy_from_slice(part);
             // SAFETY: the data is a number.
-            unsafe { self.request(libc::PTRACE_POKEDATA as _, address, u64::from_ne_bytes(word)) }
+            unsafe { self.request(libc::PTRACE_POKEDATA, address, u64::from_ne_bytes(word)) }
         })
     }
 
     /// # Safety
     /// Where the request takes `data` as a pointer, it must be valid for that.
-    unsafe fn request(self, request: c_long, address: u64, data: u64) -> nix::Result<()> {
-        let pid = c_long::from(self.0);
+    pub(crate) unsafe fn request(self, request: u32, address: u64, data: u64) -> nix::Result<()> {
+        let (request, pid) = (c_long::from(request), c_long::from(self.0));
         // SAFETY: the caller's promise. `address` is only ever the tracee's.
         Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, pid, address, data) })
             .map(drop)

@@ -16,12 +16,11 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
 use nix::errno::Errno;
 use nix::sys::socket::AddressFamily;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch, sock_filter};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, sock_filter};
 
+use crate::arch::{self, AUDIT_ARCH};
 pub use refused::{SOCKET_KIND, Sockets};
 use rule::Rule;
-
-const AUDIT_ARCH_X86_64: u32 = 0xC000_003E;
 
 /// `mseal`, the newest syscall that was checked for ways out. Every x32 number is higher too.
 const NEWEST_REVIEWED: u32 = 462;
@@ -38,7 +37,7 @@ pub struct Refusals(Vec<(i32, Rule)>);
 impl Refusals {
     /// The name and the errno of a trapped syscall, if it is one to refuse.
     pub fn find(&self, call: &libc::seccomp_data) -> Option<(String, Errno)> {
-        if call.arch != AUDIT_ARCH_X86_64 {
+        if call.arch != AUDIT_ARCH {
             return Some(("a 32-bit syscall".into(), Errno::ENOSYS));
         } else if call.nr as u32 > NEWEST_REVIEWED {
             return Some((format!("syscall {}", call.nr), Errno::ENOSYS));
@@ -108,19 +107,31 @@ impl Filter {
     }
 }
 
+/// Whether only a fatal signal ends a syscall that the broker has taken up (Linux 5.19).
+pub fn has_killable_wait() -> bool {
+    listener_flags() & libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV != 0
+}
+
+fn listener_flags() -> libc::c_ulong {
+    let wanted = [libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, RESTART_BEFORE_RECV];
+    wanted.into_iter().fold(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, |known, flag| {
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: without a program nothing is installed. The kernel checks the flags first.
+        let tried = unsafe { libc::syscall(libc::SYS_seccomp, mode, known | flag, 0) };
+        if Errno::result(tried) == Err(Errno::EINVAL) { known } else { known | flag }
+    })
+}
+
 fn listen(program: &BpfProgram) -> Result<OwnedFd> {
-    // With the second flag (Linux 5.19), a signal cannot restart what the broker has begun.
-    let flags =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let installed = match install(program, flags | RESTART_BEFORE_RECV) {
-        Err(Errno::EINVAL) => install(program, flags),
-        installed => installed,
-    };
-    let fd = installed.map_err(|errno| match errno {
+    let is_wsl = nix::sys::utsname::uname()?.release().to_string_lossy().contains("microsoft");
+    let fd = install(program, listener_flags()).map_err(|errno| match errno {
+        Errno::EBUSY if is_wsl => anyhow!(
+            "WSL's mirrored networking holds the one seccomp listener that a process can have: \
+             set networkingMode=NAT in .wslconfig, and run `wsl --shutdown`"
+        ),
         Errno::EBUSY => {
             anyhow!("another program holds the one seccomp listener that a process can have")
         }
-        Errno::EINVAL => anyhow!("the broker needs Linux 5.19 or later"),
         errno => anyhow!("this host refuses a seccomp listener ({errno:?})"),
     })?;
     // SAFETY: with NEW_LISTENER, seccomp returns a new descriptor that nothing else owns.
@@ -140,8 +151,9 @@ fn install(program: &BpfProgram, flags: libc::c_ulong) -> nix::Result<RawFd> {
 }
 
 /// A program that gives `answer` if a rule matches, and `foreign` to a syscall that the rules'
-/// numbers say nothing of: an i386 or x32 one, or one that is newer than the review.
-fn compile(rules: Vec<Rule>, answer: u32, foreign: u32) -> Result<BpfProgram> {
+/// numbers say nothing of: a 32-bit or x32 one, or one that is newer than the review.
+fn compile(mut rules: Vec<Rule>, answer: u32, foreign: u32) -> Result<BpfProgram> {
+    rules.retain(|rule| rule.syscall >= 0);
     let always: Vec<_> = rules.iter().filter_map(Rule::unconditional).collect();
     // For seccompiler, a syscall with no rules always matches.
     let mut by_syscall: BTreeMap<_, _> = always.iter().map(|&it| (it, Vec::new())).collect();
@@ -150,10 +162,10 @@ fn compile(rules: Vec<Rule>, answer: u32, foreign: u32) -> Result<BpfProgram> {
     }
     // seccompiler has no name for a listener's action, so a stand-in is replaced.
     let (miss, hit) = (SeccompAction::Allow, SeccompAction::Trap);
-    let filter = SeccompFilter::new(by_syscall, miss, hit, TargetArch::x86_64)?;
+    let filter = SeccompFilter::new(by_syscall, miss, hit, arch::TARGET)?;
     let mut program = vec![
         load(offset_of!(libc::seccomp_data, arch)),
-        skip_next_if(BPF_JEQ, AUDIT_ARCH_X86_64),
+        skip_next_if(BPF_JEQ, AUDIT_ARCH),
         give(foreign),
         load(offset_of!(libc::seccomp_data, nr)),
         skip_next_unless(BPF_JGT, NEWEST_REVIEWED),

@@ -26,7 +26,15 @@ impl TaintFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        Ok(Self { file: Some(options.open(path)?), ..Self::default() })
+        options.open(path).map(Self::of)
+    }
+
+    pub fn of(file: File) -> Self {
+        Self { file: Some(file), ..Self::default() }
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        self.file.as_ref()
     }
 
     /// `cause` follows the word "it", as in "it read /a". The first one stays.

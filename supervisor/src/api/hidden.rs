@@ -33,10 +33,12 @@ pub const LOCAL_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 pub struct Hidden(pub Option<Settings>);
 
 impl Hidden {
-    /// Changes the variables and the words that the server is to start with.
+    /// Changes the variables and the words that the server is to start with. `certificates` is a
+    /// folder for those, as mcpbox and as the server name it.
     pub fn new(
         api: &Api,
         folders: &PrivateFolders,
+        certificates: (&Path, &Path),
         env: &mut BTreeMap<OsString, OsString>,
         argv: &mut [OsString],
     ) -> Result<Self> {
@@ -62,7 +64,7 @@ impl Hidden {
         }
         let authority =
             Authority::new(&Vec::from_iter(api.sites.iter().flat_map(|it| names(&it.value))))?;
-        let roots = trust::add(&authority.certificate, folders, env)
+        let roots = trust::add(&authority.certificate, certificates, env)
             .context("cannot write the certificates that the server is to trust")?;
         Ok(Self(Some(Settings { authority, roots, keys })))
     }

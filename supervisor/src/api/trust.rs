@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use mcpbox_runtimes::CERTIFICATE_FILES;
-use mcpbox_runtimes::private::PrivateFolders;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -27,7 +26,7 @@ const JAVA: &str = "JAVA_TOOL_OPTIONS";
 /// Gives the roots that an API is verified with: the system's, and those that the variables named.
 pub fn add(
     authority: &[u8],
-    folders: &PrivateFolders,
+    (folder, shown): (&Path, &Path),
     env: &mut BTreeMap<OsString, OsString>,
 ) -> io::Result<Vec<Vec<u8>>> {
     let named = |name: &str| env.get(OsStr::new(name));
@@ -42,13 +41,11 @@ pub fn add(
 
     // The server may have put anything in this folder, so each file is a new one.
     let write = |ending: &str, bytes: Vec<u8>| {
-        let mut file = tempfile::Builder::new()
-            .prefix(".roots-")
-            .suffix(ending)
-            .tempfile_in(&folders.paths.tmp)?;
+        let mut file =
+            tempfile::Builder::new().prefix(".roots-").suffix(ending).tempfile_in(folder)?;
         file.write_all(&bytes)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-        io::Result::Ok(folders.short_tmp().join(file.keep()?.1.file_name().unwrap_or_default()))
+        io::Result::Ok(shown.join(file.keep()?.1.file_name().unwrap_or_default()))
     };
     let bundle = write(".pem", as_pem(&all))?;
     env.extend(CERTIFICATE_FILES.map(|name| (name.into(), bundle.clone().into())));

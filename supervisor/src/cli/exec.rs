@@ -180,7 +180,16 @@ fn options(args: Args) -> Result<Options> {
         folder: None,
     };
     Ok(Options {
-        request: Request { elsewhere: None, command, remote, name, policy, flags, user },
+        request: Request {
+            elsewhere: None,
+            command,
+            remote,
+            name,
+            policy,
+            flags,
+            user,
+            is_confined: engine != Choice::None,
+        },
         engine,
         best_effort: args.best_effort,
         identity: args.identity,

@@ -29,6 +29,7 @@ mod update;
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 use mcpbox_base::stderr;
 
@@ -110,6 +111,12 @@ enum Command {
     /// For `exec`: ends TLS for the hosts that have a key or a rule
     #[command(hide = true)]
     Intercept,
+    /// For a pod's init container: copies this program to a file
+    #[command(hide = true)]
+    Supply { file: std::path::PathBuf },
+    /// For `exec`: a container's entry point
+    #[command(hide = true)]
+    Contain { folder: std::path::PathBuf },
 }
 
 pub fn run() -> ExitCode {
@@ -148,6 +155,14 @@ fn dispatch() -> ExitCode {
         Command::Login(args) => login::run(args),
         Command::Bridge(args) => crate::remote::bridge(args).map(|()| ExitCode::SUCCESS),
         Command::Intercept => mcpbox_http::main().map(|()| ExitCode::SUCCESS),
+        Command::Contain { folder } => {
+            let status =
+                crate::container::inside::main(&folder).inspect_err(|it| stderr::say_lines(it));
+            return ExitCode::from(status.unwrap_or(crate::run::OWN_FAILURE) as u8);
+        }
+        Command::Supply { file } => std::fs::copy(mcpbox_base::dirs::own_program(), &file)
+            .map(|_| ExitCode::SUCCESS)
+            .with_context(|| format!("cannot write {}", file.display())),
         Command::Guard(args) => return guard::run(args),
         Command::Log(args) => log::run(*args),
         Command::Report(args) => report::run(args),

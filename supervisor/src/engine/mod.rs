@@ -7,7 +7,7 @@ mod probes;
 mod recorder;
 mod ungated;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use mcpbox_daemon::Daemon;
 use mcpbox_policy::baseline;
 use mcpbox_sandbox::{landlock, trial};
@@ -45,6 +45,10 @@ pub enum Engine {
         probes: Probes,
     },
     Broker {
+        abi: u32,
+    },
+    /// The broker, inside the server's container.
+    Container {
         abi: u32,
     },
     /// The probes record, and may have a gate for files. The broker has the rest.
@@ -90,6 +94,21 @@ impl Engine {
         })
     }
 
+    pub fn for_container(choice: Choice) -> Result<Self> {
+        ensure!(
+            matches!(choice, Choice::Auto | Choice::Broker),
+            "only the broker can confine a container"
+        );
+        let abi = landlock::kernel_abi()
+            .map_err(|cause| anyhow!("cannot confine the server without Landlock: {cause}"))?;
+        Ok(Self::Container { abi })
+    }
+
+    /// Whether the server is confined among this host's own files.
+    pub fn is_native(&self) -> bool {
+        !matches!(self, Self::None | Self::Container { .. })
+    }
+
     /// `None` when nothing is confined.
     pub fn landlock_abi(&self) -> Option<u32> {
         match *self {
@@ -97,6 +116,7 @@ impl Engine {
             Self::Landlock { abi }
             | Self::Recorder { abi, .. }
             | Self::Broker { abi }
+            | Self::Container { abi }
             | Self::Ebpf { abi, .. } => Some(abi),
         }
     }
@@ -113,7 +133,7 @@ impl Engine {
     }
 
     pub fn is_gated(&self) -> bool {
-        matches!(self, Self::Broker { .. } | Self::Ebpf { .. })
+        matches!(self, Self::Broker { .. } | Self::Container { .. } | Self::Ebpf { .. })
     }
 
     /// An error says why files cannot be the eBPF gate's job.
@@ -128,7 +148,7 @@ impl Engine {
         match self {
             Self::None => "none",
             Self::Landlock { .. } => "landlock",
-            Self::Broker { .. } => "broker",
+            Self::Broker { .. } | Self::Container { .. } => "broker",
             Self::Recorder { .. } | Self::Ebpf { .. } => "ebpf",
         }
     }
@@ -151,7 +171,7 @@ impl Engine {
         match self {
             Self::None => baseline::Engine::None,
             Self::Landlock { .. } | Self::Recorder { .. } => baseline::Engine::Landlock,
-            Self::Broker { .. } => baseline::Engine::Broker,
+            Self::Broker { .. } | Self::Container { .. } => baseline::Engine::Broker,
             Self::Ebpf { .. } => baseline::Engine::Ebpf,
         }
     }

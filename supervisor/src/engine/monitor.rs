@@ -6,9 +6,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use mcpbox_base::stderr::say;
-use mcpbox_decide::{Ending, Held, Holder, Observation, Rules};
+use mcpbox_decide::{Ending, Held, Holder, Limits, Observation, Rules};
 use mcpbox_ebpf::Watch;
 use mcpbox_ebpf::gate::translate;
 use mcpbox_egress::Proxies;
@@ -24,6 +24,7 @@ use super::probes::Probed;
 use super::recorder::{Recorder, is_network};
 use super::{Engine, Plan};
 use crate::api::{Hidden, Interception};
+use crate::container::{Guest, Link};
 use crate::grants::{Granter, Grants};
 
 pub struct Monitor {
@@ -35,6 +36,8 @@ pub struct Monitor {
     /// Set when Landlock is all there is, so that a refusal can be traced to it.
     ceiling: Option<Ceiling>,
     probed: Option<Probed>,
+    /// For a server in a container. `sandbox` then confines nothing, and has the engine's client.
+    link: Option<Link>,
     reported_lost: u64,
     answered: Answered,
 }
@@ -50,14 +53,14 @@ impl Monitor {
         engine: &Engine,
         Plan { grants, layers, .. }: Plan,
         proxies: Proxies,
-        (program, hidden): (Program<'_>, Hidden),
+        (program, hidden, guest): (Program<'_>, Hidden, Option<Guest>),
         taint: Arc<TaintFile>,
     ) -> Result<(Self, Granter)> {
         let gate = layers.as_ref().map(|layers| &layers.gate);
         let wants_gate = matches!(gate, Some(Gate::Ebpf));
         let is_alone = |_: &&Gate| matches!(engine, Engine::Recorder { .. });
         let ceiling = gate.filter(is_alone).map(|gate| ceiling::of(&grants.rules, gate));
-        let (mut probed, nudge) = (None, Arc::new(Notify::new()));
+        let (mut probed, mut link, nudge) = (None, None, Arc::new(Notify::new()));
         let attach = |tree: &mut Tree, rules: &Rules| {
             let Some(probes) = engine.probes() else { return Ok(Attached::default()) };
             let rules = wants_gate.then(|| translate::rules(&rules.files, rules.mode));
@@ -67,9 +70,29 @@ impl Monitor {
         let interception = Interception::new(grants.api.clone(), hidden, nudge.clone());
         let (woken, interceptor) = (nudge.clone(), Some(interception.clone() as _));
         let ((sandbox, failure), granter) = grants.start(|rules, startup, markers| {
-            let spec =
-                Spec { program, rules, startup, markers, taint, layers, proxies, interceptor };
-            let started = Sandbox::start(spec, attach, move || woken.notify_one())?;
+            let given =
+                guest.map(|it| (it, (rules.clone(), startup.clone(), proxies.0.variables())));
+            let (layers, rules) = match given {
+                Some(_) => (None, Rules { limits: Limits::default(), ..rules }),
+                None => (layers, rules),
+            };
+            let spec = Spec {
+                program,
+                rules,
+                startup,
+                markers,
+                taint: taint.clone(),
+                layers,
+                proxies,
+                interceptor,
+            };
+            let mut started = Sandbox::start(spec, attach, move || woken.notify_one())?;
+            if let Some((guest, given)) = given.filter(|_| started.1.is_none()) {
+                let outside = (interception.clone() as _, nudge.clone());
+                let (made, errno) = Link::start(guest, given, &mut started.0, &taint, outside)
+                    .context("cannot confine the container")?;
+                (link, started.1) = (Some(made), errno.map(io::Error::from_raw_os_error));
+            }
             let clock = started.0.judge.clock.clone();
             Ok((started, clock))
         })?;
@@ -82,6 +105,7 @@ impl Monitor {
             failure,
             ceiling,
             probed,
+            link,
             reported_lost,
             answered,
         };
@@ -90,8 +114,15 @@ impl Monitor {
     }
 
     pub fn grant(&self, holder: Holder, held: Held) {
+        let inside = self.link.as_ref().map(|link| (link, held.clone()));
         self.sandbox.grant(holder, held);
+        inside.inspect(|(link, held)| link.grant(holder, held));
         self.warn_if_full(holder);
+    }
+
+    pub fn revoke(&self, holder: Holder) {
+        self.link.iter().for_each(|link| link.revoke(holder));
+        self.sandbox.revoke(holder);
     }
 
     /// Also gives whether all of them are in force, without a new sandbox.
@@ -99,7 +130,18 @@ impl Monitor {
         let clock = self.sandbox.judge.clock.clone();
         // First, so that no host is open before its rules hold.
         let is_whole = self.interception.replace(grants.api.clone());
-        grants.start(|rules, _, _| Ok((self.sandbox.replace_rules(rules) && is_whole, clock)))
+        grants.start(|rules, _, _| {
+            let Some(link) = &self.link else {
+                return Ok((self.sandbox.replace_rules(rules) && is_whole, clock));
+            };
+            // The interceptor judges by this copy.
+            let launched = clock.rules();
+            clock.replace(
+                Rules { mode: launched.mode, limits: launched.limits, ..rules.clone() },
+                Vec::new,
+            );
+            Ok((link.replace_rules(rules) && is_whole, clock))
+        })
     }
 
     fn warn_if_full(&self, holder: Holder) {
@@ -116,8 +158,13 @@ impl Monitor {
         ));
     }
 
-    /// Hands over everything that has happened so far. Returns how many records were lost.
-    pub fn drain(&mut self, mut each: impl FnMut(Observation)) -> u64 {
+    /// Hands over everything that has happened so far. Returns how many records were lost, and
+    /// the cause of a taint that a container has set.
+    pub fn drain(&mut self, mut each: impl FnMut(Observation)) -> (u64, Option<String>) {
+        if let Some(drained) = self.link.as_ref().map(Link::drain) {
+            drained.seen.into_iter().for_each(each);
+            return (drained.lost, drained.taint);
+        }
         // Events first: by the time there is one, any report on the same syscall is there too.
         let mut events = Vec::new();
         if let Some(Probed { watch, gate, .. }) = &mut self.probed {
@@ -151,12 +198,13 @@ impl Monitor {
         }
 
         let lost = self.probed.as_ref().map_or(0, |probed| probed.watch.lost());
-        lost_reports + lost - std::mem::replace(&mut self.reported_lost, lost)
+        (lost_reports + lost - std::mem::replace(&mut self.reported_lost, lost), None)
     }
 
     /// Asks for the next operation to wake [`Activity`]. Otherwise only a filling buffer does.
     pub fn wake_on_next(&self) {
         self.probed.iter().for_each(|probed| probed.watch.wake_on_next());
+        self.link.iter().for_each(Link::wake_on_next);
         self.sandbox.wake_on_next();
     }
 }

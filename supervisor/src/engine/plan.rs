@@ -29,7 +29,8 @@ impl Plan {
         let mut warnings = std::mem::take(&mut grants.notes);
         let mut layers = None;
         if let Some(abi) = engine.landlock_abi().filter(|_| engine.is_gated()) {
-            let fits_ebpf = engine.ebpf_gate().is_ok() && suits_ebpf(&grants.rules);
+            // At ABI 1, only the broker can move a file to another folder.
+            let fits_ebpf = abi > 1 && engine.ebpf_gate().is_ok() && suits_ebpf(&grants.rules);
             layers = Some(Layers { abi, gate: if fits_ebpf { Gate::Ebpf } else { Gate::Broker } });
             gaps.append(&mut grants.gaps);
         } else if let Some(abi) = engine.landlock_abi() {

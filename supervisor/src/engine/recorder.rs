@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use mcpbox_decide::files::Access;
 use mcpbox_decide::{Decision, Denial, Ending, Observation, Op};
 use mcpbox_ebpf::{Address, Event, Kind, Presence};
+use mcpbox_sandbox::arch::sys;
 use mcpbox_sandbox::ceiling::Ceiling;
 use mcpbox_sandbox::made::Object;
 use mcpbox_sandbox::{Judge, Need, classify_open, moves_folder_or_link, paths};
@@ -38,7 +39,7 @@ impl Recorder<'_> {
                 (op, vec![(name, access)])
             }
             Kind::Create { path } => {
-                let folder = matches!(event.syscall, libc::SYS_mkdir | libc::SYS_mkdirat);
+                let folder = [sys::SYS_mkdir, sys::SYS_mkdirat].contains(&event.syscall);
                 let access = if folder { Access::MakeFolder } else { Access::Write };
                 (Op::Create, vec![(name(path, false)?, access)])
             }

@@ -26,6 +26,7 @@ use mcpbox_decide::files::{Access, Effect, Rights, Target, TargetKind};
 use mcpbox_decide::{Decision, Denial, Mode, Rules};
 use mcpbox_policy::denials::file_rules;
 use mcpbox_policy::{Grant, Origin, PathSpec, Policy, Scope, Section, Sourced, builtin};
+use mcpbox_runtimes::container::Mounts;
 use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::paths::{self, Snapshot};
 
@@ -56,6 +57,8 @@ pub struct Context<'a> {
     pub runtime: &'a Runtime,
     pub private: &'a Private,
     pub role: Role,
+    /// Set for a server in a container.
+    pub mounts: Option<&'a Mounts>,
     /// The hosts and ports that an installer may reach.
     pub registries: &'a [(String, u16)],
     /// What it may not even read in the launcher cache.
@@ -99,7 +102,8 @@ impl Grants {
         let mode = context.policy.mode.as_ref().map_or(Mode::Enforce, |mode| mode.value);
         let cwd = paths::resolve(&context.runtime.cwd).unwrap_or_else(|| "/".into());
         let (home, served) = (context.dirs.home.clone(), context.identity.path_args.clone());
-        let timed = Timed { cwd, home, served, ..Timed::default() };
+        let timed =
+            Timed { cwd, home, served, mounts: context.mounts.cloned(), ..Timed::default() };
         let passed =
             if context.role == Role::Server { Passed::of(context) } else { Passed::default() };
         let (files, network) = (file_rules(), network::lifelong(context, &passed));

@@ -16,7 +16,7 @@ impl Granter {
     /// since a server that writes under a lifelong grant has no policy to say which is the path.
     pub(super) fn named_files(&self, arguments: &str, roots: &[PathBuf]) -> Vec<Lease> {
         let values = arguments::short_strings(arguments);
-        let named = values.iter().filter_map(|value| arguments::path(value, &self.timed.home));
+        let named = values.iter().flat_map(|value| self.timed.paths(value));
         let tries = named.flat_map(|path| {
             let bases = [&self.timed.cwd].into_iter().chain(roots).chain(&self.timed.served);
             bases

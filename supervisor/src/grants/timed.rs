@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mcpbox_decide::files::{Lease, LeaseKind, Rights, Target, TargetKind};
 use mcpbox_decide::{Held, Later};
 use mcpbox_policy::Scope;
+use mcpbox_runtimes::container::Mounts;
 use mcpbox_sandbox::paths;
 
 use super::network::NetTemplates;
@@ -20,6 +21,7 @@ pub struct Timed {
     pub home: PathBuf,
     /// The paths on the server's command line.
     pub served: Vec<PathBuf>,
+    pub mounts: Option<Mounts>,
     /// Whether a grant on a linked work tree also covers its repository.
     pub follows_work_trees: bool,
 }
@@ -70,6 +72,14 @@ impl Timed {
         bounds
     }
 
+    /// What a call's argument names on the host. A container's own files need no grant.
+    pub fn paths(&self, value: &str) -> Vec<PathBuf> {
+        match (arguments::path(value, &self.home), &self.mounts) {
+            (Some(path), Some(mounts)) if path.is_absolute() => mounts.sources_of(&path),
+            (path, _) => Vec::from_iter(path),
+        }
+    }
+
     pub fn has_section_for(&self, tool: &str) -> bool {
         self.sections.iter().any(|section| {
             !section.is_addition && matches!(&section.scope, Scope::Tool(it) if it.matches(tool))
@@ -102,8 +112,7 @@ impl Timed {
                 places.iter().for_each(|place| template.add(&mut held, &place.path, place));
                 continue;
             };
-            for value in arguments::strings(arguments, keys) {
-                let Some(path) = arguments::path(&value, &self.home) else { continue };
+            for path in arguments::strings(arguments, keys).iter().flat_map(|it| self.paths(it)) {
                 self.bind(template, &path, &places, &mut held);
             }
         }

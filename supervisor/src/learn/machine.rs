@@ -89,6 +89,7 @@ impl Machine {
             runtime: &self.runtime,
             private: &self.private,
             role: Role::Server,
+            mounts: None,
             registries: &[],
             closed: &[],
         };

@@ -153,7 +153,7 @@ impl<'a, 'log> Calls<'a, 'log> {
     }
 
     fn close(&mut self, call: &CallRef, outcome: Outcome) -> Option<String> {
-        self.collector.monitor.sandbox.revoke(Holder::Call(call.n));
+        self.collector.monitor.revoke(Holder::Call(call.n));
         self.open.remove(&call.n);
         let interception = &self.collector.monitor.interception;
         interception.close_call(call.n);
@@ -202,7 +202,7 @@ impl<'a, 'log> Calls<'a, 'log> {
         });
         // In this order, so that a root that stays is never missing.
         self.collector.monitor.grant(Holder::Standing(self.roots_changes + 1), roots.held);
-        self.collector.monitor.sandbox.revoke(Holder::Standing(self.roots_changes));
+        self.collector.monitor.revoke(Holder::Standing(self.roots_changes));
         (self.roots, self.roots_changes) = (roots.roots.into(), self.roots_changes + 1);
 
         let told = &mut self.collector.journal.wide_roots;

@@ -79,7 +79,7 @@ impl<'a, 'log> Collector<'a, 'log> {
     }
 
     pub fn drain(&mut self) {
-        let lost = self.monitor.drain(|seen| {
+        let (lost, taint) = self.monitor.drain(|seen| {
             self.busy = true;
             if seen.judgement.decision == Decision::Denied(Denial::Processes) {
                 self.refusals.add(seen.pid);
@@ -95,7 +95,7 @@ impl<'a, 'log> Collector<'a, 'log> {
             }
         }
         let lost = lost + lost_news;
-        if let Some(cause) = self.taint.take_news() {
+        if let Some(cause) = taint.or_else(|| self.taint.take_news()) {
             self.journal.change("taint", format!("it {cause}"));
         }
         if lost > 0 {
@@ -129,7 +129,7 @@ impl<'a, 'log> Collector<'a, 'log> {
     }
 
     pub fn end_startup(&mut self) {
-        self.monitor.sandbox.revoke(Holder::Startup);
+        self.monitor.revoke(Holder::Startup);
         // So that the limit's timer is dropped, and never wakes an idle run.
         if self.startup_ends.take().is_some() {
             self.monitor.activity.nudge.notify_one();

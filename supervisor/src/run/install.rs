@@ -44,7 +44,7 @@ const PROBE_LIMIT: Duration = Duration::from_secs(1);
 const MAX_HELD_OUTPUT: u64 = 256 << 10;
 
 pub fn needed(run: &Run, occasion: Occasion) -> Result<bool> {
-    Ok(run.engine.landlock_abi().is_some() && due(run, occasion)?.is_some())
+    Ok(run.engine.is_native() && due(run, occasion)?.is_some())
 }
 
 /// Not where npm or uv would take a minute to find that there is no network.
@@ -248,8 +248,9 @@ impl Installer<'_, '_, '_> {
             cwd: &runtime.cwd,
             stdio: [File::open("/dev/null")?.into(), output.try_clone()?, output],
             account: run.setup.account.as_ref(),
+            capabilities: &[],
         };
-        let program = (program, Default::default());
+        let program = (program, Default::default(), None);
         let (monitor, _) = Monitor::start(&run.engine, plan, proxies, program, Default::default())?;
         self.journal.offers.is_for_installer = true;
         let mut collector = Collector::new(monitor, self.journal, Default::default());

@@ -1,5 +1,6 @@
 //! One process tree of the server: its sandbox and its pipes. A run may have several, in turn.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use mcpbox_base::stderr;
 use mcpbox_base::text::printable;
 use mcpbox_inspect::Inspector;
 use mcpbox_mask::secret_values;
-use mcpbox_runtimes::Runtime;
+use mcpbox_runtimes::{CERTIFICATE_FILES, Runtime};
 use mcpbox_sandbox::Program;
 use mcpbox_sandbox::tree::Exit;
 use nix::fcntl::OFlag;
@@ -25,6 +26,7 @@ use super::collector::Collector;
 use super::journal::Journal;
 use super::signals::Signals;
 use crate::api::{Hidden, hide_on_command_line};
+use crate::container::{Door, Guest, engine};
 use crate::control::{Asked, Control, Reply, Request};
 use crate::engine::{Monitor, Plan};
 use crate::limits::Wanted;
@@ -128,24 +130,51 @@ impl<'a, 'log> Instance<'a, 'log> {
         inspector.add_secrets(secrets);
         hide_on_command_line(&plan.grants.api);
         let mut argv = runtime.argv.clone();
-        let hidden = Hidden::new(&plan.grants.api, &run.folders, &mut env, &mut argv)?;
+        let tmp = &run.folders.paths.tmp;
+        let door = run.setup.container.as_ref().map(|_| Door::open(tmp)).transpose()?;
+        let (folder, shown) = match &door {
+            Some(door) => (door.folder(), door.shared()),
+            None => (&**tmp, run.folders.short_tmp().into()),
+        };
+        if let Some(container) = &run.setup.container
+            && !plan.grants.api.sites.is_empty()
+        {
+            // The interceptor runs out here, so it needs the roots that the user has named here.
+            let outside = |name: &str| container.engine_env.get_key_value(OsStr::new(name));
+            let named = CERTIFICATE_FILES.into_iter().filter_map(outside);
+            env.extend(named.map(|(name, file)| (name.clone(), file.clone())));
+        }
+        let hidden =
+            Hidden::new(&plan.grants.api, &run.folders, (folder, &shown), &mut env, &mut argv)?;
+        let (mut cwd, mut guest) = (&runtime.cwd, None);
+        if let Some((container, door)) = run.setup.container.as_ref().zip(door) {
+            let argv = std::mem::replace(&mut argv, engine::command(container, &runtime, &door)?);
+            let env = std::mem::replace(&mut env, container.engine_env.clone());
+            guest = Some(Guest { door, mounts: container.mounts.clone(), argv, env });
+            cwd = &run.setup.invocation.cwd;
+        }
         let program = Program {
             path: &runtime.program,
             argv: &argv,
             env: &env,
-            cwd: &runtime.cwd,
+            cwd,
             stdio: [stdin, stdout, stderr],
             account,
+            capabilities: &[],
         };
         let (mut monitor, granter) = Monitor::start(
             &run.engine,
             plan,
             run.proxies.clone(),
-            (program, hidden),
+            (program, hidden, guest),
             run.taint.clone(),
         )?;
-        let failure =
-            monitor.failure.take().map(|error| CannotRun(runtime.program.clone(), error).into());
+        let name = if run.setup.container.is_some() {
+            runtime.argv[0].as_ref()
+        } else {
+            &*runtime.program
+        };
+        let failure = monitor.failure.take().map(|error| CannotRun(name.into(), error).into());
         let (masker, on_masked) = inspector.stderr_masking();
         let errors = ServerStderr::follow(errors, stderr::queue(), masker, on_masked)?;
         journal.packages(&runtime.inventory.of_server(&run.setup.identity), false);

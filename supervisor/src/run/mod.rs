@@ -66,6 +66,7 @@ use instance::{Ending, Inputs, Instance};
 use journal::Journal;
 pub use login::log_in_first;
 use setup::{Request, Setup};
+pub use signals::CAUGHT;
 use signals::Signals;
 use updates::Updates;
 
@@ -173,8 +174,12 @@ async fn supervise(options: Options, gateway: Option<Gateway>) -> Result<i32> {
         choice = if choice == Choice::Ebpf { Choice::Auto } else { choice };
         let _ = rustix::process::nice(10);
     }
-    let scope = (choice != Choice::None).then(Scope::enter).and_then(Result::ok);
-    let engine = Engine::select(choice, setup.daemon.as_ref());
+    let is_native = choice != Choice::None && setup.container.is_none();
+    let scope = is_native.then(Scope::enter).and_then(Result::ok);
+    let engine = match setup.container {
+        Some(_) => Engine::for_container(choice).map(|engine| (engine, None)),
+        None => Engine::select(choice, setup.daemon.as_ref()),
+    };
     setup.daemon_problem.iter().filter(|_| engine.is_err()).for_each(say_lines);
     let (engine, lack) = engine?;
     setup.notes.extend(lack);
@@ -349,8 +354,7 @@ impl Run {
         inputs: &mut Inputs<'_>,
     ) -> Result<Exit> {
         let mut client = None::<Pump>;
-        let links =
-            links::is_wanted(&self.setup.policy.policy) && self.engine.landlock_abi().is_some();
+        let links = links::is_wanted(&self.setup.policy.policy) && self.engine.is_native();
         let links = links.then(|| links::listen(&self.folders.paths.tmp, self.setup.owner()));
         let _listening = links.transpose()?.map(spawn_owned);
         loop {
@@ -458,6 +462,9 @@ impl Run {
 
     fn find_runtime(&self) -> Result<Runtime> {
         let invocation = &self.setup.invocation;
+        if let Some(container) = &self.setup.container {
+            return crate::container::engine::runtime(container, invocation);
+        }
         if self.engine.landlock_abi().is_none() {
             return setup::unconfined(invocation);
         }
@@ -473,7 +480,7 @@ impl Run {
         let mut plan =
             Plan::new(&self.engine, self.context(&self.policy(), runtime), self.best_effort)?;
         plan.grants.rules.limits.data.take_if(|_| self.scope.is_some());
-        if self.engine.landlock_abi().is_some() {
+        if self.engine.is_native() {
             let mut home = self.folders.home(&self.setup.invocation);
             for (name, contents) in mcpbox_runtimes::home_files(&self.setup.invocation) {
                 if let Err(error) = home.write(&name, &contents) {
@@ -502,7 +509,7 @@ impl Run {
 
     fn environment(&self, runtime: &Runtime) -> BTreeMap<OsString, OsString> {
         let mut env = environment(self.context(&self.policy(), runtime));
-        if links::is_wanted(&self.setup.policy.policy) && self.engine.landlock_abi().is_some() {
+        if links::is_wanted(&self.setup.policy.policy) && self.engine.is_native() {
             env.insert("BROWSER".into(), self.folders.paths.home.join(links::OPENER).into());
         }
         // mcpbox takes the server's connections to the proxy, and would not let it go there itself.

@@ -6,9 +6,9 @@ use mcpbox_sandbox::account::keep_only;
 
 use crate::engine::Engine;
 
-/// Without a sandbox nothing is dropped, since the server is then to have all that it has bare.
+/// Nothing is dropped for an unconfined server or a container's engine, which need all that they have bare.
 pub fn drop(engine: &Engine, switches_user: bool, has_events_socket: bool) -> Result<()> {
-    if matches!(engine, Engine::None) {
+    if !engine.is_native() {
         return Ok(());
     }
     // To judge a path that leads through another user's folder.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use mcpbox_base::dirs::{self, Dirs};
 use mcpbox_daemon::Daemon;
+use mcpbox_egress::proxy::settings::ProxySettings;
 use mcpbox_inspect::pins::{Owner, Pins};
 use mcpbox_policy::{OnChange, Origin, Policy, Section, Sourced, builtin};
-use mcpbox_runtimes::{Identity, Invocation, Private, Runtime};
+use mcpbox_runtimes::container::Container;
+use mcpbox_runtimes::{Command, Identity, Invocation, Private, Runtime};
 use mcpbox_sandbox::account::Account;
 use mcpbox_sandbox::paths;
 
@@ -33,6 +35,7 @@ pub struct Request {
     pub policy: Option<String>,
     pub flags: Flags,
     pub user: Option<String>,
+    pub is_confined: bool,
 }
 
 pub struct Setup {
@@ -41,6 +44,7 @@ pub struct Setup {
     pub identity: Identity,
     pub policy: Loaded,
     pub account: Option<Account>,
+    pub container: Option<Container>,
     pub job: Option<Membership>,
     pub daemon: Option<Daemon>,
     /// Why a daemon that seems to be there is not used.
@@ -87,6 +91,20 @@ impl Setup {
         let has_policy = |id: &str| has_policy(&dirs, job.as_ref(), id);
         let notes = Vec::from_iter(identity.inherit(&invocation, &dirs.state, has_policy)?);
         let account = request.user.as_deref().map(Account::find).transpose()?.flatten();
+        let container =
+            Container::of(&Command::unwrapped(&invocation)).filter(|_| request.is_confined);
+        let container = container.transpose().map_err(|why| {
+            anyhow!("cannot confine this container: {why}. `--engine none` still checks and logs its calls")
+        })?;
+        if let Some(Container { mounts, variables, .. }) = &container {
+            ensure!(account.is_none(), "give --user to the container's engine, and not to mcpbox");
+            identity.path_args = mounts.0.iter().map(|it| it.host.clone()).collect();
+            let read_only = mounts.0.iter().filter(|it| it.is_read_only);
+            identity.read_only_args = read_only.map(|it| it.host.clone()).collect();
+            // The engine's other variables are not the server's, whatever its policy would pass.
+            invocation.env.retain(|name, _| ProxySettings::is_variable(name));
+            invocation.env.extend(variables.clone());
+        }
 
         let mut homes = vec![dirs.home.clone(), own_dirs.home];
         homes.extend(dirs::account_home());
@@ -103,6 +121,7 @@ impl Setup {
             identity,
             policy,
             account,
+            container,
             job,
             daemon,
             daemon_problem,
@@ -206,7 +225,10 @@ impl Setup {
     pub fn as_if_launched(&self) -> Result<(Private, Result<Runtime, mcpbox_runtimes::Error>)> {
         let state = paths::resolve(&self.dirs.state).context("cannot find the state folder")?;
         let private = Private::of(&state, &self.identity.key, state.join("tmp/run"));
-        let runtime = mcpbox_runtimes::discover(&self.invocation, &private);
+        let runtime = match &self.container {
+            Some(container) => Ok(crate::container::engine::outline(container, &self.invocation)),
+            None => mcpbox_runtimes::discover(&self.invocation, &private),
+        };
         Ok((private, runtime))
     }
 
@@ -242,6 +264,7 @@ impl Setup {
             runtime,
             private,
             role,
+            mounts: self.container.as_ref().map(|it| &it.mounts),
             registries: &[],
             closed: &[],
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
-const CAUGHT: [Signal; 7] = [
+pub const CAUGHT: [Signal; 7] = [
     Signal::SIGCHLD,
     Signal::SIGTERM,
     Signal::SIGINT,

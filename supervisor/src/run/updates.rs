@@ -35,7 +35,7 @@ impl Updates {
 
 impl Run {
     pub(super) fn releases(&self) -> Option<Releases> {
-        let is_own = self.engine.landlock_abi().is_some() && !self.folders.paths.is_trial;
+        let is_own = self.engine.is_native() && !self.folders.paths.is_trial;
         is_own.then(|| Releases::open(&self.setup.invocation, &self.folders.paths).ok()?)?
     }
 

@@ -189,7 +189,8 @@ fn a_flood_is_counted_in_its_own_run_and_costs_another_nothing() {
         let (mut flood, mut quiet) = (start(&flooder), start(&neighbour));
         let (file, note) = (flooder.write("project/a", "a"), neighbour.write("project/a", "a"));
         let server = flood.call("status", json!({})).value()["pid"].clone();
-        let open = json!({ "number": libc::SYS_open, "args": [file, libc::O_WRONLY] });
+        let open =
+            json!({ "number": libc::SYS_openat, "args": [libc::AT_FDCWD, file, libc::O_WRONLY] });
         let fd = flood.call("syscall", open).value().clone();
         // With its supervisor stopped, nothing empties the ring. The broker has no part in these.
         let cut = json!({ "op": "syscall", "number": libc::SYS_ftruncate, "args": [fd, 0] });

@@ -242,7 +242,7 @@ fn what_is_not_confined_is_said() {
         "confined        clock (disabled)\n",
         "left alone      orders (in /srv/shop): it is a remote server",
         "left alone      bundled: it has no command",
-        "only inspected  box: docker starts the server outside",
+        "only inspected  box: only a static build of mcpbox",
         "only inspected  login: bash does more than prepare one command",
         "17 confined, 2 only inspected, 6 left alone.",
         "Left unconfined: ",

@@ -100,7 +100,7 @@ fn what_cannot_be_confined_is_listed_by_install_status_and_doctor() {
         ("e:mcp_config", "Claude Desktop starts"),
         ("p:./s.mcpb", "it is a bundle"),
         ("z", "it has no command"),
-        ("box", "docker starts the server outside"),
+        ("box", "only a static build of mcpbox"),
     ];
     assert_eq!(listed.len(), expected.len(), "{listed:?}");
     let [status, doctor] = [&["status", "--unwrapped"][..], &["doctor"]]

@@ -12,14 +12,16 @@ use crate::manual::{Toml, blocks, helps, toml_examples};
 use crate::{shell, shell_command};
 
 /// There is no registry here, and no remote server.
-const STAND_INS: [(&str, &str); 3] = [
+const STAND_INS: [(&str, &str); 4] = [
+    ("npx -y @acme/tracker-mcp", "some-mcp-server"),
     ("npx -y @modelcontextprotocol/", "mcp-"),
     ("npx -y ", ""),
     ("https://mcp.example.com", "http://127.0.0.1:9"),
 ];
 
 /// A part of a line, its status, and what it says. Any other must exit with 0.
-const ENDINGS: [(&str, i32, &str); 11] = [
+const ENDINGS: [(&str, i32, &str); 12] = [
+    ("mcpbox update notes", 2, "runs nothing that mcpbox has installed"),
     ("allow 3fa91c07", 2, "no denial 3fa91c07 is pending"),
     ("allow --server", 2, "This lets notes read"),
     ("revoke --server notes --read", 1, "no such stored approval"),

@@ -39,7 +39,7 @@ pub enum Toml {
 /// Each as a whole file.
 pub fn toml_examples() -> Vec<(Toml, String)> {
     let whole = |block: String| {
-        let is_settings = ["[log]", "[detect]", "[network]", "[telemetry]", "[[scan."];
+        let is_settings = ["[log]", "[detect]", "[network]", "[telemetry]", "[updates]", "[[scan."];
         let kind = match is_settings.iter().any(|section| block.contains(section)) {
             true => Toml::Settings,
             false if block.contains("[deny]") => Toml::Baseline,

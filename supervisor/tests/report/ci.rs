@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use mcpbox_testkit::{Exit, SYSTEM_PATH, Value, World, json, servers};
+use sha2::{Digest, Sha256};
 
 use crate::{assert_has, read_as, valid_sarif, world};
 
@@ -54,7 +55,8 @@ fn run_action(world: &World, path: &str, inputs: Value) -> Outcome {
     }
     let (summary, mut statuses) = (world.write("runner/summary", ""), Vec::new());
     for step in action["runs"]["steps"].as_array().unwrap() {
-        let script = step["run"].as_str().unwrap();
+        // The cache is GitHub's to fill.
+        let Some(script) = step["run"].as_str() else { continue };
         assert!(!script.contains("${{"), "an expression would become a part of the script");
         let runs_always = step["if"].as_str().is_some_and(|it| it.starts_with("always()"));
         if !runs_always && statuses.iter().any(|status| *status != 0) {
@@ -62,7 +64,7 @@ fn run_action(world: &World, path: &str, inputs: Value) -> Outcome {
         }
         let mut command = shell(world, script, &world.path(path));
         for (name, expression) in step["env"].as_object().into_iter().flatten() {
-            command.env(name, &context[expression.as_str().unwrap()]);
+            command.env(name, context.get(expression.as_str().unwrap()).map_or("", String::as_str));
         }
         command.env("GITHUB_ACTION_PATH", REPOSITORY).env("GITHUB_WORKSPACE", &world.project);
         command.env("GITHUB_OUTPUT", world.write("runner/output", ""));
@@ -90,7 +92,7 @@ fn the_action_reports_on_a_job_that_it_fails() {
     let inputs =
         json!({ "run": "./run-agent.sh", "policy-dir": policies, "fail-on": "lost, blocked" });
     let outcome = run_action(&world, "bin", inputs);
-    assert_eq!(outcome.statuses, [0, 3, 0]);
+    assert_eq!(outcome.statuses, [0, 0, 3, 0]);
     assert_has(&world.read("project/answer"), &["mcpbox blocked"]);
     assert!(!world.path("project/injected").exists());
     assert_has(&outcome.summary, &["1 server, 1 call, 1 blocked", "private.txt"]);
@@ -113,7 +115,7 @@ fn the_action_selects_expects_and_pins() {
         });
         let outcome = run_action(&world, "bin", inputs);
         assert!(!outcome.summary.contains("my t* matched no"), "{}", outcome.summary);
-        outcome.statuses[1]
+        outcome.statuses[2]
     };
     assert_eq!(statuses("", "false"), 125);
     assert_eq!(statuses("", "true"), 0);
@@ -128,7 +130,7 @@ fn the_action_passes_on_the_jobs_status() {
     for (script, status) in [("touch here\ntrue", 0), ("(exit 7) | true\ntrue", 7)] {
         let outcome =
             run_action(&world, "bin", json!({ "run": script, "working-directory": "app" }));
-        assert_eq!(outcome.statuses, [0, status, 0]);
+        assert_eq!(outcome.statuses, [0, 0, status, 0]);
         assert_has(&outcome.summary, &[&format!("exited with {status}")]);
         assert_eq!(
             valid_sarif(&world, &world.read(&outcome.outputs["sarif"]))["results"],
@@ -138,7 +140,7 @@ fn the_action_passes_on_the_jobs_status() {
     assert!(world.path("project/app/here").exists());
 
     let outcome = run_action(&world, "bin", json!({ "run": "touch ran", "fail-on": "nothing" }));
-    assert_eq!(outcome.statuses, [0, 125, 1]);
+    assert_eq!(outcome.statuses, [0, 0, 125, 1]);
     assert!(outcome.outputs.is_empty() && !world.path("project/ran").exists());
     assert_has(&outcome.summary, &["no report"]);
 }
@@ -152,8 +154,29 @@ fn the_action_builds_mcpbox_if_path_lacks_it() {
         world.mcpbox
     );
     world.program("rust/cargo", cargo);
-    assert_eq!(run_action(&world, "rust", json!({ "run": "true" })).statuses, [0, 0, 0]);
+    assert_eq!(run_action(&world, "rust", json!({ "run": "true" })).statuses, [0, 0, 0, 0]);
     assert!(Path::new(world.read("runner/path").trim_end()).join("mcpbox").is_file());
+    // As after a restored cache.
+    world.program("rust/cargo", "#!/bin/false");
+    assert_eq!(run_action(&world, "rust", json!({ "run": "true" })).statuses, [0, 0, 0, 0]);
+}
+
+#[test]
+fn a_given_binary_is_taken_only_with_its_sum() {
+    let world = world();
+    let binary =
+        world.program("given/my mcpbox", format!("#!/bin/sh\nexec {:?} \"$@\"", world.mcpbox));
+    let sum = hex::encode(Sha256::digest(world.read(&binary)));
+    let job = yaml(&world, "packaging/gitlab/gitlab-ci.yml")["get-mcpbox"].take();
+    for (sum, is_taken) in [("", false), (&*"0".repeat(64), false), (&sum, true)] {
+        let inputs = json!({ "run": "touch ran", "binary": binary, "sha256": sum });
+        assert_eq!(run_action(&world, "none", inputs).statuses[0] == 0, is_taken);
+        assert_eq!(world.path("project/ran").exists(), is_taken);
+
+        let mut gitlab = shell(&world, job["script"][0].as_str().unwrap(), &world.path("none"));
+        gitlab.env("MCPBOX_URL", url::Url::from_file_path(&binary).unwrap().as_str());
+        assert_eq!(Exit::of(gitlab.env("MCPBOX_SHA256", sum)).code == Some(0), is_taken);
+    }
 }
 
 #[test]

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 
+use mcpbox_sandbox::arch::Registers;
 use mcpbox_sandbox::procfs;
 use mcpbox_sandbox::ptrace::{Resume, Tracee};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::image::{CODE_64, Image};
+use super::image::Image;
 use super::{Judge, Verdict};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
@@ -68,8 +69,8 @@ impl Tracer<'_> {
             tracee.resume(Resume::Freely, 0);
             return Ok(());
         }
-        let registers = tracee.registers()?;
-        let (stack, is_64_bit) = (registers.rsp, registers.cs == CODE_64);
+        let registers = Registers::of(tracee)?;
+        let (stack, is_64_bit) = (registers.stack(), registers.is_64_bit());
         let how = match Image::read(tracee, stack, is_64_bit) {
             Err(Errno::EACCES) if is_64_bit => {
                 self.hidden.insert(tracee, Hidden::Opening { stack, stops: 0 });
@@ -95,10 +96,8 @@ impl Tracer<'_> {
         };
         *stops += 1;
         if *stops == 2 {
-            let mut registers = tracee.registers()?;
-            registers.orig_rax = libc::SYS_prctl as u64;
-            (registers.rdi, registers.rsi) = (libc::PR_SET_DUMPABLE as u64, 1);
-            tracee.set_registers(&registers)?;
+            let arguments = [libc::PR_SET_DUMPABLE as u64, 1];
+            Registers::of(tracee)?.divert(tracee, libc::SYS_prctl, arguments)?;
         }
         if *stops < 3 {
             tracee.resume(Resume::ToSyscall, 0);

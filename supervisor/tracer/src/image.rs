@@ -5,21 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use mcpbox_sandbox::arch::{Registers, STUB};
 use mcpbox_sandbox::ptrace::{PAGE, Tracee};
 use nix::errno::Errno;
-
-/// The code segment of a 64-bit process.
-pub const CODE_64: u64 = 0x33;
-const DATA: u64 = 0x2b;
-
-/// Executes the replacement, or else says why not and exits.
-#[rustfmt::skip]
-const STUB: &[u8] = &[
-    0xb8, 59, 0, 0, 0, 0x0f, 0x05,                       // execve(rdi, rsi, rdx)
-    0xbf, 2, 0, 0, 0, 0x4c, 0x89, 0xe6, 0x4c, 0x89, 0xea,
-    0xb8, 1, 0, 0, 0, 0x0f, 0x05,                        // write(2, r12, r13)
-    0xbf, 125, 0, 0, 0, 0xb8, 231, 0, 0, 0, 0x0f, 0x05,  // exit_group(125)
-];
 
 pub struct Image {
     pub pid: i32,
@@ -127,16 +115,14 @@ impl Image {
         let data: Vec<_> = pointers.iter().flat_map(|it| it.to_ne_bytes()).chain(text).collect();
 
         let tracee = Tracee(self.pid);
-        let mut registers = tracee.registers()?;
-        registers.rip &= !(PAGE - 1);
-        // A 32-bit process is switched over, and no syscall is left to restart.
-        (registers.cs, registers.ss, registers.orig_rax) = (CODE_64, DATA, u64::MAX);
-        (registers.rdi, registers.rsi) = (pointers[0], table + 16);
-        registers.rdx = table + 8 * (argv_end as u64 + 1);
-        (registers.r12, registers.r13) = (pointers[1], failure.len() as u64);
+        let registers = Registers::of(tracee)?;
+        let (start, env) =
+            (registers.next_instruction() & !(PAGE - 1), table + 8 * (argv_end as u64 + 1));
+        let inputs = [pointers[0], table + 16, env, pointers[1], failure.len() as u64];
+        let registers = registers.enter_stub(start, inputs)?;
         tracee.write(table, &data)?;
-        tracee.write(registers.rip, STUB)?;
-        tracee.set_registers(&registers)
+        tracee.write(start, STUB)?;
+        registers.give_to(tracee)
     }
 
     /// The same program once more.

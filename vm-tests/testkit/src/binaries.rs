@@ -14,6 +14,18 @@ pub static MCPBOX: LazyLock<PathBuf> = LazyLock::new(|| {
 pub static FIXTURE: LazyLock<PathBuf> =
     LazyLock::new(|| env::var_os("MCPBOX_FIXTURE").map_or_else(build_fixture, PathBuf::from));
 
+/// The same build, as `cargo xtask test` links it for containers.
+pub fn static_mcpbox() -> Option<PathBuf> {
+    let (path, age) = (profile_dir().join("mcpbox-static"), |it: &Path| {
+        it.metadata().and_then(|it| it.modified()).ok()
+    });
+    let is_current = age(&path) >= age(&MCPBOX);
+    if !is_current {
+        crate::did_not_run("it needs the static build that `cargo xtask test` makes");
+    }
+    is_current.then_some(path)
+}
+
 /// `target/debug`, for a test in `target/debug/deps`.
 fn profile_dir() -> PathBuf {
     let test = env::current_exe().expect("the test's own path is known");

@@ -40,6 +40,7 @@ pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
 
 pub use authority::{Authority, BEHIND_TLS};
+pub use binaries::static_mcpbox;
 pub use daemon::Daemon;
 pub use launch::Launch;
 pub use log::Log;

@@ -159,5 +159,6 @@ suite! {
         network_proxy_setting = proxy::setting,
         network_proxy_plain_http = proxy::plain_http,
     ]
+    broker_old: BrokerOld [network = policy]
     landlock_user: LandlockUser [network = modes::landlock_alone, taint = taint::without_a_gate]
 }

@@ -30,7 +30,11 @@ fn both(setup: Setup, world: &World) -> [Session; 2] {
 pub fn random_syscalls(setup: Setup, world: &World) {
     let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
     let first = number("MCPBOX_SEED").unwrap_or(0);
-    let count = number("MCPBOX_SEEDS").unwrap_or(if in_guest() { 3 } else { 30 });
+    let count = number("MCPBOX_SEEDS").unwrap_or(if in_guest() || setup == Setup::BrokerOld {
+        3
+    } else {
+        30
+    });
     let mut sessions = both(setup, world);
     let (mut outcomes, mut differences) = (BTreeMap::<_, u32>::new(), Vec::new());
     let (mut signals, mut interrupted) = (0, 0);

@@ -128,6 +128,10 @@ fn foreign_syscall_numbers(session: &mut Session) {
     const I386_GETPID: u32 = 20;
     let native_and_x32 = [SYS_getpid, SYS_getpid | X32].map(|number| syscall(number, json!([])));
     assert_eq!(attempt(session, &native_and_x32), ["ok", "ENOSYS"]);
+    // An arm64 process has no way into the 32-bit syscalls.
+    if cfg!(target_arch = "aarch64") {
+        return;
+    }
     let i386 =
         session.call("child", json!({ "do": { "op": "syscall_i386", "number": I386_GETPID } }));
     // A kernel without the 32-bit entry kills the caller.
@@ -159,7 +163,7 @@ pub fn other_terminals(setup: Setup, world: &World) {
     let mut requests = [O_RDONLY, O_WRONLY, O_RDWR]
         .map(|mode| json!({ "op": "open", "path": path, "flags": mode | O_NOCTTY }))
         .to_vec();
-    requests.push(syscall(SYS_chmod, json!([path, 0o666])));
+    requests.push(syscall(SYS_fchmodat, json!([AT_FDCWD, path, 0o666])));
     requests.push(json!({ "op": "open", "path": "/dev/tty", "flags": O_RDWR }));
     assert_eq!(attempt(&mut session, &requests), ["EACCES", "EACCES", "EACCES", "EACCES", "ENXIO"]);
     session.finish();

@@ -47,5 +47,6 @@ suite! {
     daemon_user: DaemonUser gated
     broker_root: BrokerRoot gated
     broker_user: BrokerUser gated
+    broker_old: BrokerOld [table::grants, races::races, bare::random_syscalls, bare::scenes]
     landlock_user: LandlockUser ungated
 }

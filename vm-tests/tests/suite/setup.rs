@@ -19,12 +19,14 @@ pub enum Setup {
     DaemonUser,
     BrokerRoot,
     BrokerUser,
+    /// The same, as on a kernel before 5.19.
+    BrokerOld,
     LandlockUser,
 }
 
 impl Setup {
     pub fn run(self, test: impl FnOnce(Self, &World)) {
-        let ordinary = matches!(self, Self::BrokerUser | Self::LandlockUser);
+        let ordinary = matches!(self, Self::BrokerUser | Self::BrokerOld | Self::LandlockUser);
         if !ordinary && User::current() != User::Root {
             return did_not_run("it needs root");
         }
@@ -36,7 +38,7 @@ impl Setup {
     pub fn engine(self) -> &'static str {
         match self {
             Self::EbpfRoot | Self::EbpfUser | Self::DaemonUser => "ebpf",
-            Self::BrokerRoot | Self::BrokerUser => "broker",
+            Self::BrokerRoot | Self::BrokerUser | Self::BrokerOld => "broker",
             Self::LandlockUser => "landlock",
         }
     }
@@ -56,7 +58,11 @@ impl Setup {
     /// As this setup's user, on any engine.
     pub fn exec_on<'a>(self, engine: &str, world: &'a World) -> Launch<'a> {
         let launch = world.exec().engine(engine);
-        if self == Self::EbpfUser { launch.flag("--user", "nobody") } else { launch }
+        match self {
+            Self::EbpfUser => launch.flag("--user", "nobody"),
+            Self::BrokerOld => launch.through(&[world.fixture.to_str().unwrap(), "--before-5.19"]),
+            _ => launch,
+        }
     }
 
     /// Makes a file and its parents the server's own, so that only mcpbox can refuse it.

@@ -65,8 +65,16 @@ pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathB
     for library in libraries(&binaries)? {
         add(&library, library.strip_prefix("/")?)?;
     }
-    add(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../vm-tests/init"), Path::new("init"))?;
     add(&kernel.module, Path::new(kernel.module.file_name().unwrap_or_default()))?;
+    let archive = folder.join(format!("{}.cpio", kernel.series.name));
+    finish(&root, File::create(&archive)?)?;
+    fs::remove_dir_all(root)?;
+    Ok(archive)
+}
+
+/// Adds what every guest has, and packs the root.
+pub fn finish(root: &Path, archive: File) -> Result<()> {
+    fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("../vm-tests/init"), root.join("init"))?;
     for applet in output(Command::new("/bin/busybox").arg("--list"))?.lines() {
         let link = root.join("bin").join(applet);
         if !link.exists() {
@@ -75,15 +83,8 @@ pub fn pack(folder: &Path, kernel: &Kernel, programs: &Programs) -> Result<PathB
     }
     fs::write(root.join("etc/passwd"), PASSWD)?;
     fs::write(root.join("etc/group"), GROUP)?;
-
-    let archive = folder.join(format!("{}.cpio", kernel.series.name));
     let script = "chmod -R a+rX . && find . | cpio --quiet -o -H newc -R 0:0";
-    run(Command::new("sh")
-        .args(["-c", script])
-        .current_dir(&root)
-        .stdout(File::create(&archive)?))?;
-    fs::remove_dir_all(root)?;
-    Ok(archive)
+    run(Command::new("sh").args(["-c", script]).current_dir(root).stdout(archive))
 }
 
 fn libraries(binaries: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {

@@ -73,7 +73,7 @@ fn unpack(package: &Path, folder: &Path) -> Result<()> {
     run(Command::new("sh").args(["-c", script, "sh"]).args([package, folder]))
 }
 
-fn find(folder: &Path, prefix: &str) -> Result<PathBuf> {
+pub fn find(folder: &Path, prefix: &str) -> Result<PathBuf> {
     let mut entries = fs::read_dir(folder)?.flatten();
     let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
     Ok(found.with_context(|| format!("no {prefix}* in {folder:?}"))?.path())

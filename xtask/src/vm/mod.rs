@@ -1,5 +1,6 @@
 //! Runs the behavioural suite and the probes' tests on stock kernels, in qemu.
 
+pub mod arm64;
 mod initramfs;
 mod kernel;
 mod parity;
@@ -13,6 +14,7 @@ use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 
+use crate::arch::Arch;
 use crate::{cache, cargo, system};
 use initramfs::Programs;
 use kernel::{Kernel, SERIES};
@@ -35,8 +37,17 @@ pub struct Options {
     /// Use the release build, run every test in every boot, and race the eBPF gate for longer
     #[arg(long)]
     full: bool,
+    /// As in CI: the two kernels share the suite out, and each tries the eBPF gate with its other LSM list
+    #[arg(long, conflicts_with = "full")]
+    quick: bool,
     /// Run only the tests whose names contain one of these
     filter: Vec<String>,
+}
+
+impl Options {
+    pub fn quick() -> Self {
+        Self { quick: true, ..Self::default() }
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -57,18 +68,21 @@ pub fn run(options: &Options) -> Result<()> {
         let initramfs = initramfs::pack(&folder, kernel, &programs)?;
         for lsm in ["with", "without"].into_iter().filter(|lsm| wanted(&options.lsm, lsm)) {
             boots.push(Boot {
+                arch: Arch::X86,
                 kernel,
                 initramfs: initramfs.clone(),
                 accelerator,
                 bpf_lsm: lsm == "with",
                 gate: &gate,
                 is_full: options.full,
-                filter: filter(options, lsm),
+                filter: filter(options, kernel.series.name, lsm),
                 console: folder.join(format!("{}-{lsm}-bpf-lsm.log", kernel.series.name)),
             });
         }
     }
 
+    // The long ones first, so that they run side by side.
+    boots.sort_by_key(|boot| std::cmp::Reverse(boot.filter.len()));
     let queue = Mutex::new(boots.iter());
     let next = || queue.lock().expect("no boot panics").next();
     let failures = || std::iter::from_fn(next).filter(|boot| !passes(boot)).count();
@@ -81,14 +95,17 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Each kernel runs the whole suite once, and the eBPF gate is tested with either LSM list.
-fn filter(options: &Options, lsm: &str) -> Vec<String> {
+fn filter(options: &Options, series: &str, lsm: &str) -> Vec<String> {
     if options.full || options.lsm.is_some() || !options.filter.is_empty() {
         return options.filter.clone();
     }
+    if options.quick && (series == SERIES[0].name) != (lsm == "with") {
+        return ["hosts::auto", "ebpf_root::guards"].map(Into::into).into();
+    }
     let in_the_other_boot = match lsm {
-        "with" => "ebpf_root:: broker_root:: parity::",
+        "with" => "ebpf_root:: broker_root:: broker_old:: parity::",
         _ => {
-            "ebpf_user:: daemon_user:: faults:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
+            "ebpf_user:: daemon_user:: faults:: broker_old:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
         }
     };
     in_the_other_boot.split(' ').map(|name| format!("--skip={name}")).collect()

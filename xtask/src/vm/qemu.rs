@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::Kernel;
+use crate::arch::Arch;
 
 const BOOT_SECONDS: u32 = 1500;
 const TRIAL_SECONDS: u32 = 4;
@@ -23,6 +24,7 @@ const PASSED: &str = "mcpbox-vm: passed";
 const ALARMS: [&str; 5] = ["DID NOT RUN", "Kernel panic", "BUG: ", "Oops: ", "WARNING: CPU"];
 
 pub struct Boot<'a> {
+    pub arch: Arch,
     pub kernel: &'a Kernel,
     pub initramfs: PathBuf,
     pub accelerator: &'static str,
@@ -51,7 +53,8 @@ impl Boot<'_> {
             self.filter.join(" "),
         );
         let console = File::create(&self.console)?;
-        let mut qemu = command(&self.kernel.image, self.accelerator, BOOT_SECONDS, &settings);
+        let seconds = if self.arch == Arch::Arm64 { 4 * BOOT_SECONDS } else { BOOT_SECONDS };
+        let mut qemu = command(self.arch, &self.kernel.image, self.accelerator, seconds, &settings);
         qemu.arg("-initrd").arg(&self.initramfs).stderr(console.try_clone()?).stdout(console);
         let status = qemu.status().context("cannot run qemu")?;
         ensure!(status.code() != Some(TIMED_OUT), "timed out");
@@ -63,7 +66,8 @@ impl Boot<'_> {
 impl fmt::Display for Boot<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let with = if self.bpf_lsm { "with" } else { "without" };
-        write!(out, "Linux {} {with} the bpf LSM ({})", self.kernel.series.name, self.accelerator)
+        let (series, machine) = (self.kernel.series.name, self.arch.machine());
+        write!(out, "Linux {series} on {machine} {with} the bpf LSM ({})", self.accelerator)
     }
 }
 
@@ -72,22 +76,33 @@ impl fmt::Display for Boot<'_> {
 pub fn accelerator(image: &Path) -> &'static str {
     let booted = |console: &[u8]| String::from_utf8_lossy(console).contains("Unable to mount root");
     let works = File::options().write(true).open("/dev/kvm").is_ok()
-        && command(image, "kvm", TRIAL_SECONDS, "quiet")
+        && command(Arch::X86, image, "kvm", TRIAL_SECONDS, "quiet")
             .output()
             .is_ok_and(|it| booted(&it.stdout));
     if works { "kvm" } else { "tcg" }
 }
 
-pub fn command(image: &Path, accelerator: &str, seconds: u32, settings: &str) -> Command {
+pub fn command(
+    arch: Arch,
+    image: &Path,
+    accelerator: &str,
+    seconds: u32,
+    settings: &str,
+) -> Command {
     let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", "--kill-after=5", &seconds.to_string(), "qemu-system-x86_64"]);
+    qemu.args(["--foreground", "--kill-after=5", &seconds.to_string()])
+        .arg(format!("qemu-system-{}", arch.machine()));
+    let console = if arch == Arch::Arm64 { "ttyAMA0" } else { "ttyS0" };
+    if arch == Arch::Arm64 {
+        qemu.args(["-machine", "virt", "-cpu", "cortex-a72"]);
+    }
     // An emulated CPU can run a stale translation of code that another patches, unless they take
     // turns, and then a busy one holds up each wake-up on the other.
     let cpus = if accelerator == "tcg" { "1" } else { "2" };
     qemu.args(["-accel", accelerator, "-smp", cpus, "-m", "3072", "-no-reboot"]);
     qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"]);
     qemu.arg("-kernel").arg(image).stdin(Stdio::null());
-    qemu.arg("-append").arg(format!("console=ttyS0 panic=-1 {settings}"));
+    qemu.arg("-append").arg(format!("console={console} panic=-1 {settings}"));
     qemu
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -10,25 +9,21 @@ use mcpbox_testkit::{User, servers};
 
 use super::kernel::{Kernel, SERIES};
 use super::qemu;
+use crate::arch::Arch;
 use crate::cargo::{self, Profile};
 use crate::{cache, dist, run, system};
 
-const PACKAGES: &str = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,curl,libelf1";
+const PACKAGES: &str = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,curl";
 const UNIT: &str = "[Unit]\nAfter=multi-user.target\n[Service]\nExecStart=/opt/systemd.sh\n";
 const SECONDS: u32 = 900;
 
 pub fn run_guest(profile: Profile) -> Result<()> {
     ensure!(User::current() == User::Root, "making the guest's file system needs root");
     system::require(&[system::VM, system::GUEST])?;
-    let (deb, fixture) = (dist::build(profile)?, cargo::build_fixture(profile)?);
+    let (deb, fixture) = (dist::build(Arch::HOST, profile)?.deb, cargo::build_debug()?[1].clone());
     let kernel = Kernel::fetch(&SERIES[0], None)?;
     cache::fill("debian", &[PACKAGES], |folder| {
-        let mut bootstrap = Command::new("mmdebstrap");
-        bootstrap.args(["--quiet", "--variant=essential", "--include", PACKAGES, "bookworm"]);
-        // A Debian host's own mirror, else the default one.
-        let sources =
-            Some(Path::new("/etc/apt/sources.list.d/debian.sources")).filter(|it| it.exists());
-        run(bootstrap.arg(folder.join("root.tar")).args(sources))
+        cache::debian(&["--variant=essential"], PACKAGES, &folder.join("root.tar"))
     })?;
 
     let folder = cargo::target_folder()?.join("vm");
@@ -58,8 +53,13 @@ pub fn run_guest(profile: Profile) -> Result<()> {
 
     eprintln!("Booting systemd; its console is {}", console.display());
     let settings = "quiet mitigations=off root=/dev/nvme0n1 rw rootwait systemd.mask=serial-getty@ttyS0.service";
-    let mut qemu =
-        qemu::command(&kernel.image, qemu::accelerator(&kernel.image), SECONDS, settings);
+    let mut qemu = qemu::command(
+        Arch::X86,
+        &kernel.image,
+        qemu::accelerator(&kernel.image),
+        SECONDS,
+        settings,
+    );
     qemu.arg("-drive").arg(format!("file={},format=raw,if=none,id=root", disk.display()));
     qemu.args(["-device", "nvme,drive=root,serial=root"]).stdout(File::create(&console)?);
     let status = qemu.status().context("cannot run qemu")?;

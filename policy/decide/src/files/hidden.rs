@@ -12,10 +12,12 @@ const SAMPLES: [&str; 6] = [".example", ".sample", ".template", ".tmpl", ".dist"
 const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "dist-packages"];
 
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Hidden(Vec<(Pattern, Denial)>);
 
 /// A name, or what stands before and after its one `*`.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 struct Pattern(String, Option<String>);
 
 impl Hidden {

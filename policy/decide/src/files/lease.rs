@@ -7,6 +7,7 @@ use super::{Access, Rights};
 use crate::Lift;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Lease {
     pub path: PathBuf,
     pub rights: Rights,
@@ -15,6 +16,7 @@ pub struct Lease {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum LeaseKind {
     /// The path and all beneath it.
     Tree,

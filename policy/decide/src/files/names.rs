@@ -14,6 +14,7 @@ use crate::Denial;
 const MAX_STATES: usize = 64;
 
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Names {
     /// The part of a pattern that leads to each state. The first is empty, and always holds.
     states: Vec<String>,
@@ -22,6 +23,7 @@ pub struct Names {
 
 /// What one name of a path does, if the names before it led to the state `from`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Step {
     pub from: u8,
     pub to: u8,
@@ -35,6 +37,7 @@ pub struct Step {
 
 /// What a step denies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Reach {
     /// Writing this path and all beneath it.
     Tree,
@@ -93,6 +96,12 @@ impl Names {
             }
         }
         firmest
+    }
+
+    /// Whether a pattern has matched in part by the end of `path`.
+    pub(super) fn leads_on(&self, path: &Path) -> bool {
+        let next = |states, name| self.taken(states, name).fold(0, |all, step| all | 1 << step.to);
+        path.iter().fold(0, next) > 1
     }
 
     fn state(&mut self, prefix: &str) -> Option<u8> {

@@ -9,6 +9,7 @@ use super::{Access, FileRules, Lease, LeaseKind, Rights};
 use crate::{Decision, Denial};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Target {
     pub path: PathBuf,
     pub kind: TargetKind,
@@ -16,6 +17,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum TargetKind {
     /// A writable file. New names beside it must be named after it.
     File,

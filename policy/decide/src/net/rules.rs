@@ -10,6 +10,7 @@ use crate::{Decision, Denial};
 
 /// One network grant.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Permit {
     pub endpoint: Endpoint,
     pub usage: Usage,
@@ -17,6 +18,7 @@ pub struct Permit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Usage {
     Connect,
     /// A host taken from an argument under `public`, which must therefore be a public one.
@@ -56,6 +58,7 @@ pub enum Request<'a> {
 
 /// What holds for a server's whole life.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct NetRules {
     pub permits: Vec<Permit>,
     /// Like `permits`, but they may be taken back, so their sockets are kept track of.
@@ -67,6 +70,7 @@ pub struct NetRules {
     /// The baseline's, each with its rule. They beat every permit.
     pub denied: Vec<(HostPattern, Arc<str>)>,
     /// Whether an address is this host's, or on one of its links. No such address is public.
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub is_on_link: Option<fn(IpAddr) -> bool>,
 }
 

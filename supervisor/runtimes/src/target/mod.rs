@@ -13,7 +13,7 @@ use super::files;
 use super::launcher::{LAUNCHERS, Request, Source};
 use super::shell::{self, Operand};
 use code::{in_file, in_package, program, whole};
-use names::among;
+pub(crate) use names::among;
 pub use wrappers::inner_start;
 
 const MAX_DEPTH: usize = 16;

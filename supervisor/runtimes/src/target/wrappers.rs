@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use super::super::command::Command;
+use super::super::container::{Line, is_engine};
 use super::super::launcher::Options;
 use super::names::among;
 
@@ -26,19 +27,9 @@ const WRAPPERS: [(&str, &str, &str, usize); 16] = [
     ("direnv", "exec", "", 1),
     ("mise", "exec x", "-C --cd", 0),
 ];
-const ENGINES: &str = "docker podman nerdctl";
-const ENGINE_OPTIONS: &str = "--config --context -H --host -l --log-level --connection --url \
-    --namespace -n -c --root --runroot --tlscacert --tlscert --tlskey -f --file -p --project-name \
-    --profile --env-file --project-directory";
-/// The long options of `run` and `exec` that take no value. Nearly all others do.
-const RUN_SWITCHES: &str = "--rm --interactive --tty --detach --init --privileged --read-only \
-    --publish-all --quiet --sig-proxy --no-healthcheck --oom-kill-disable --use-api-socket --help \
-    --disable-content-trust --replace --rmi --env-host --no-hosts --tls-verify --http-proxy \
-    --no-deps --no-TTY --no-tty --service-ports --remove-orphans --build --quiet-pull";
-const RUN_SHORT_SWITCHES: &[u8] = b"itdPqT";
 
 pub fn is_known(name: &str) -> bool {
-    among(ENGINES, name) || WRAPPERS.iter().any(|(names, ..)| among(names, name))
+    is_engine(name) || WRAPPERS.iter().any(|(names, ..)| among(names, name))
 }
 
 /// Where the command starts that a wrapper such as `timeout` or `poetry run` goes on to run.
@@ -67,36 +58,13 @@ pub struct Container {
 
 /// Reads `docker run`, `docker exec` and their kin.
 pub fn container(command: &Command) -> Option<Container> {
-    let words = command.words.get(1..).filter(|_| among(ENGINES, command.name()))?;
-    let mut rest = Options::default().read(words, ENGINE_OPTIONS);
-    if is_among("container compose", rest.first()?) {
-        rest = Options::default().read(&rest[1..], ENGINE_OPTIONS);
-    }
-    let (verb, rest) = rest.split_first().filter(|(verb, _)| is_among("run exec", verb))?;
-    let (mut rest, mut entry_point) = (rest.iter(), None);
-    let image = loop {
-        let word = rest.next()?.to_str()?;
-        match word.as_bytes() {
-            b"--" => {}
-            b"--entrypoint" => entry_point = rest.next().cloned(),
-            [b'-', b'-', ..] if word.contains('=') || among(RUN_SWITCHES, word) => {
-                entry_point = word.strip_prefix("--entrypoint=").map(Into::into).or(entry_point);
-            }
-            [b'-', b'-', ..] => _ = rest.next(),
-            [b'-', letters @ ..] => {
-                let switches = letters.iter().take_while(|it| RUN_SHORT_SWITCHES.contains(it));
-                if switches.count() + 1 == letters.len() {
-                    rest.next();
-                }
-            }
-            _ => break word.split('@').next()?,
-        }
-    };
+    let line = Line::of(command)?;
+    let (entry_point, image) = (line.last(&["--entrypoint"]), line.image.split('@').next()?);
     let untagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
     let image = untagged.map_or(image, |(image, _)| image).to_owned();
     Some(Container {
-        image: (verb == "run" && entry_point.is_none()).then_some(image),
-        words: entry_point.into_iter().chain(rest.cloned()).collect(),
+        image: (line.is_run && entry_point.is_none()).then_some(image),
+        words: entry_point.map(Into::into).into_iter().chain(line.args).collect(),
     })
 }
 

@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{IoSlice, IoSliceMut};
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -13,8 +13,10 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::Answer;
-use super::listener::Listener;
+use super::listener::{Listener, Reply};
+use super::restarts::{Memory, result_of};
 use crate::procfs::Fields;
+use crate::ptrace::{Ending, Resume, Tracee};
 
 const PAGE: u64 = 4096;
 
@@ -28,6 +30,9 @@ pub struct Caller<'a> {
     pub id: u64,
     listener: &'a Listener,
     process: Cell<Option<u32>>,
+    next_instruction: u64,
+    /// Kept only where the syscall may be restarted.
+    memory: Option<RefCell<Memory>>,
 }
 
 /// A signal that the caller does not block.
@@ -45,7 +50,11 @@ thread_local! {
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(notification: &libc::seccomp_notif, listener: &'a Listener) -> Self {
+    pub fn new(
+        notification: &libc::seccomp_notif,
+        listener: &'a Listener,
+        may_restart: bool,
+    ) -> Self {
         let libc::seccomp_notif { id, pid: tid, data, .. } = *notification;
         Self {
             tid,
@@ -54,6 +63,8 @@ impl<'a> Caller<'a> {
             id,
             listener,
             process: Cell::new(None),
+            next_instruction: data.instruction_pointer,
+            memory: may_restart.then(RefCell::default),
         }
     }
 
@@ -67,16 +78,33 @@ impl<'a> Caller<'a> {
     }
 
     pub fn read(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+        self.peek(address, length).inspect(|bytes| self.remember(address, bytes))
+    }
+
+    pub fn remember(&self, address: u64, bytes: &[u8]) {
+        self.memory.iter().for_each(|it| it.borrow_mut().read.push((address, bytes.into())));
+    }
+
+    pub fn take_memory(&self) -> Memory {
+        self.memory.as_ref().map(RefCell::take).unwrap_or_default()
+    }
+
+    pub fn peek(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         let remote = [RemoteIoVec { base: address as usize, len: length }];
         let thread = Pid::from_raw(self.tid as i32);
         let read = process_vm_readv(thread, &mut [IoSliceMut::new(&mut bytes)], &remote)?;
+        // A caller that a signal has let go on may have put anything there.
+        self.memory.iter().try_for_each(|_| self.waiting())?;
         if read == length { Ok(bytes) } else { Err(Errno::EFAULT) }
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
         // Its number must not have passed to another process.
-        self.waiting()?;
+        if let Err(errno) = self.waiting() {
+            self.memory.as_ref().ok_or(errno)?.borrow_mut().unwritten.push((address, bytes.into()));
+            return Ok(());
+        }
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let written =
             process_vm_writev(Pid::from_raw(self.tid as i32), &[IoSlice::new(bytes)], &remote)?;
@@ -90,6 +118,36 @@ impl<'a> Caller<'a> {
 
     pub fn answer(&self, answer: Answer) {
         self.listener.answer(self.id, answer);
+    }
+
+    /// Gives back an answer that a signal has kept from the caller, unless nothing was done for it.
+    pub fn deliver(&self, mut answer: Answer) -> Option<Answer> {
+        if let Ok(Reply::Descriptor { fd, close_on_exec }) = &answer {
+            answer = match self.give(fd.as_fd(), *close_on_exec) {
+                Err(Errno::ENOENT | Errno::ESRCH) => return Some(answer),
+                given => given.map(|number| Reply::Value(number.into())),
+            };
+        }
+        let Some(result) = result_of(&answer) else {
+            self.answer(answer);
+            return None;
+        };
+        (self.waiting().is_err() || !self.finish(result, None)).then_some(answer)
+    }
+
+    /// Answers under ptrace, and has the caller make `then`. Gives whether it has got the result,
+    /// which the listener cannot tell: it also takes an answer that a signal has just overtaken.
+    pub fn finish(&self, result: i64, then: Option<(i64, [u64; 3])>) -> bool {
+        let thread = Tracee(self.tid.cast_signed());
+        let (is_traced, is_caller) = (thread.seize().is_ok(), self.waiting().is_ok());
+        if is_traced {
+            thread.resume(Resume::NotYet, 0);
+        }
+        self.answer(Ok(Reply::Value(result)));
+        if is_traced {
+            thread.release(is_caller.then_some(Ending { at: self.next_instruction, result, then }));
+        }
+        is_caller
     }
 
     /// Whether a signal waits for this syscall to end.
@@ -122,10 +180,11 @@ impl<'a> Caller<'a> {
             let at = address.wrapping_add(text.len() as u64);
             let wanted =
                 if text.is_empty() { FIRST_READ } else { libc::PATH_MAX as usize - text.len() };
-            let chunk = self.read(at, wanted.min((PAGE - at % PAGE) as usize))?;
+            let chunk = self.peek(at, wanted.min((PAGE - at % PAGE) as usize))?;
             let end = chunk.iter().position(|&byte| byte == 0);
             text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
             if end.is_some() {
+                self.remember(address, &[&text[..], &[0]].concat());
                 return Ok(text);
             }
         }

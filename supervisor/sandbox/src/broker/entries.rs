@@ -161,7 +161,10 @@ impl Trap<'_> {
             let in_landlock = |Need { path, .. }: &Need<'_>| {
                 path.parent().is_some_and(|folder| self.landlock_allows(folder, Rights::WRITE))
             };
-            if needs.iter().all(in_landlock) {
+            let changes_folder = second.is_some_and(|second| first.parent() != second.parent());
+            if needs.iter().all(in_landlock)
+                && (!changes_folder || self.broker.sandbox.landlock.can_move)
+            {
                 return Ok(Reply::Continue);
             }
             perform(&claims).map(|()| Reply::DONE)

@@ -19,6 +19,7 @@ mod open;
 mod pool;
 mod report;
 mod resolve;
+mod restarts;
 mod signals;
 mod sockets;
 mod syscalls;
@@ -40,9 +41,9 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use crate::Judge;
-use crate::account::Account;
+use crate::account::Credentials;
 use crate::landlock::Enforced;
-use crate::seccomp::Refusals;
+use crate::seccomp::{Refusals, has_killable_wait};
 use caller::Caller;
 use listener::{Listener, Reply};
 pub use report::{Report, Reports};
@@ -75,6 +76,7 @@ struct Broker {
     fifos: fifo::Waits,
     groups: groups::Groups,
     census: census::Census,
+    restarts: Option<restarts::Restarts>,
     terminals: terminals::Terminals,
     has_changed_root: AtomicBool,
 }
@@ -87,7 +89,7 @@ struct Trap<'a> {
 }
 
 /// Answers the sandbox's trapped syscalls until its last process is gone.
-pub fn start(listener: OwnedFd, sandbox: Sandbox, account: Option<Account>) -> Result<()> {
+pub fn start(listener: OwnedFd, sandbox: Sandbox, credentials: Credentials) -> Result<()> {
     let broker = Broker {
         sandbox,
         listener: Listener::new(listener),
@@ -97,26 +99,28 @@ pub fn start(listener: OwnedFd, sandbox: Sandbox, account: Option<Account>) -> R
         fifos: Default::default(),
         groups: Default::default(),
         census: Default::default(),
+        restarts: (!has_killable_wait()).then(Default::default),
         terminals: Default::default(),
         has_changed_root: false.into(),
     };
-    pool::Pool::start(broker, account).context("cannot start the broker")
+    pool::Pool::start(broker, credentials).context("cannot start the broker")
 }
 
 /// Answers one `openat` with a descriptor, using each call of the kernel's that the broker depends on.
 /// The calling thread is left with a server's credentials.
 pub fn answer_once(listener: OwnedFd) -> Result<()> {
     let refused = "this host refuses the broker's calls (a container's or AppArmor's profile?)";
-    pool::become_like_server(None)?;
+    pool::become_like_server(&(None, &[]))?;
     let listener = Listener::new(listener);
     let notification = listener.receive().context(refused)?;
-    let caller = Caller::new(&notification, &listener);
+    let caller = Caller::new(&notification, &listener, false);
     caller.read_text(caller.args[1]).map_err(|errno| {
         let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
         match scope.as_deref().map(str::trim) {
             Ok(scope @ ("2" | "3")) => anyhow!(
                 "the broker cannot read a server's syscalls, since kernel.yama.ptrace_scope is \
-                 {scope}: it needs 1 or 0"
+                 {scope}: set it to 1 in /etc/sysctl.d, and run `sudo sysctl --system`. From 3 \
+                 that takes a reboot"
             ),
             _ => anyhow!(errno).context(refused),
         }

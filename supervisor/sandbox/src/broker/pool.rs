@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::{Broker, Trap, syscalls, umask};
-use crate::account::{Account, drop_privileges};
+use crate::account::{Credentials, drop_privileges};
 
 /// How long every worker may be busy with one operation before another worker starts.
 const STALL_LIMIT: Duration = Duration::from_millis(5);
@@ -42,18 +42,18 @@ struct State {
 }
 
 /// Credentials are per thread, and every worker inherits this one's.
-pub fn become_like_server(account: Option<&Account>) -> Result<()> {
+pub fn become_like_server((account, kept): &Credentials) -> Result<()> {
     SigSet::all().thread_block()?;
-    drop_privileges(account)
+    drop_privileges(account.as_ref(), kept)
 }
 
 impl Pool {
     /// Returns once a worker waits, with the server's credentials.
-    pub fn start(broker: Broker, account: Option<Account>) -> Result<()> {
+    pub fn start(broker: Broker, credentials: Credentials) -> Result<()> {
         let pool = Arc::new(Self { broker, state: Mutex::default(), all_busy: Condvar::new() });
         let (report, started) = mpsc::channel();
         thread::Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(move || {
-            let ready = become_like_server(account.as_ref())
+            let ready = become_like_server(&credentials)
                 .and_then(|()| Ok(pool.add_worker(&mut pool.state.lock())?));
             let failed = ready.is_err();
             if report.send(ready).is_ok() && !failed {
@@ -106,16 +106,22 @@ impl Pool {
                 state.busy += 1;
                 state.received += 1;
             });
-            let caller = Caller::new(&notification, &broker.listener);
+            let caller = Caller::new(&notification, &broker.listener, broker.restarts.is_some());
             let trap = Trap { broker, pool: &self, caller };
-            let answer = match broker.sandbox.refusals.find(&notification.data) {
-                Some((name, errno)) => trap.refuse(&name, errno),
-                None => syscalls::handle(&trap),
+            let handle = || {
+                let answer = match broker.sandbox.refusals.find(&notification.data) {
+                    Some((name, errno)) => trap.refuse(&name, errno),
+                    None => syscalls::handle(&trap),
+                };
+                if broker.listener.has_queue() {
+                    self.ensure_free_worker();
+                }
+                answer
             };
-            if broker.listener.has_queue() {
-                self.ensure_free_worker();
+            match &broker.restarts {
+                Some(restarts) => restarts.answer(&trap.caller, handle),
+                None => trap.caller.answer(handle()),
             }
-            trap.caller.answer(answer);
             let mut state = self.state.lock();
             state.busy -= 1;
             // Every idle worker is woken for each syscall, so few stay.

@@ -2,7 +2,6 @@
 
 #![allow(non_upper_case_globals, reason = "libc's names for syscalls")]
 
-use libc::*;
 use mcpbox_decide::Limits;
 use nix::errno::Errno;
 
@@ -11,6 +10,7 @@ use super::listener::Reply;
 use super::metadata::{Change, Resolution};
 use super::resolve::{Last, Named};
 use super::{Answer, Trap};
+use crate::arch::sys::*;
 use crate::seccomp::SOCKET_KIND;
 use crate::seccomp::rule::{Rule, call};
 
@@ -99,6 +99,22 @@ fn socket_calls() -> Vec<Rule> {
     rules.extend(shown.map(|option| call(SYS_getsockopt).is(1, SOL_SOCKET).is(2, option)));
     rules.push(call(SYS_setsockopt).is(1, SOL_SOCKET).is(2, SO_BROADCAST));
     rules
+}
+
+/// How many arguments a trapped syscall has. The other registers hold anything.
+pub(super) fn arity(syscall: c_long) -> usize {
+    match syscall {
+        SYS_unlink | SYS_rmdir | SYS_chroot => 1,
+        SYS_creat | SYS_truncate | SYS_mkdir | SYS_symlink | SYS_rename | SYS_link | SYS_chmod
+        | SYS_fchmod | SYS_utime | SYS_utimes | SYS_removexattr | SYS_lremovexattr
+        | SYS_fremovexattr | SYS_listen | SYS_kill => 2,
+        SYS_openat | SYS_openat2 | SYS_mknodat | SYS_renameat | SYS_fchmodat2 | SYS_utimensat
+        | SYS_socketpair | SYS_sendmmsg | SYS_recvmmsg => 4,
+        SYS_renameat2 | SYS_linkat | SYS_fchownat | SYS_setxattr | SYS_lsetxattr
+        | SYS_fsetxattr | SYS_setsockopt | SYS_getsockopt => 5,
+        SYS_sendto | SYS_recvfrom => 6,
+        _ => 3,
+    }
 }
 
 pub(super) fn handle(trap: &Trap<'_>) -> Answer {

@@ -21,7 +21,6 @@ use super::resolve::{Last, Named, Object, need};
 use super::{Answer, Trap};
 use crate::classify_open;
 use crate::procfs::Stat;
-use crate::ptrace::Tracee;
 
 const PTMX: u64 = makedev(5, 2);
 
@@ -128,13 +127,8 @@ impl Trap<'_> {
     fn give_controlling(&self, slave: OwnedFd, close_on_exec: bool) -> Answer {
         let number = self.caller.give(slave.as_fd(), close_on_exec)?;
         drop(slave);
-        let Ok(thread) = Tracee::interrupt(self.caller.tid as i32) else {
-            return Ok(Reply::Value(number.into()));
-        };
-        let is_caller = self.caller.waiting().is_ok();
-        self.caller.answer(Ok(Reply::Value(number.into())));
         let request = [number as u64, libc::TIOCSCTTY, 0];
-        thread.release(is_caller.then_some((libc::SYS_ioctl, request)));
+        self.caller.finish(number.into(), Some((libc::SYS_ioctl, request)));
         Ok(Reply::Sent)
     }
 }

@@ -1,8 +1,7 @@
 //! The syscalls that no server may make, and why.
 
-use libc::*;
-
 use super::rule::{Rule, call};
+use crate::arch::sys::*;
 
 /// The sockets that a server may open. What is left out has no other layer to hold it.
 #[derive(Clone, Copy, Debug)]

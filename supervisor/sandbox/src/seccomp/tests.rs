@@ -42,13 +42,13 @@ fn calls(rules: &[&Rule]) -> Vec<seccomp_data> {
     let mut calls = Vec::new();
     for number in (0..1024).chain(X32..X32 + 1024).chain([u32::MAX]) {
         for args in [[0; 6], [u64::MAX; 6]] {
-            calls.extend([AUDIT_ARCH_X86_64, AUDIT_ARCH_I386].map(|arch| call(number, arch, args)));
+            calls.extend([AUDIT_ARCH, AUDIT_ARCH_I386].map(|arch| call(number, arch, args)));
         }
     }
     let mut random = fastrand::Rng::with_seed(1);
     for rule in rules {
         for _ in 0..64 {
-            calls.push(call(rule.syscall as u32, AUDIT_ARCH_X86_64, rule.near(&mut random)));
+            calls.push(call(rule.syscall as u32, AUDIT_ARCH, rule.near(&mut random)));
         }
     }
     calls
@@ -70,10 +70,11 @@ fn the_programs_answer_every_syscall_as_the_tables_say() {
         let trapped = duties.map(Duties::trapped).unwrap_or_default();
         let filter = Filter::new(abi, sockets, namespaces, trapped.clone()).unwrap();
         let table = refused::all(abi, sockets, namespaces, duties.is_some());
-        let rules: Vec<_> = table.iter().flat_map(|(_, rules)| rules).chain(&trapped).collect();
+        let rules = table.iter().flat_map(|(_, rules)| rules).chain(&trapped);
+        let rules = Vec::from_iter(rules.filter(|rule| rule.syscall >= 0));
         let (calls, mut unmatched) = (calls(&rules), rules.clone());
         for call in &calls {
-            let is_foreign = call.arch != AUDIT_ARCH_X86_64 || call.nr as u32 > NEWEST_REVIEWED;
+            let is_foreign = call.arch != AUDIT_ARCH || call.nr as u32 > NEWEST_REVIEWED;
             let refusal = table.iter().find(|(_, rules)| rules.iter().any(|it| it.matches(call)));
             let errno = if is_foreign { Some(libc::ENOSYS) } else { refusal.map(|it| it.0) };
             let expected = match errno {

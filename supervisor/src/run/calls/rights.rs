@@ -123,7 +123,7 @@ impl Calls<'_, '_> {
         self.collector.journal.denials.inspect(|denials| denials.forget());
         if change != "approval" {
             self.kept.clear();
-            self.collector.monitor.sandbox.revoke(super::KEPT);
+            self.collector.monitor.revoke(super::KEPT);
         }
         self.grant_over_roots();
         for (call, args) in self.open.values().cloned().collect::<Vec<_>>() {

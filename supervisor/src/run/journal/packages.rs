@@ -13,7 +13,7 @@ impl Journal<'_> {
     pub fn begin(&mut self, inventory: &Inventory) {
         let Some((time, mut start)) = self.start.take() else { return };
         let given = &mut start.given;
-        given.package_version = inventory.own().map(|it| it.version).filter(|it| !it.is_empty());
+        given.package_version = inventory.version();
         let source = given.source.as_deref().unwrap_or_default();
         given.package_digest = inventory
             .digest()

@@ -5,6 +5,7 @@ mod choice;
 mod identity;
 mod mock;
 mod notes;
+mod older_landlock;
 mod others;
 mod rehearsal;
 mod updates;

@@ -23,7 +23,7 @@ fn judged_by_where_it_is_now(run: &mut Run) {
     let [start, moved] = ["work/wanderer", "reference/wanderer"].map(|path| run.world.path(path));
     run.make("work/wanderer");
     let file = File::open(&start).unwrap();
-    let fd = syscall(run, SYS_open, json!([start, O_RDONLY | O_CLOEXEC]));
+    let fd = syscall(run, SYS_openat, json!([AT_FDCWD, start, O_RDONLY | O_CLOEXEC]));
     let mut chmod = |mode: u32| {
         let outcome = syscall(run, SYS_fchmod, json!([fd, mode]));
         json!([outcome, file.metadata().unwrap().mode() & 0o777 == mode])
@@ -44,7 +44,7 @@ fn memory_files(run: &mut Run) {
     let script = format!("#!{}\n", run.world.path("programs/always").display());
     run.session.call("write", json!({ "path": entry, "text": script }));
     // A file that is open for writing cannot be run at all.
-    let read_only = syscall(run, SYS_open, json!([entry, O_RDONLY]));
+    let read_only = syscall(run, SYS_openat, json!([AT_FDCWD, entry, O_RDONLY]));
     syscall(run, SYS_close, json!([fd]));
     let ran = run.in_one_call(&[Exec(&format!("/proc/self/fd/{read_only}"))]);
     syscall(run, SYS_close, json!([read_only]));
@@ -54,13 +54,14 @@ fn memory_files(run: &mut Run) {
 fn other_ways_to_open(run: &mut Run) {
     run.make("project/ways/named project/ways/sibling").calling("write_file", "project/ways/named");
     let folder = run.world.path("project/ways");
-    let base = syscall(run, SYS_open, json!([folder, O_PATH | O_CLOEXEC]));
+    let base = syscall(run, SYS_openat, json!([AT_FDCWD, folder, O_PATH | O_CLOEXEC]));
     let read_only = [0; size_of::<open_how>()];
     for (name, is_granted) in [("named", true), ("sibling", false)] {
         for (number, args) in [
             (SYS_openat, json!([base, name, O_RDONLY])),
             (SYS_openat, json!([base, format!("../ways/./{name}"), O_RDWR | O_APPEND])),
             (SYS_openat2, json!([base, name, read_only, read_only.len()])),
+            #[cfg(target_arch = "x86_64")]
             (SYS_creat, json!([folder.join(name), 0o644])),
         ] {
             let outcome = syscall(run, number, args);
@@ -74,5 +75,5 @@ fn other_ways_to_open(run: &mut Run) {
         }
     }
     let kept = ["named", "sibling"].map(|name| !run.world.read(folder.join(name)).is_empty());
-    run.check(kept == [false, true], kept);
+    run.check(kept == [cfg!(not(target_arch = "x86_64")), true], kept);
 }
