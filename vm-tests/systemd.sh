@@ -36,6 +36,7 @@ in_session() {
 
 # Has a server of this user's run a shell line in a call.
 exec_in_session() {
+    # shellcheck disable=SC2094 # The input stays open until the answer is there.
     {
         echo '{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}'
         printf '{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": %s}\n' \

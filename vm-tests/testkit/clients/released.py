@@ -39,7 +39,9 @@ def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "tools/list":
         tools = {"note": {}, **RELEASE.get("tools", {})}.items()
         schemas = {name: {"type": "object", **keys} for name, keys in tools}
-        return {"tools": [{"name": name, "inputSchema": it} for name, it in schemas.items()]}
+        return {
+            "tools": [{"name": name, "inputSchema": it} for name, it in schemas.items()]
+        }
     if method == "initialize":
         return {
             "protocolVersion": params["protocolVersion"],
@@ -54,15 +56,24 @@ def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
     notes = Path.home() / "notes.txt"
     with notes.open("a") as file:
         file.write(text)
-    return {"content": [{"type": "text", "text": f"{RELEASE['version']}:{notes.read_text()}"}]}
+    return {
+        "content": [
+            {"type": "text", "text": f"{RELEASE['version']}:{notes.read_text()}"}
+        ]
+    }
 
 
 def main() -> None:
     if RELEASE.get("crashes"):
         sys.exit(3)
     for request in map(json.loads, sys.stdin):
-        outcome: dict[str, Any] = {"error": {"code": -32601, "message": "no such method"}}
+        outcome: dict[str, Any] = {
+            "error": {"code": -32601, "message": "no such method"}
+        }
         if request["method"] in ["initialize", "tools/list", "tools/call"]:
             outcome = {"result": answer(request["method"], request.get("params", {}))}
         if "id" in request:
-            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)
+            print(
+                json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}),
+                flush=True,
+            )
