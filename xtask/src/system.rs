@@ -80,8 +80,7 @@ pub const GUEST: &[Need] =
     &[("mmdebstrap", "command -v mmdebstrap"), ("e2fsprogs", "test -x /sbin/mke2fs")];
 
 pub const BENCH: &[Need] = &[
-    ("nodejs", "PATH=$SYSTEM_PATH command -v node"),
-    ("python3-venv", "PATH=$SYSTEM_PATH python3 -c 'import ensurepip'"),
+    ("time", "test -x /usr/bin/time"),
     ("bubblewrap", "PATH=$SYSTEM_PATH command -v bwrap"),
     ("socat", "PATH=$SYSTEM_PATH command -v socat"),
     ("ripgrep", "PATH=$SYSTEM_PATH command -v rg"),

@@ -1,8 +1,8 @@
 //! npx and uvx, cold and warm. These are the only tests that reach a real package registry.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use mcpbox_testkit::servers::{self, installed};
 use mcpbox_testkit::{
@@ -13,21 +13,8 @@ use mcpbox_testkit::{
 use crate::real_servers::{convert_time, finish_with_no_alarm, work};
 use crate::{names_in, text};
 
-/// How this machine reaches its registries, if not in the usual way.
-const REGISTRY_SETTINGS: &[&str] = &[
-    "HTTPS_PROXY",
-    "https_proxy",
-    "NO_PROXY",
-    "no_proxy",
-    "NODE_EXTRA_CA_CERTS",
-    "SSL_CERT_FILE",
-    "npm_config_registry",
-    "UV_DEFAULT_INDEX",
-];
-
 fn launch(world: &World) -> Launch<'_> {
-    let settings = REGISTRY_SETTINGS.iter().filter_map(|name| Some((name, env::var_os(name)?)));
-    settings.fold(world.exec(), |launch, (name, value)| launch.env(name, value))
+    servers::registry_settings().fold(world.exec(), |launch, (name, value)| launch.env(name, value))
 }
 
 /// A `PATH` with only uv's own programs added, as its installer leaves them.
@@ -138,7 +125,7 @@ fn the_memory_server_keeps_its_graph_through_install_another_version_and_uninsta
     let command = |words: &[Value]| {
         let mut command = world.command(words[0].as_str().unwrap());
         command.args(words[1..].iter().filter_map(Value::as_str));
-        command.envs(REGISTRY_SETTINGS.iter().filter_map(|it| Some((it, env::var_os(it)?))));
+        command.envs(servers::registry_settings());
         command
     };
     let mcpbox = |verb| {

@@ -1,6 +1,7 @@
 //! The real servers, SDKs and launchers that the tests use, which `cargo xtask setup` installs.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use nix::unistd::geteuid;
@@ -62,6 +63,22 @@ pub const VIRTUALENVS: &[(&str, &[&str])] = &[
     ("redis-mcp", &["redis-mcp-server==0.5.1"]),
     ("sqlite", &["mcp==1.30.0", "mcp-server-sqlite==2025.4.25"]),
 ];
+
+/// How this machine reaches its registries, if not in the usual way.
+const REGISTRY_SETTINGS: &[&str] = &[
+    "HTTPS_PROXY",
+    "https_proxy",
+    "NO_PROXY",
+    "no_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "npm_config_registry",
+    "UV_DEFAULT_INDEX",
+];
+
+pub fn registry_settings() -> impl Iterator<Item = (&'static str, OsString)> {
+    REGISTRY_SETTINGS.iter().filter_map(|name| Some((*name, env::var_os(name)?)))
+}
 
 /// Outside the checkout, because an ordinary user must be able to read what root installed.
 pub fn cache() -> PathBuf {

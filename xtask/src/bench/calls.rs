@@ -13,16 +13,12 @@ use super::workload::{FILE, TEXT, Workload, request};
 use super::wrapper::{PREFIX, Sandbox, Stage, Wrapper};
 
 pub fn measure(bench: &Bench) -> Result<()> {
-    for workload in [Workload::Echo, Workload::Filesystem, Workload::LargeResult] {
+    for workload in [Workload::Filesystem, Workload::Echo, Workload::LargeResult] {
         let mut wrappers = vec![Wrapper::None, Wrapper::Control, Wrapper::Relay];
-        // agentmesh reads no line over 64 KiB.
-        let fits = |peer: &&Peer| workload != Workload::LargeResult || **peer != Peer::Agentmesh;
-        wrappers.extend(bench.peers().iter().filter(fits).copied().map(Wrapper::Peer));
+        wrappers.push(Wrapper::Exec(Sandbox::Broker));
         if workload == Workload::Filesystem {
-            wrappers.extend(Sandbox::available().into_iter().map(Wrapper::ExecForLife));
+            wrappers.extend(bench.peers_of(&[Peer::Sandlock, Peer::Srt]));
         }
-        wrappers.extend(Sandbox::available().into_iter().map(Wrapper::Exec));
-        wrappers.push(Wrapper::Exec(Sandbox::Landlock));
         let unit = if workload == Workload::LargeResult { Unit::Milli } else { Unit::Micro };
         table::print(&race(bench, workload, &wrappers)?, unit, &[("bare", 0), ("relay", 2)]);
     }
@@ -85,10 +81,10 @@ impl Running {
     /// Stops the server, checks its log, and returns its name.
     pub fn finish(self) -> Result<String> {
         let world = &self.stage.world;
-        self.stage.stop(self.session);
-        if let Some(sandbox) = self.stage.sandbox() {
+        self.session.finish();
+        if self.stage.sandbox().is_some() {
             let log = world.log();
-            let reads = self.workload == Workload::Filesystem && sandbox != Sandbox::Landlock;
+            let reads = self.workload == Workload::Filesystem;
             check_recorded(&log, self.calls, reads.then(|| log.about(world.path(FILE))))?;
             world.run(&["log", "verify"]).success();
         }

@@ -33,9 +33,6 @@ impl Reader {
 }
 
 pub fn measure(bench: &Bench) -> Result<()> {
-    if User::current() != User::Root {
-        return Ok(());
-    }
     let (count, rounds) = (if bench.is_quick { 20 } else { 200 }, bench.rounds(60));
     println!("\n{count} sandboxes on one daemon: {rounds} rounds of {CALLS_IN_A_ROUND} calls\n");
     // Two daemons, so that both cases can take turns in one run.

@@ -18,7 +18,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     // Longer than the 10 s between a log's signatures.
     let idle = Duration::from_secs(if bench.is_quick { 2 } else { 15 });
     println!("\nAfter {CALLS} small calls, and then {} s of nothing\n", idle.as_secs());
-    let mut wrappers: Vec<_> = Sandbox::available().into_iter().map(Wrapper::Exec).collect();
+    let mut wrappers: Vec<_> = Sandbox::ALL.into_iter().map(Wrapper::Exec).collect();
     wrappers.push(Wrapper::Serve(Sandbox::Broker));
     let mut servers: Vec<_> =
         wrappers.iter().map(|it| Running::start(*it, Workload::Echo, bench)).collect();

@@ -1,7 +1,9 @@
-//! Times mcpbox in interleaved rounds. `docs/performance.md` gives the method.
+//! Times mcpbox in interleaved rounds. `docs/operate/performance.md` gives the method.
 
 mod api;
 mod calls;
+mod commands;
+mod files;
 mod fleet;
 mod footprint;
 mod gateway;
@@ -19,38 +21,45 @@ mod table;
 mod workload;
 mod wrapper;
 
-use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::{fs, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use mcpbox_testkit::{User, World, servers};
+use mcpbox_testkit::{User, World};
 
 use crate::cargo::{self, Profile};
-use crate::{cache, system};
+use crate::system;
 use peers::Peer;
+use wrapper::Wrapper;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
-    /// From a launch to the first response
+    /// From a launch to the first list of tools
     Start,
-    /// `call` and `serve`
-    Gateway,
     /// Calls through `exec`, beside a bare server, a byte relay and other sandboxes
     Calls,
+    /// Calls through `serve`
+    Gateway,
+    /// tar, cp and rsync of many files, beside a listener that judges nothing
+    Copies,
+    /// git, a search, repomix and a browser
+    Servers,
+    /// Requests with a hidden key, and a large download
+    Api,
     /// One open in a sandbox, and one syscall outside
     Syscalls,
     /// Resident memory, and wake-ups while idle
     Footprint,
     /// Ten times the message size, grants, tools and calls in flight
     Growth,
+    /// `learn` and `install`, on ten times the input
+    Commands,
     /// A run of 1,000,000 calls, and reading its log
     Soak,
     /// Connections on loopback
     Network,
-    /// Requests with a hidden key, and a large download
-    Api,
     /// 200 sandboxes on one daemon
     Fleet,
     /// A shell's stand-in
@@ -65,7 +74,7 @@ struct Bench {
     mcpbox: PathBuf,
     fixture: PathBuf,
     is_quick: bool,
-    peers: OnceCell<Vec<Peer>>,
+    peers: OnceLock<Vec<Peer>>,
 }
 
 impl Bench {
@@ -77,8 +86,10 @@ impl Bench {
         if self.is_quick { in_full.div_ceil(10).max(3) } else { in_full }
     }
 
-    fn peers(&self) -> &[Peer] {
-        self.peers.get_or_init(|| Peer::available(self))
+    /// Those of them that work here.
+    fn peers_of(&self, wanted: &[Peer]) -> Vec<Wrapper> {
+        let peers = self.peers.get_or_init(|| Peer::available(self)).iter().copied();
+        peers.filter(|peer| wanted.contains(peer)).map(Wrapper::Peer).collect()
     }
 }
 
@@ -89,24 +100,24 @@ pub fn run(is_quick: bool, parts: &[Part]) -> Result<()> {
         let again = ["run", "--release", "--package", "xtask", "--example", "xtask", "--"];
         return crate::run(cargo::command().args(again).args(std::env::args_os().skip(1)));
     }
-    system::require(&[system::BUILD, system::NODE, system::BENCH])?;
-    cache::node()?;
-    cache::virtualenv("python", servers::PYTHON)?;
+    ensure!(User::current() == User::Root, "making a network namespace needs root");
+    crate::set_up_tests()?;
+    system::require(&[system::BENCH])?;
     let bench = Bench {
         mcpbox: cargo::build_mcpbox(Profile::Release)?,
         fixture: cargo::build_fixture(Profile::Release)?,
         is_quick,
-        peers: OnceCell::new(),
+        peers: OnceLock::new(),
     };
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     println!("Linux {}, {} processors", kernel.trim(), thread::available_parallelism()?);
-    if User::current() != User::Root {
-        println!("mcpbox with eBPF is left out: run this as root");
-    }
     let parts = if parts.is_empty() { Part::value_variants() } else { parts };
     parts.iter().try_for_each(|part| match part {
         Part::Calls => calls::measure(&bench),
         Part::Start => start::measure(&bench),
+        Part::Copies => files::measure_copies(&bench),
+        Part::Servers => files::measure_servers(&bench),
+        Part::Commands => commands::measure(&bench),
         Part::Syscalls => syscalls::measure(&bench),
         Part::Footprint => footprint::measure(&bench),
         Part::Growth => growth::measure(&bench),

@@ -28,7 +28,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     let rounds = bench.rounds(20);
     println!("\nConnections on loopback: {rounds} rounds\n");
     let peer = start_peer()?;
-    let confined = Sandbox::available().into_iter().filter(|it| *it != Sandbox::Daemon);
+    let confined = Sandbox::ALL.into_iter().filter(|it| *it != Sandbox::Daemon);
     let wrappers = [Wrapper::None, Wrapper::Control].into_iter().chain(confined.map(Wrapper::Exec));
     let start = |wrapper| Contender::start(Stage::new(wrapper, bench), peer);
     let mut contenders: Vec<_> = wrappers.map(start).collect();

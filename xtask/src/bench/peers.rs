@@ -1,4 +1,4 @@
-//! Other sandboxes and proxies, each run as its own documentation says.
+//! Other sandboxes, each run as its own documentation says.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -12,8 +12,6 @@ use super::Bench;
 use super::workload::{Workload, request};
 use crate::cache;
 
-const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind / / --dev /dev";
-
 /// Its package has a library and no command.
 const SANDLOCK: &str = "import sys, sandlock
 system = ['/usr', '/lib', '/lib64', '/bin', '/etc', '/proc', '/dev']
@@ -22,10 +20,8 @@ sys.exit(box.run_interactive(sys.argv[4:]))";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
-    Bubblewrap,
     Sandlock,
     Srt,
-    Agentmesh,
 }
 
 impl Peer {
@@ -35,27 +31,20 @@ impl Peer {
             let outcome = peer.install().and_then(|()| peer.try_out(bench));
             outcome.inspect_err(|why| println!("{} is left out: {why:#}", peer.name())).is_ok()
         };
-        [Self::Bubblewrap, Self::Sandlock, Self::Srt, Self::Agentmesh]
-            .into_iter()
-            .filter(works)
-            .collect()
+        [Self::Sandlock, Self::Srt].into_iter().filter(works).collect()
     }
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Bubblewrap => "bubblewrap",
             Self::Sandlock => "sandlock",
             Self::Srt => "srt",
-            Self::Agentmesh => "agentmesh proxy",
         }
     }
 
     fn install(self) -> Result<()> {
         match self {
-            Self::Bubblewrap => Ok(()),
             Self::Sandlock => cache::virtualenv("sandlock", &["sandlock==0.9.0"]),
             Self::Srt => cache::npm("srt", &["@anthropic-ai/sandbox-runtime@0.0.78"]),
-            Self::Agentmesh => cache::virtualenv("agentmesh", &["agentmesh-platform==3.7.0"]),
         }
     }
 
@@ -66,46 +55,27 @@ impl Peer {
         command.stdin(File::open(greeting)?).stdout(Stdio::piped()).stderr(Stdio::null());
         let (mut child, mut answer) = (command.spawn()?, String::new());
         BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut answer)?;
-        if self.outlives_its_input() {
-            child.kill()?;
-        }
         child.wait()?;
         ensure!(answer.contains("protocolVersion"), "no server answers behind {command:?}");
         Ok(())
-    }
-
-    pub fn outlives_its_input(self) -> bool {
-        self == Self::Agentmesh
     }
 
     pub fn command(self, world: &World, server: &[OsString]) -> Command {
         let cached = |program| world.command(servers::installed(program));
         let mut command;
         match self {
-            Self::Bubblewrap => {
-                command = world.command("bwrap");
-                command.args(BUBBLEWRAP.split(' ')).args(server);
-            }
             Self::Sandlock => {
                 command = cached("sandlock/bin/python");
                 let folders = [servers::cache(), world.path("server"), world.project.clone()];
                 command.args(["-c", SANDLOCK]).args(folders).args(server);
             }
             Self::Srt => {
-                let files =
-                    json!({ "denyRead": [], "allowWrite": [world.project], "denyWrite": [] });
+                let files = json!({ "denyRead": [], "allowWrite": [world.project, world.home], "denyWrite": [] });
                 let network = json!({ "allowedDomains": [], "deniedDomains": [] });
                 let settings = json!({ "filesystem": files, "network": network });
                 world.write("home/.srt-settings.json", settings.to_string());
                 command = cached("srt/node_modules/.bin/srt");
                 command.arg("--").args(server);
-            }
-            Self::Agentmesh => {
-                command = cached("agentmesh/bin/agentmesh");
-                let program = std::path::Path::new(&server[0]).file_name().unwrap_or_default();
-                command.env("AGENTMESH_PROXY_ALLOWED_TARGETS", program);
-                command.args(["proxy", "--policy", "permissive", "--no-footer"]);
-                server.iter().for_each(|word| _ = command.arg("--target").arg(word));
             }
         }
         command

@@ -1,7 +1,7 @@
 //! Times single syscalls, inside a sandbox and beside one.
 
 use anyhow::{Context, Result, ensure};
-use mcpbox_testkit::{Session, User, json};
+use mcpbox_testkit::{Session, json};
 
 use super::Bench;
 use super::samples::take_turns;
@@ -14,7 +14,7 @@ const SYSCALLS_IN_A_ROUND: usize = 200_000;
 
 pub fn measure(bench: &Bench) -> Result<()> {
     inside(bench)?;
-    if User::current() == User::Root { outside(bench) } else { Ok(()) }
+    outside(bench)
 }
 
 fn start(wrapper: Wrapper, bench: &Bench) -> (Session, Stage) {
@@ -35,7 +35,7 @@ fn inside(bench: &Bench) -> Result<()> {
     let rounds = bench.rounds(60);
     println!("\nopen and close of a file granted for life: {rounds} rounds of {OPENS_IN_A_CALL}\n");
     let mut wrappers = vec![Wrapper::None, Wrapper::Control];
-    wrappers.extend(Sandbox::available().into_iter().map(Wrapper::ExecForLife));
+    wrappers.extend(Sandbox::ALL.into_iter().map(Wrapper::ExecForLife));
     let mut servers: Vec<_> = wrappers.into_iter().map(|it| start(it, bench)).collect();
     let samples = take_turns(&mut servers, rounds, |(session, stage)| {
         time(session, Some(stage.world.path(FILE)), OPENS_IN_A_CALL)

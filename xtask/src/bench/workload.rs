@@ -13,8 +13,10 @@ pub enum Workload {
     Echo,
     Filesystem,
     LargeResult,
-    /// Only its start is timed.
+    /// Of these, only the start is timed.
     Python,
+    Npx,
+    Uvx,
 }
 
 impl Workload {
@@ -23,6 +25,8 @@ impl Workload {
             Self::Echo | Self::LargeResult => "a native echo server",
             Self::Filesystem => "the real filesystem server (Node.js)",
             Self::Python => "the real time server (Python)",
+            Self::Npx => "the filesystem server under a warm `npx -y`",
+            Self::Uvx => "the time server under a warm `uvx`",
         }
     }
 
@@ -34,6 +38,10 @@ impl Workload {
                 vec![servers::filesystem().into(), world.project.clone().into()]
             }
             Self::Python => vec![servers::installed("python/bin/mcp-server-time").into()],
+            Self::Npx => ["npx", "-y", servers::FILESYSTEM, "."].map(Into::into).into(),
+            Self::Uvx => {
+                ["uvx", "--with", servers::PYTHON_SDK, servers::TIME].map(Into::into).into()
+            }
         }
     }
 
@@ -42,7 +50,7 @@ impl Workload {
         match self {
             Self::Filesystem => ("read_text_file", json!({ "path": world.path(FILE) })),
             Self::LargeResult => ("echo", json!({ "bytes": 10 << 20 })),
-            Self::Echo | Self::Python => ("echo", json!({ "text": TEXT })),
+            _ => ("echo", json!({ "text": TEXT })),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! What a server can run behind, and a world that is ready for one of them.
 
 use std::ffi::OsString;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
-use mcpbox_testkit::{Daemon, Log, Session, User, World, json};
+use anyhow::{Context, Result, ensure};
+use mcpbox_testkit::{Daemon, User, Value, World, json};
 
 use super::Bench;
 use super::peers::Peer;
@@ -19,6 +20,8 @@ pub enum Wrapper {
     /// A second bare server. Its distance from the first is the noise.
     Control,
     Relay,
+    /// A seccomp listener that performs each operation on files, and judges none.
+    Listener,
     Peer(Peer),
     /// With the policy that the server gets when none is named.
     Exec(Sandbox),
@@ -36,35 +39,24 @@ pub enum Sandbox {
     Root,
     Daemon,
     Broker,
-    Landlock,
 }
 
 impl Sandbox {
-    /// Those that record operations, and that this user can run.
-    pub fn available() -> Vec<Self> {
-        match User::current() {
-            User::Root => vec![Self::Root, Self::Daemon, Self::Broker],
-            User::Ordinary => vec![Self::Broker],
-        }
-    }
+    pub const ALL: [Self; 3] = [Self::Broker, Self::Daemon, Self::Root];
 
     pub fn engine(self) -> &'static str {
         match self {
             Self::Root | Self::Daemon => "ebpf",
             Self::Broker => "broker",
-            Self::Landlock => "landlock",
         }
     }
 
-    /// What it turned out to be, from its log.
-    pub fn name(self, log: &Log) -> String {
-        let field = |name: &str| log.start()[name].as_str().unwrap_or("unknown");
-        let user = match self {
-            Self::Root => "root",
-            Self::Daemon => "daemon",
-            Self::Broker | Self::Landlock => "user",
-        };
-        format!("mcpbox, {user}, recorder: {}, gate: {}", field("recorder"), field("gate"))
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Root => "mcpbox as root",
+            Self::Daemon => "mcpbox with the daemon",
+            Self::Broker => "mcpbox",
+        }
     }
 }
 
@@ -99,22 +91,27 @@ impl Stage {
     }
 
     pub fn command(&self, server: &[OsString]) -> Command {
+        self.behind(self.wrapper, server)
+    }
+
+    pub fn behind(&self, wrapper: Wrapper, server: &[OsString]) -> Command {
         let world = &self.world;
         let behind = |program: &OsString, words: &[OsString]| {
             let mut command = world.command(program);
             command.args(words);
             command
         };
-        let relayed = |words: &[OsString]| {
-            behind(&world.fixture.clone().into(), &[&["--relay".into()], words].concat())
+        let fixture = |mode: &str, words: &[OsString]| {
+            behind(&world.fixture.clone().into(), &[&[mode.into()], words].concat())
         };
-        match self.wrapper {
+        match wrapper {
             Wrapper::None | Wrapper::Control => behind(&server[0], &server[1..]),
-            Wrapper::Relay => relayed(server),
+            Wrapper::Relay => fixture("--relay", server),
+            Wrapper::Listener => fixture("--perform", server),
             Wrapper::RelayedExec(it) => {
                 let exec = world.exec().engine(it.engine()).command(server);
                 let words = [exec.get_program()].into_iter().chain(exec.get_args());
-                relayed(&Vec::from_iter(words.map(Into::into)))
+                fixture("--relay", &Vec::from_iter(words.map(Into::into)))
             }
             Wrapper::Peer(peer) => peer.command(world, server),
             Wrapper::Exec(it) => world.exec().engine(it.engine()).command(server),
@@ -125,13 +122,6 @@ impl Stage {
                 self.configure(server);
                 behind(&world.mcpbox.clone().into(), &["serve".into()])
             }
-        }
-    }
-
-    pub fn stop(&self, session: Session) {
-        match self.wrapper {
-            Wrapper::Peer(peer) if peer.outlives_its_input() => drop(session),
-            _ => drop(session.finish()),
         }
     }
 
@@ -154,16 +144,40 @@ impl Stage {
         Ok(())
     }
 
-    /// For mcpbox, once it has run.
+    /// For mcpbox: nothing was blocked or lost, and its log has this many of each operation
+    /// beneath a folder, or on a host. The log may be too large to hold.
+    pub fn check_operations(&self, target: &str, wanted: &[(&str, usize)]) -> Result<()> {
+        if self.sandbox().is_none() {
+            return Ok(());
+        }
+        let mut log = self.world.command(&self.world.mcpbox);
+        let mut log = log.args(["log", "--json"]).stdout(Stdio::piped()).spawn()?;
+        let mut seen = vec![0; wanted.len()];
+        for line in BufReader::new(log.stdout.take().context("no pipe")?).lines() {
+            let record: Value = serde_json::from_str(&line?)?;
+            ensure!(record["verdict"] != "blocked" && record["type"] != "lost", "{record}");
+            let is_there = record["target"].as_str().is_some_and(|it| it.starts_with(target));
+            if let Some(at) = wanted.iter().position(|(op, _)| is_there && record["op"] == *op) {
+                seen[at] += record["count"].as_u64().unwrap_or(1) as usize;
+            }
+        }
+        ensure!(log.wait()?.success(), "the log is damaged");
+        for ((op, count), seen) in wanted.iter().zip(seen) {
+            ensure!(seen >= *count, "only {seen} of {count} {op} operations have a record");
+        }
+        Ok(())
+    }
+
     pub fn name(&self) -> String {
         match self.wrapper {
             Wrapper::None => "bare".into(),
             Wrapper::Control => "bare again (control)".into(),
             Wrapper::Relay => "byte relay".into(),
+            Wrapper::Listener => "a listener that judges nothing".into(),
             Wrapper::Peer(peer) => peer.name().into(),
-            Wrapper::Exec(it) | Wrapper::Serve(it) => it.name(&self.world.log()),
-            Wrapper::ExecForLife(it) => it.name(&self.world.log()) + ", granted for life",
-            Wrapper::RelayedExec(it) => it.name(&self.world.log()) + ", a byte relay for serve",
+            Wrapper::Exec(it) | Wrapper::Serve(it) => it.name().into(),
+            Wrapper::ExecForLife(it) => format!("{}, granted for life", it.name()),
+            Wrapper::RelayedExec(it) => format!("{}, with a byte relay for `serve`", it.name()),
         }
     }
 }
