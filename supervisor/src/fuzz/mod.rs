@@ -2,7 +2,9 @@
 
 mod command;
 mod config;
+mod control;
 mod detect;
+mod gateway;
 mod http;
 mod inspect;
 mod log;
@@ -33,6 +35,10 @@ pub const TARGETS: &[Target] = &[
     network::TLS,
     network::ADDRESS,
     http::HTTP,
+    gateway::GATEWAY,
+    gateway::HEADERS,
+    gateway::SERVERS,
+    control::CONTROL,
     log::LOG,
     pins::PINS,
     inspect::REDACT,

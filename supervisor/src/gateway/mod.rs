@@ -16,6 +16,8 @@ mod route;
 pub mod serve;
 mod stdio;
 pub mod survey;
+#[cfg(feature = "fuzz")]
+pub mod trial;
 mod upstream;
 
 /// Between a server's ID and one of its names. No ID holds it, or ends with `_`.

@@ -19,18 +19,22 @@ pub struct Options {
     pub http: Option<http::Options>,
 }
 
-pub async fn serve(options: Options) -> Result<()> {
+pub fn router(dirs: Dirs, options: &Options) -> Result<Router> {
     let keeps_names = options.server.is_some();
     let reserved = if options.compact && keeps_names { &OWN_TOOLS[..] } else { &[] };
     let hub = Hub::new(Some(Behind::Serve), reserved);
-    let router = Rc::new(Router {
-        registry: Registry::open(Dirs::from_env()?, options.server.as_deref(), hub.clone())?,
+    Ok(Router {
+        registry: Registry::open(dirs, options.server.as_deref(), hub.clone())?,
         hub,
         is_compact: options.compact,
         is_private: options.http.is_none(),
         parked: Rc::default(),
         unsent: Backlog::default(),
-    });
+    })
+}
+
+pub async fn serve(options: Options) -> Result<()> {
+    let router = Rc::new(router(Dirs::from_env()?, &options)?);
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;

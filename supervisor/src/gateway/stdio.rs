@@ -57,7 +57,7 @@ async fn receive_all(mut reader: Reader, router: Rc<Router>, client: Rc<Client>)
     }
 }
 
-fn receive(router: &Rc<Router>, client: &Rc<Client>, frame: Frame<'_>, out: &Sender) {
+pub fn receive(router: &Rc<Router>, client: &Rc<Client>, frame: Frame<'_>, out: &Sender) {
     let bytes = match frame {
         Frame::Line(bytes) => bytes,
         Frame::TooLong(remains) => return out.send(refusal_to(remains, Fault::TooLong.into())),

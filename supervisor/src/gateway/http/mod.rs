@@ -27,7 +27,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 
 use super::TOKEN_VARIABLE;
 use super::route::Router;
-use access::Access;
+pub use access::Access;
 use body::{Refusal, Reply, empty};
 use sessions::Sessions;
 
