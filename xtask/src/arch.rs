@@ -13,7 +13,7 @@ use crate::{cache, cargo, system};
 const ARM64: &str = "aarch64-unknown-linux-gnu";
 /// The libraries that are linked in, Debian's standard library for Rust, and a guest's programs.
 const PACKAGES: &str = "libelf-dev,zlib1g-dev,libstd-rust-web-dev,linux-image-cloud-arm64,\
-    busybox-static,dash,coreutils,nodejs,libgcc-s1";
+    busybox-static,bash,dash,coreutils,nodejs,libgcc-s1";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arch {

@@ -239,7 +239,9 @@ pub fn supervisor_death(setup: Setup, world: &World) {
     run.calling("nothing", "");
     let in_child = |request| json!({ "op": "child", "do": request });
     for (sign, is_grandchild) in [("work/server", false), ("work/grandchild", true)] {
-        let tries = run.requests(&[Action::Create("project/planted"), Action::Create(sign)]);
+        let mut tries = run.requests(&[Action::Create("project/planted"), Action::Create(sign)]);
+        // An emulated processor could not record a flood and also pass on the next call.
+        tries.push(json!({ "op": "sleep", "ms": 1 }));
         let forever = json!({ "op": "repeat", "do": { "op": "sequence", "ops": tries } });
         run.begin(&[if is_grandchild { in_child(in_child(forever)) } else { forever }]);
         wait_until("it is trying", || world.path(sign).exists());

@@ -45,6 +45,8 @@ pub struct Case {
     pub calls: Vec<Call>,
     /// Patterns for what differs between any two runs.
     pub varies: Vec<String>,
+    /// Parts of the paths of files whose contents differ between any two runs.
+    pub unsteady_files: Vec<String>,
     /// Only a private host is then of no use to it.
     pub reaches_any_host: bool,
 }

@@ -200,7 +200,8 @@ impl Trial<'_> {
                 [path.display().to_string(), fs::read_to_string(&path).unwrap_or_default()];
             let [name, text] =
                 [name, text].map(|it| self.varies.replace_all(&it, "…").into_owned());
-            files.insert(name, text);
+            let is_unsteady = self.case.unsteady_files.iter().any(|part| name.contains(part));
+            files.insert(name, if is_unsteady { String::new() } else { text });
             files.extend(self.files_in(&path));
         }
         files

@@ -53,7 +53,7 @@ pub fn run_tests(Options { full, filter }: &Options) -> Result<()> {
         cp -a "$1"/lib/ld-* "$1/lib/aarch64-linux-gnu" lib
         cp -a "$1/usr/share/nodejs" usr/share; cp -a "$1/usr/lib/aarch64-linux-gnu" usr/lib
         rm -rf usr/lib/*/*.a usr/lib/*/libstd-* usr/lib/*/perl* usr/lib/*/gconv
-        cp "$1/bin/busybox" "$1/bin/true" "$1/usr/bin/node" "$1/usr/bin/env" bin; cp "$1/bin/dash" bin/sh
+        cp "$1/bin/busybox" "$1/bin/bash" "$1/bin/true" "$1/usr/bin/node" "$1/usr/bin/env" bin; cp "$1/bin/dash" bin/sh
         cp "$(find "$1/lib/modules" -name brd.ko)" .
         cp -a --parents "$2" .
         cp "$3/debug/mcpbox" "$3/debug/examples/fixture" opt; shift 3; cp "$@" tests

@@ -37,7 +37,7 @@ pub struct Options {
     /// Use the release build, run every test in every boot, and race the eBPF gate for longer
     #[arg(long)]
     full: bool,
-    /// As in CI: the two kernels share the suite out, and each tries the eBPF gate with its other LSM list
+    /// As in CI: the two kernels share most of the suite out, and each tries the eBPF gate with its other LSM list
     #[arg(long, conflicts_with = "full")]
     quick: bool,
     /// Run only the tests whose names contain one of these
@@ -108,7 +108,10 @@ fn filter(options: &Options, series: &str, lsm: &str) -> Vec<String> {
             "ebpf_user:: daemon_user:: faults:: broker_old:: broker_user:: landlock_user:: keeper_ delivery:: files:: programs:: sockets:: trees::"
         }
     };
-    in_the_other_boot.split(' ').map(|name| format!("--skip={name}")).collect()
+    // The host runs these, and the guests the same gates under another setup.
+    let on_the_host = if options.quick { "broker_root:: ebpf_user::" } else { "" };
+    let skipped = in_the_other_boot.split(' ').chain(on_the_host.split_whitespace());
+    skipped.map(|name| format!("--skip={name}")).collect()
 }
 
 fn passes(boot: &Boot) -> bool {
