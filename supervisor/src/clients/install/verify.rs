@@ -10,6 +10,7 @@ use mcpbox_base::dirs::Dirs;
 use mcpbox_base::settings::Settings;
 use mcpbox_records::reader::{Line, Position, Reader};
 use mcpbox_records::store::Store;
+use mcpbox_runtimes::CERTIFICATE_FILES;
 use serde_json::Value;
 
 use super::needs::declared;
@@ -109,12 +110,19 @@ pub fn command(entry: &Entry, placeholders: &Placeholders) -> Result<Command, St
         command.arg(fill(&pair[1], matches!(&*pair[0], "-c" | "-lc"))?);
     }
     command.current_dir(&placeholders.cwd).env_clear().env("HOME", &placeholders.home);
-    command.envs(PASSED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)));
     for (name, value) in declared(entry, placeholders, &mut Vec::new()) {
         let value = value.map(|value| fill(&value, false)).transpose()?;
         command.envs(value.or_else(|| std::env::var(&name).ok()).map(|value| (name, value)));
     }
     Ok(command)
+}
+
+/// Behind a company's proxy, a download needs the shell's settings for it.
+fn is_passed(name: &str) -> bool {
+    PASSED.contains(&name)
+        || CERTIFICATE_FILES.contains(&name)
+        || name.to_ascii_lowercase().ends_with("_proxy")
 }
 
 /// Nothing, unless the run is that process's: a client may have started a server meanwhile.

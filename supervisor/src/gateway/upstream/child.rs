@@ -23,8 +23,8 @@ const POLLING: Duration = Duration::from_millis(50);
 
 pub struct Child {
     pub pid: Pid,
-    /// How it ended, once it is reaped.
-    end: Option<String>,
+    /// Its status, once it is reaped.
+    end: Option<Option<i32>>,
 }
 
 impl Child {
@@ -41,8 +41,8 @@ impl Child {
         Ok((Self { pid, end: None }, [to_child, from_child, errors, control.into()]))
     }
 
-    /// Says how it ended. Cancel-safe.
-    pub async fn reaped(&mut self) -> &str {
+    /// Gives its exit status, or none if it was killed. Cancel-safe.
+    pub async fn reaped(&mut self) -> Option<i32> {
         let pid = rustix::process::Pid::from_raw(self.pid.as_raw()).filter(|_| self.end.is_none());
         let pidfd = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let mut exit = pidfd.and_then(|pidfd| Receiver::from_owned_fd_unchecked(pidfd).ok());
@@ -53,13 +53,11 @@ impl Child {
                     Some(exit) => drop(exit.readable().await),
                     None => tokio::time::sleep(POLLING).await,
                 },
-                Ok(WaitStatus::Exited(_, code)) => {
-                    self.end = Some(format!("it exited with status {code}"))
-                }
-                _ => self.end = Some("it was killed".into()),
+                Ok(WaitStatus::Exited(_, code)) => self.end = Some(Some(code)),
+                _ => self.end = Some(None),
             }
         }
-        self.end.as_deref().unwrap_or_default()
+        self.end.flatten()
     }
 
     pub fn signal(&self, signal: Signal) {

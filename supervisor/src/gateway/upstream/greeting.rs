@@ -89,9 +89,11 @@ pub async fn start_and_greet(
         let link = start().await?;
         match greet(&link, first, hello, probe).await {
             Ok(greeting) => return Ok((link, greeting)),
-            // Some older servers exit on a method that they do not know.
-            Err(_) if !link.is_alive() && first == Era::Modern => first = Era::Legacy,
-            Err(_) if !link.is_alive() => return Err(link.ended().await.into()),
+            Err(_) if !link.is_alive() => match first {
+                // Some older servers exit on a method that they do not know.
+                Era::Modern if !link.process.is_own_failure().await => first = Era::Legacy,
+                _ => return Err(link.ended().await.into()),
+            },
             Err(error) => {
                 let refusal = || format!("it refused to start: {}", error.message());
                 let why = error.caused_by(Cause::Other).map_or_else(refusal, Into::into);

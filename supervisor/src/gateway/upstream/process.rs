@@ -17,7 +17,7 @@ use super::news::RunNews;
 use super::output::LastWords;
 use crate::gateway::hub::Hub;
 use crate::pump::{Reader, Receiver, Sender, Writer, channel};
-use crate::run::Behind;
+use crate::run::{Behind, OWN_FAILURE};
 use crate::tasks::spawn_owned;
 
 /// After its input ends. `exec` passes SIGTERM on, and kills the server's tree within 5 s.
@@ -29,8 +29,8 @@ pub struct Process {
     pub pid: Pid,
     pub news: Rc<RunNews>,
     input: Cell<Option<(Sender, oneshot::Sender<()>)>>,
-    /// How it ended, once it is reaped.
-    end: watch::Receiver<Option<String>>,
+    /// Its status and how it ended, once it is reaped.
+    end: watch::Receiver<Option<(Option<i32>, String)>>,
 }
 
 impl Process {
@@ -49,7 +49,8 @@ impl Process {
         spawn_local(async move {
             let status = reap(child, writer, messages, stopped).await;
             let _ = last_news.read();
-            ended.send_replace(Some(format!("{status}{}", words.finish().await)));
+            let how = status.map_or("was killed".into(), |it| format!("exited with status {it}"));
+            ended.send_replace(Some((status, format!("it {how}{}", words.finish().await))));
             drop(running);
         });
         Ok((Self { pid, news, input: Cell::new(Some((input, stop))), end }, reader))
@@ -69,6 +70,15 @@ impl Process {
 
     /// Waits until it is reaped, and says how it ended.
     pub async fn ended(&self) -> String {
+        self.end().await.1
+    }
+
+    /// Waits likewise, and says whether mcpbox itself failed, as when an installation does.
+    pub async fn is_own_failure(&self) -> bool {
+        self.end().await.0 == Some(OWN_FAILURE)
+    }
+
+    async fn end(&self) -> (Option<i32>, String) {
         let mut end = self.end.clone();
         let end = end.wait_for(Option::is_some).await;
         end.ok().and_then(|end| end.clone()).unwrap_or_default()
@@ -80,7 +90,7 @@ async fn reap(
     writer: Writer,
     messages: Receiver,
     stopped: oneshot::Receiver<()>,
-) -> String {
+) -> Option<i32> {
     let mut writing = Some(spawn_owned(writer.write_all(messages)));
     tokio::select! {
         _ = child.reaped() => {}
@@ -94,5 +104,5 @@ async fn reap(
         writing.take();
         child.signal(signal);
     }
-    child.reaped().await.into()
+    child.reaped().await
 }

@@ -178,6 +178,25 @@ fn both_through_a_proxy_that_a_variable_names() {
 }
 
 #[test]
+fn install_downloads_with_the_shells_proxy_and_certificates() {
+    proxied(|_, world, registry| {
+        let login =
+            format!("//registry.test/:_authToken={TOKEN}\nfetch-retries=0\nprefix=~/global");
+        world.write("home/.npmrc", format!("registry=https://registry.test/\n{login}"));
+        let entry = json!({ "command": NPX[0], "args": NPX[1..] });
+        world.write("home/.cursor/mcp.json", json!({ "mcpServers": { "lab": entry } }).to_string());
+        let line = format!("{} install --verify", world.mcpbox.display());
+        let mut variables = vec![("HTTPS_PROXY", PROXY.to_owned())];
+        assert_contains(&shell(world, &variables, &line).stdout, "could not install lab-server");
+        let runs = world.run(&["log", "--json", "--type", "run_start"]).stdout;
+        assert_eq!(runs.lines().count(), 1, "a failed installation is not repeated");
+        variables.push(("NODE_EXTRA_CA_CERTS", registry.authority.pem.display().to_string()));
+        shell(world, &variables, &line);
+        assert!(!world.log().with("type", "peer").is_empty(), "it has started");
+    });
+}
+
+#[test]
 fn with_landlock_alone_an_installer_finds_the_proxy_itself() {
     proxied(|_, world, registry| {
         let npm = npm(world, registry, &format!("https-proxy={PROXY}"));
