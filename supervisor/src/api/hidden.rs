@@ -20,6 +20,7 @@ use mcpbox_policy::Site;
 use mcpbox_runtimes::private::PrivateFolders;
 use mcpbox_sandbox::procfs::Stat;
 use nix::unistd::Pid;
+use tempfile::TempPath;
 
 use super::{Api, Key, trust};
 
@@ -34,14 +35,14 @@ pub struct Hidden(pub Option<Settings>);
 
 impl Hidden {
     /// Changes the variables and the words that the server is to start with. `certificates` is a
-    /// folder for those, as mcpbox and as the server name it.
+    /// folder for those, as mcpbox and as the server name it. Also gives the files made there.
     pub fn new(
         api: &Api,
         folders: &PrivateFolders,
         certificates: (&Path, &Path),
         env: &mut BTreeMap<OsString, OsString>,
         argv: &mut [OsString],
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<TempPath>)> {
         let mut keys = Vec::new();
         for key @ Key { credential, values, .. } in &api.keys {
             let seed =
@@ -60,13 +61,14 @@ impl Hidden {
             });
         }
         if api.sites.is_empty() {
-            return Ok(Self(None));
+            return Ok((Self(None), Vec::new()));
         }
         let authority =
             Authority::new(&Vec::from_iter(api.sites.iter().flat_map(|it| names(&it.value))))?;
-        let roots = trust::add(&authority.certificate, certificates, env)
+        let mut files = Vec::new();
+        let roots = trust::add(&authority.certificate, certificates, env, &mut files)
             .context("cannot write the certificates that the server is to trust")?;
-        Ok(Self(Some(Settings { authority, roots, keys })))
+        Ok((Self(Some(Settings { authority, roots, keys })), files))
     }
 }
 

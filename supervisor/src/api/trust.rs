@@ -11,6 +11,7 @@ use mcpbox_runtimes::CERTIFICATE_FILES;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tempfile::TempPath;
 
 /// Where distributions keep all of the system's roots.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -24,10 +25,12 @@ const EXTRA: &str = "NODE_EXTRA_CA_CERTS";
 const JAVA: &str = "JAVA_TOOL_OPTIONS";
 
 /// Gives the roots that an API is verified with: the system's, and those that the variables named.
+/// The files that it writes go into `written`.
 pub fn add(
     authority: &[u8],
     (folder, shown): (&Path, &Path),
     env: &mut BTreeMap<OsString, OsString>,
+    written: &mut Vec<TempPath>,
 ) -> io::Result<Vec<Vec<u8>>> {
     let named = |name: &str| env.get(OsStr::new(name));
     let folders_named = named("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
@@ -40,12 +43,14 @@ pub fn add(
         (with_authority(&roots), with_authority(&read(named(EXTRA).map(PathBuf::from))));
 
     // The server may have put anything in this folder, so each file is a new one.
-    let write = |ending: &str, bytes: Vec<u8>| {
+    let mut write = |ending: &str, bytes: Vec<u8>| {
         let mut file =
             tempfile::Builder::new().prefix(".roots-").suffix(ending).tempfile_in(folder)?;
         file.write_all(&bytes)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-        io::Result::Ok(shown.join(file.keep()?.1.file_name().unwrap_or_default()))
+        let path = shown.join(file.path().file_name().unwrap_or_default());
+        written.push(file.into_temp_path());
+        io::Result::Ok(path)
     };
     let bundle = write(".pem", as_pem(&all))?;
     env.extend(CERTIFICATE_FILES.map(|name| (name.into(), bundle.clone().into())));

@@ -66,6 +66,7 @@ pub struct Instance<'a, 'log> {
     has_client_left: bool,
     /// mcpbox has passed a signal on to it.
     was_signalled: bool,
+    _certificates: Vec<tempfile::TempPath>,
 }
 
 /// What reaches a run from outside the conversation.
@@ -144,7 +145,7 @@ impl<'a, 'log> Instance<'a, 'log> {
             let named = CERTIFICATE_FILES.into_iter().filter_map(outside);
             env.extend(named.map(|(name, file)| (name.clone(), file.clone())));
         }
-        let hidden =
+        let (hidden, _certificates) =
             Hidden::new(&plan.grants.api, &run.folders, (folder, &shown), &mut env, &mut argv)?;
         let (mut cwd, mut guest) = (&runtime.cwd, None);
         if let Some((container, door)) = run.setup.container.as_ref().zip(door) {
@@ -191,6 +192,7 @@ impl<'a, 'log> Instance<'a, 'log> {
             is_replaced,
             has_client_left,
             was_signalled,
+            _certificates,
         };
         Ok((this, ServerPipes { input, output, errors }))
     }

@@ -62,6 +62,8 @@ fn a_server_that_looks_everywhere_finds_only_the_placeholder() {
         session.finish();
         let stored = Exit::of(world.command("grep").args(["-rl", &KEY[4..]]).arg(&world.state));
         assert_eq!(stored.stdout, "");
+        let left = Exit::of(world.command("find").arg(&world.state).args(["-name", ".roots-*"]));
+        assert_eq!(left.success().stdout, "");
         assert_eq!(
             launch().server(&command).call("get", shell("printf %s $TOKEN")).text(),
             placeholder
