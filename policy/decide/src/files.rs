@@ -331,7 +331,7 @@ impl FileRules {
             node = node.and_then(|node| node.child(name));
             standing.installed |=
                 hidden::holds_packages(name) || node.is_some_and(Node::is_installed);
-            match self.hidden.denial(name).filter(|_| !standing.installed) {
+            match (!standing.installed).then(|| self.hidden.denial(name)).flatten() {
                 Some(denial) if denial.lift().is_some() => standing.add_guard(denial, depth),
                 denial => standing.firm = standing.firm.take().max(denial.cloned()),
             }

@@ -4,6 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -15,7 +16,10 @@ pub struct Fields(String);
 
 impl Fields {
     pub fn read(process: impl Display, file: &str) -> Option<Self> {
-        fs::read(format!("/proc/{process}/{file}")).ok().map(|bytes| Self::of(&bytes))
+        // The file claims to be empty, so `fs::read` would creep up on its size in eight reads.
+        let mut bytes = Vec::with_capacity(4096);
+        let file = fs::File::open(format!("/proc/{process}/{file}")).ok()?;
+        file.take(u64::MAX).read_to_end(&mut bytes).ok().map(|_| Self::of(&bytes))
     }
 
     pub fn of(bytes: &[u8]) -> Self {

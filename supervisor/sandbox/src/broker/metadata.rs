@@ -9,7 +9,7 @@ use mcpbox_decide::Op;
 use mcpbox_decide::files::Access;
 use nix::NixPath;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::fcntl::AtFlags;
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchownat, truncate};
@@ -60,11 +60,13 @@ impl Trap<'_> {
 
     fn apply(&self, object: &Object, change: Change) -> nix::Result<()> {
         let path = object.pinned_path();
+        let (folder, name) =
+            (&self.broker.descriptors.folder, path.file_name().unwrap_or_default());
         match change {
             Change::Mode(_) if object.is(libc::S_IFLNK) => Err(Errno::EOPNOTSUPP),
             Change::Mode(mode) => {
                 let mode = Mode::from_bits_truncate(mode as u32);
-                fchmodat(AT_FDCWD, &path, mode, FchmodatFlags::FollowSymlink)
+                fchmodat(folder, name, mode, FchmodatFlags::FollowSymlink)
             }
             Change::Owner { user, group } => {
                 let (user, group) = (Uid::from_raw(user as u32), Gid::from_raw(group as u32));
@@ -72,7 +74,7 @@ impl Trap<'_> {
             }
             Change::Times(resolution, address) => {
                 let [accessed, modified] = self.read_times(resolution, address)?;
-                utimensat(AT_FDCWD, &path, &accessed, &modified, UtimensatFlags::FollowSymlink)
+                utimensat(folder, name, &accessed, &modified, UtimensatFlags::FollowSymlink)
             }
             Change::SetAttribute { size, .. } if size > MAX_ATTRIBUTE => Err(Errno::E2BIG),
             Change::SetAttribute { name, value, size, flags } => {

@@ -1,5 +1,7 @@
 //! JSON with comments and trailing commas, as a tree.
 
+use std::borrow::Cow;
+
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 
@@ -32,9 +34,9 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
 
 /// JavaScript writes one where it cut a text inside an emoji, and the parser refuses it. The
 /// stand-in is as long, so no span moves.
-fn without_lone_surrogates(text: &str) -> String {
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut done) = (text.to_owned(), 0);
+    let (mut mended, mut done) = (Cow::from(text), 0);
     for (at, _) in text.match_indices('\\') {
         if at < done {
             continue;
@@ -42,7 +44,7 @@ fn without_lone_surrogates(text: &str) -> String {
         done = at + 2;
         match (unit(at), unit(at + 6)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => done = at + 12,
-            (Some(0xd800..0xe000), _) => mended.replace_range(at..at + 6, "\\ufffd"),
+            (Some(0xd800..0xe000), _) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
             _ => {}
         }
     }
