@@ -25,6 +25,7 @@ use crate::run::setup::Setup;
 const MAX_SHOWN: usize = 6;
 pub const NOT_AUTO: &str =
     "every update waits for `mcpbox update`, since `auto` is false under [updates]";
+const OTHER_TOOLS: &str = "during any other tool";
 const BOTH: &str = "it can send the files that it is given to any public host";
 
 #[derive(Serialize)]
@@ -137,8 +138,8 @@ impl Summary {
         let when = match &section.scope {
             Scope::Server => None,
             Scope::Startup => Some("while it starts".into()),
-            Scope::Tool(tool) => Some(format!("during {}", tool.as_str())),
-            Scope::OtherTools => Some("during any other tool".into()),
+            Scope::Tool(tool) => Some(format!("during {}", alternatives(tool.as_str()))),
+            Scope::OtherTools => Some(OTHER_TOOLS.into()),
         };
         let is_tainted = self.tainted.is_some();
         let mut add = |key, when: &Option<String>, origin: &Origin, targets: Vec<String>| {
@@ -257,7 +258,7 @@ impl Summary {
                 let when = right
                     .when
                     .as_ref()
-                    .map(|when| format!(", {}", cut(when, 60)))
+                    .map(|when| format!(", {}", cut(when, 100)))
                     .unwrap_or_default();
                 let title = if index == 0 { title } else { "" };
                 lines.push(format!(
@@ -302,12 +303,12 @@ impl Summary {
                 let until = right
                     .when
                     .as_ref()
-                    .filter(|when| when.starts_with("until"))
+                    .filter(|when| when.starts_with("until") || *when == OTHER_TOOLS)
                     .map(|when| format!(" {when}"));
                 let target = right.listed(2) + &until.unwrap_or_default();
                 targets.extend((!targets.contains(&target)).then_some(target));
             }
-            (!targets.is_empty()).then(|| format!("{verb} {}", cut(&targets.join(", "), 120)))
+            (!targets.is_empty()).then(|| format!("{verb} {}", cut(&targets.join(", and "), 160)))
         };
         let hosts = part("connect", "reaches").or(Some("reaches no host".into()));
         Vec::from_iter(
@@ -322,6 +323,14 @@ impl Summary {
         )
         .join("; ")
     }
+}
+
+/// A glob such as `{a,b}` in words.
+fn alternatives(glob: &str) -> String {
+    let inner = glob.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+    inner
+        .filter(|it| !it.contains(['{', '[', '\\']))
+        .map_or(glob.into(), |it| it.replace(',', " or "))
 }
 
 const TITLES: [(&str, &str); 10] = [
