@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use mcpbox_base::stderr::say;
 use mcpbox_base::store::{Contents, Owner, StoreFile, VERSION};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -80,11 +81,11 @@ impl Contents for ServerFile {
 }
 
 impl ServerFile {
-    /// Every server's, by its key. One that is damaged is left out.
+    /// Every server's, by its key. One that cannot be read is named and left out.
     pub fn all(state: &Path) -> Result<BTreeMap<String, Self>> {
         let read = |key: String| {
-            let file = StoreFile::of(Owner { state, key: &key, id: "", source: "" }).read().ok()?;
-            Some((key, file))
+            let file = StoreFile::of(Owner { state, key: &key, id: "", source: "" }).read();
+            Some((key, file.inspect_err(|error| say(format!("{error:#}"))).ok()?))
         };
         Ok(StoreFile::<Self>::keys(state)?.into_iter().filter_map(read).collect())
     }

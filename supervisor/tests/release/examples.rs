@@ -44,7 +44,8 @@ fn command_lines(world: &World) -> BTreeSet<String> {
     let in_help = helps(world).into_iter().map(|(_, help)| help).collect::<String>();
     let in_help = in_help.lines().filter_map(|line| line.strip_prefix("  "));
     let plain = blocks("sh").join("");
-    let lines = prompted.chain(in_help).chain(plain.lines());
+    let released = include_str!("samples/1/command-lines.txt");
+    let lines = prompted.chain(in_help).chain(plain.lines()).chain(released.lines());
     let lines = lines.filter(|line| line.starts_with("mcpbox ") && !line.contains("[OPTIONS]"));
     lines.map(|line| line.split(" # ").next().unwrap().trim_end().into()).collect()
 }

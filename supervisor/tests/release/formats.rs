@@ -159,7 +159,7 @@ fn the_daemons_baseline_and_checkpoints() {
 
 /// Makes the files at `path` of the next version, and runs a command that needs them.
 #[track_caller]
-fn assert_left_alone(world: &World, path: &Path, words: &str) {
+pub fn assert_left_alone(world: &World, path: &Path, words: &str) {
     let files = if path.is_dir() { files_in(path) } else { vec![path.to_owned()] };
     let newer = files.iter().map(|file| {
         let forms = [r#""v":"#, r#""v": "#, r#""version": "#, "version = "];

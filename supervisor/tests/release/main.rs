@@ -5,6 +5,7 @@ mod examples;
 mod formats;
 mod limits;
 mod manual;
+mod package;
 mod schemas;
 
 use std::path::{Path, PathBuf};

@@ -32,7 +32,9 @@ fn strict_record_validator() -> impl Fn(&Value) -> Result<(), String> {
 #[test]
 fn every_type_of_stored_record_fits() {
     let (validate, mut types) = (strict_record_validator(), BTreeSet::new());
-    for line in sample_logs().lines() {
+    let newer = ["logs", "evicted"].map(|it| files_in(&sample("package/state").join(it)));
+    let newer = newer.iter().flatten().map(|file| fs::read_to_string(file).unwrap());
+    for line in (sample_logs() + &String::from_iter(newer)).lines() {
         let record: Value = serde_json::from_str(line).unwrap();
         validate(&record).unwrap();
         types.insert(record["type"].to_string());
@@ -44,7 +46,7 @@ fn every_type_of_stored_record_fits() {
             assert!(validate(&record).is_err(), "{record}");
         }
     }
-    assert_eq!(types.len(), 11, "{types:?}");
+    assert_eq!(types.len(), 17, "{types:?}");
 }
 
 #[test]

@@ -127,6 +127,7 @@ impl Mirror<'_> {
                 ));
                 return Ok(false);
             }
+            _ if differing.iter().all(|name| self.is_idle_copy(name)) => false,
             _ => {
                 let has_met = names.iter().any(|name| self.agreed.files.contains_key(name));
                 let takes = has_met && !self.is_bare() && newest(here) > newest(kept);
@@ -167,6 +168,13 @@ impl Mirror<'_> {
         }
         let path = path_of(name);
         Entry(&self.place.folder, &path).has_bytes_of(Entry(&self.store.files, &path))
+    }
+
+    /// Restoring a backup turns links into such copies.
+    fn is_idle_copy(&self, name: &str) -> bool {
+        let path = path_of(name);
+        let here = Entry(&self.place.folder, &path);
+        !here.is_in_use() && here.has_bytes_of(Entry(&self.store.files, &path)).unwrap_or(false)
     }
 
     fn is_held(&mut self, names: &BTreeSet<String>) -> bool {
