@@ -59,7 +59,9 @@ systemctl enable --now mcpbox.service mcpbox-server@notes.service
 call /srv/notes/a | grep granted
 call /srv/b | grep 'mcpbox blocked'
 eventually in_journal MCPBOX_VERDICT=blocked MCPBOX_TARGET=/srv/b "MCPBOX_UID=$(id -u mcpbox-notes)"
-journalctl --output cat --output-fields MCPBOX_RECORD MCPBOX_TYPE=run_start | grep '"recorder":"ebpf","gate":"ebpf"'
+# The default policy has a taint to watch for, which takes the broker's gate.
+journalctl --output cat --output-fields MCPBOX_RECORD MCPBOX_TYPE=run_start | grep '"recorder":"ebpf","gate":"broker"'
+mcpbox doctor | grep 'yes  ebpf-gate'
 mcpbox status | grep 'notes .* ebpf'
 
 echo 'version = "x"' >/etc/mcpbox/baseline.toml
@@ -92,7 +94,7 @@ dpkg --install /opt/mcpbox.deb
 call /srv/notes/a | grep granted
 call /srv/c | grep 'ENOENT\|mcpbox blocked'
 eventually in_journal MCPBOX_TARGET=/srv/c
-[ "$(in_journal MCPBOX_TYPE=run_start | wc -l)" = 1 ]
+[ "$(in_journal MCPBOX_TYPE=run_start MCPBOX_SERVER=notes | wc -l)" = 1 ]
 
 dpkg --purge mcpbox
 if systemctl is-active mcpbox.service mcpbox-server@notes.service; then exit 1; fi

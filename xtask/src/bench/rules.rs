@@ -25,7 +25,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     measure_rules(bench, bench.rounds(60))?;
     measure_growth(
         bench,
-        &[1 << 20, 4 << 20, 16 << 20, 64 << 20],
+        &[1 << 20, 4 << 20, 16 << 20, 32 << 20],
         if bench.is_quick { 1 } else { 3 },
     )
 }

@@ -12,7 +12,7 @@ use crate::arch::Arch;
 use crate::cargo::{self, Profile};
 use crate::{cache, run, system};
 
-const PACKAGES: &str = "nodejs,npm,pipx,rpm,libelf1,iproute2";
+const PACKAGES: &str = "nodejs,npm,pipx,rpm,libelf1,iproute2,passwd";
 
 #[derive(clap::Args)]
 pub struct Options {
