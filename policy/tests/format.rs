@@ -35,7 +35,7 @@ fn path(text: &str) -> PathSpec {
 
 #[test]
 fn the_reference_example_is_valid() {
-    let docs = include_str!("../../docs/policy.md");
+    let docs = include_str!("../../docs/policy/reference.md");
     let example = docs.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     let policy = read(example, &[]).unwrap();
     let section = |name| {

@@ -1,4 +1,4 @@
-//! `mcpbox log` and `log verify`, on logs that are built here from `docs/records.md` alone.
+//! `mcpbox log` and `log verify`, on logs that are built here from `docs/audit/log.md` alone.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};

@@ -1,4 +1,4 @@
-//! `mcpbox tools`, on stores that are built here from `docs/pins.md` alone.
+//! `mcpbox tools`, on stores that are built here from `docs/policy/tools.md` alone.
 
 use std::fs;
 use std::path::PathBuf;

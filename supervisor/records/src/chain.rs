@@ -1,4 +1,4 @@
-//! The bytes that are hashed and signed. `docs/records.md` says the same in words.
+//! The bytes that are hashed and signed. `docs/audit/log.md` says the same in words.
 //!
 //! A *body* is a JSON object without its closing brace, to which `sig` and `hash` are appended.
 

@@ -1,4 +1,4 @@
-//! The records of a run, as `docs/records.md` defines them.
+//! The records of a run, as `docs/audit/log.md` defines them.
 
 mod from_core;
 

@@ -1,7 +1,7 @@
 //! Confines a process and its descendants to a [`Spec`].
 //!
 //! [`Sandbox`] is the interface: start, grant, revoke, replace the rules, drain and wait. This crate
-//! knows nothing of what the process is, or of why a grant is given. `docs/trusted-core.md` has a
+//! knows nothing of what the process is, or of why a grant is given. `docs/audit/architecture.md` has a
 //! reading order.
 
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]

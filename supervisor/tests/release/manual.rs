@@ -8,7 +8,7 @@ use mcpbox_testkit::World;
 use crate::{files_in, repository};
 
 pub fn pages() -> Vec<(PathBuf, String)> {
-    let top = ["README.md", "SECURITY.md", "CONTRIBUTING.md", "CHANGELOG.md"];
+    let top = ["README.md", "SECURITY.md", "CONTRIBUTING.md", "CHANGELOG.md", "vm-tests/README.md"];
     let top = top.map(|name| repository().join(name));
     let mut pages = files_in(&repository().join("docs"));
     pages.retain(|page| page.extension().is_some_and(|it| it == "md"));

@@ -28,7 +28,7 @@ pub fn keep_alive(server: &mut Server) {
 }
 
 pub fn last_bytes(server: &mut Server) {
-    // An older kernel under load delivers on loopback later, which docs/network.md lists as a limit.
+    // An older kernel under load delivers on loopback later, which docs/policy/network.md lists as a limit.
     if crate::setup::expected("ABI").is_some_and(|abi| abi == "2") {
         return crate::setup::note("last_bytes is not tested on Linux 6.1");
     }

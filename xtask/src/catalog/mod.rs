@@ -1,6 +1,6 @@
 //! Checks each built-in policy against its real server.
 
-mod case;
+pub mod case;
 mod mocks;
 mod page;
 mod trial;
@@ -23,7 +23,7 @@ pub struct Options {
     /// Only the ten that CI runs
     #[arg(long)]
     pub ci: bool,
-    /// Write docs/catalog.md, and run nothing
+    /// Write docs/policy/catalog.md, and run nothing
     #[arg(long)]
     pub docs: bool,
 }

@@ -8,15 +8,15 @@ use toml::{Table, Value};
 
 use super::case::{Case, repository};
 
-const PAGE: &str = "docs/catalog.md";
+const PAGE: &str = "docs/policy/catalog.md";
 const HEADING: &str = "# The catalog
 
-A server from one of these packages gets its own policy, with no step. `mcpbox policy show NAME` prints one, and
-`mcpbox show ID` says what it comes to for your entry. A [copy in a project](identity.md#copies-in-a-project) gets none of
-your shell's variables or saved logins. [Browsers](browsers.md) have a page of their own.
+A server from one of these packages gets a least-privilege policy, with no step. `mcpbox policy show NAME` prints one,
+with its reasons, and `mcpbox show ID` says what it comes to for your entry. A tool that a newer version adds gets the
+policy's `[other_tools]`.
 
 `cargo xtask catalog` checks each against the version below, and with `--docs` writes this page. A word in braces is what
-that argument of a call names. The placeholders are [a policy's](policy.md#paths), and [keys](credentials.md) have a page.
+that argument of a call names. The placeholders are [a policy's](reference.md#paths).
 
 | Package and version tested | Policy | Reads | Changes | Reaches | Runs | Keys that it never holds |
 |---|---|---|---|---|---|---|

@@ -1,4 +1,4 @@
-//! The hash of a definition, as `docs/pins.md` defines it.
+//! The hash of a definition, as `docs/policy/tools.md` defines it.
 
 use serde_json::{Number, Value};
 use sha2::{Digest, Sha256};
