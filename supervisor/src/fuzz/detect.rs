@@ -34,7 +34,7 @@ fn run(input: &[u8], folder: &Path) {
     let env = [("PATH".into(), folder.into()), ("HOME".into(), folder.into())].into();
     let direct =
         Invocation { command: words.clone(), cwd: folder.into(), env, home: folder.into() };
-    let command = [vec!["sh".into(), "-c".into()], words.clone()].concat();
+    let command = [vec!["sh".into(), "-c".into(), "--".into()], words.clone()].concat();
     let in_shell = Invocation { command, ..direct.clone() };
 
     let detect = |invocation: &Invocation| {

@@ -56,6 +56,9 @@ pub const TLS: Target = Target {
             handshake.extend_from_slice(parts.0);
             rest = parts.1;
         }
+        // Another message may follow the hello, but not in its record.
+        let length = u32::from_be_bytes([0, handshake[1], handshake[2], handshake[3]]);
+        handshake.truncate(4 + length as usize);
         assert_eq!(opening(&records(&handshake, 3)), verdict, "the size of records matters");
     },
 };
