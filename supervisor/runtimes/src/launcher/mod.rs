@@ -108,11 +108,14 @@ impl Plan {
 pub fn is_launchers(variable: &str) -> bool {
     let name = variable.to_ascii_uppercase();
     ["NPM_CONFIG_", "UV_", "PIP_", "PIPX_"].iter().any(|start| name.starts_with(start))
-        || name.ends_with("_PROXY")
-        || ["NETRC", "NODE_EXTRA_CA_CERTS"]
-            .iter()
-            .chain(&super::CERTIFICATE_FILES)
-            .any(|it| *it == name)
+        || name == "NETRC"
+        || is_proxy_or_roots(&name)
+}
+
+/// Whether a variable names a proxy, or certificates to trust.
+pub fn is_proxy_or_roots(variable: &str) -> bool {
+    variable.to_ascii_uppercase().ends_with("_PROXY")
+        || super::CERTIFICATE_FILES.contains(&variable)
 }
 
 /// What to do about a launcher that is not understood.

@@ -10,7 +10,7 @@ use mcpbox_base::dirs::Dirs;
 use mcpbox_base::settings::Settings;
 use mcpbox_records::reader::{Line, Position, Reader};
 use mcpbox_records::store::Store;
-use mcpbox_runtimes::CERTIFICATE_FILES;
+use mcpbox_runtimes::launcher::is_proxy_or_roots;
 use serde_json::Value;
 
 use super::needs::declared;
@@ -120,9 +120,7 @@ pub fn command(entry: &Entry, placeholders: &Placeholders) -> Result<Command, St
 
 /// Behind a company's proxy, a download needs the shell's settings for it.
 fn is_passed(name: &str) -> bool {
-    PASSED.contains(&name)
-        || CERTIFICATE_FILES.contains(&name)
-        || name.to_ascii_lowercase().ends_with("_proxy")
+    PASSED.contains(&name) || is_proxy_or_roots(name)
 }
 
 /// Nothing, unless the run is that process's: a client may have started a server meanwhile.
